@@ -8,6 +8,8 @@ from matfuse.kernels.routines.random import draw_rows
 from matfuse.ops import random_blocks
 from matfuse.values import as_dense
 
+pytestmark = pytest.mark.last_digits
+
 
 @pytest.mark.parametrize(
     "options",

@@ -12,6 +12,8 @@ from support import run_dml
 from matfuse.ops.random_blocks import Draw, block_seeds, draw_rows, skips
 from matfuse.values import Sparse, as_dense
 
+pytestmark = pytest.mark.last_digits
+
 WORD = 2**32
 
 

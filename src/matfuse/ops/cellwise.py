@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +51,23 @@ class ArrayMath:
         return getattr(np, name)(*cells)
 
 
+def _from_libm(name: str, *numbers: Any) -> Any:
+    try:
+        return np.float64(getattr(math, name)(*numbers))
+    except (ValueError, OverflowError):  # NumPy gives the NaN or the infinity
+        return ArrayMath.libm(name, *numbers)
+
+
+class DoubleMath(ArrayMath):
+    """Scalars become sizes and loop counts, so they go through the C library, as in compiled loops.
+
+    NumPy's vector code would give them other last digits on other processors.
+    """
+
+    libm = staticmethod(_from_libm)
+    exp, log, tanh = (staticmethod(partial(_from_libm, name)) for name in ("exp", "log", "tanh"))  # type: ignore[assignment]
+
+
 class Cellwise(Builtin):
     """`formula(m, *cells)` at every cell, with NumPy's broadcasting of scalars and vectors on any side.
 
@@ -89,7 +108,8 @@ class Cellwise(Builtin):
     def on_doubles(self, *numbers: Scalar) -> float:
         if str in map(type, numbers):
             raise ArgumentError(f"`{self.name}` needs a number, not a string")
-        return float(self.on_arrays(*map(np.float64, numbers)))
+        with np.errstate(all="ignore"):
+            return float(self.formula(DoubleMath, *map(np.float64, numbers)))
 
     def at(self, *cells: float | None) -> float | None:
         """The result for one cell, if the operands that are known settle it."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +22,15 @@ from matfuse.ops.random_streams import (
     congruence_units,
     well_words,
 )
-from matfuse.ops.random_values import normal_values, poisson_values, uniform_values
+from matfuse.ops.random_values import first_normal_values, normal_values, poisson_values, uniform_values
+from matfuse.ops.rounding import nearest_log
 from matfuse.ops.runs import CELLS_AT_ONCE, tiles
 from matfuse.values import Dense, Matrix, Sparse, as_sparse, prefers_sparse, require_memory
 from matfuse.values.memory import require_dense
 from matfuse.values.sparse import Indices
 
 BLOCK = 1000
+SKIP_ERROR = 2.0**-49  # how far, relatively, any library's logarithm may move a skip before it is rounded up
 
 
 class Draw(NamedTuple):
@@ -61,7 +64,9 @@ class Draw(NamedTuple):
         return values
 
     def masks(self, seeds: States) -> States:
-        first = np.clip(self.stream(seeds, 1)[:, 0], -1, 1) * 2.0**63
+        """Every bit of a block's first value goes into its mask, and so decides the whole pattern."""
+        first = first_normal_values(seeds) if self.pdf == "normal" else self.stream(seeds, 1)[:, 0]
+        first = np.clip(first, -1, 1) * 2.0**63
         return congruence_states(np.where(first < 2.0**63, first, 0).astype(np.int64) - (first >= 2.0**63))
 
 
@@ -194,12 +199,21 @@ def _enough_skips(size: int, sparsity: float) -> int:
     return int(size * sparsity + 4 * math.sqrt(size * sparsity)) + 3
 
 
+@lru_cache(maxsize=64)
+def log_of_miss(sparsity: float) -> float:
+    """The logarithm of the chance that a cell is not chosen."""
+    return float(nearest_log(1 - sparsity)) or -sparsity
+
+
 def _skip(masks: States, size: int, sparsity: float) -> Dense:
     """The positions, from 1, that geometric skips reach; every row goes beyond `size`."""
-    log_of_miss = math.log(1 - sparsity) or -sparsity
     gaps = np.empty((len(masks), 0))
     while (gaps.sum(axis=1) <= size).any():
+        units = congruence_units(masks, _enough_skips(size, sparsity))
         with np.errstate(all="ignore"):
-            more = np.ceil(np.log(congruence_units(masks, _enough_skips(size, sparsity))) / log_of_miss)
+            lengths = np.log(units) / log_of_miss(sparsity)
+            more = np.ceil(lengths * (1 - SKIP_ERROR))
+            if (in_doubt := more < lengths * (1 + SKIP_ERROR)).any():
+                more[in_doubt] = np.ceil(nearest_log(units[in_doubt]) / log_of_miss(sparsity))
         gaps = np.concatenate([gaps, more], axis=1)
     return np.cumsum(gaps, axis=1)

@@ -6,11 +6,13 @@ Each function gives the first `count` values for each of several block seeds, a 
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 from matfuse.ops.random_streams import States, Words, congruence_states, congruence_units, well_words
-from matfuse.ops.runs import CELLS_AT_ONCE, starts_of
+from matfuse.ops.rounding import nearest_cos, nearest_exp, nearest_log
+from matfuse.ops.runs import CELLS_AT_ONCE
 from matfuse.values import Dense
 from matfuse.values.sparse import Indices
 
@@ -28,6 +30,18 @@ def normal_values(seeds: States, count: int) -> Dense:
     np.multiply(radius, np.cos(angle), out=values[:, 0::2])
     np.multiply(radius, np.sin(angle), out=values[:, 1::2])
     return values[:, :count]
+
+
+def first_normal_values(seeds: States) -> Dense:
+    """The first of each block's normal values, with the same bits on every processor."""
+    u, v = uniform_values(seeds, 2).T
+    first: Dense = np.sqrt(-2 * nearest_log(u)) * nearest_cos(2 * math.pi * v)
+    return first
+
+
+@lru_cache(maxsize=64)
+def poisson_threshold(rate: float) -> float:
+    return float(nearest_exp(-rate))
 
 
 def poisson_values(seeds: States, count: int, rate: float) -> Dense:
@@ -76,13 +90,17 @@ def _well_states(seeds: States) -> Words:
 
 def _starts_of_values(uniforms: Dense, count: int, rate: float) -> Indices:
     """Where in each row the factors of its first `count + 1` values start."""
-    with np.errstate(divide="ignore"):
-        logs = np.minimum(-np.log(uniforms), 64).reshape(-1)
-    # Sums of logarithms stand for products, in fixed point so that a long running sum loses nothing.
-    unit = 2.0**62 / (logs.sum() + 64)
-    sums = starts_of(np.rint(logs * unit).astype(np.int64))
-    # Where the next value starts if one starts here; composing it with itself doubles the starts found.
-    onward = np.minimum(np.searchsorted(sums, sums + int(rate * unit), "right"), len(sums) - 1)
+    stream, threshold = uniforms.reshape(-1), poisson_threshold(rate)
+    # Where the next value starts if one starts here: past each factor that leaves the product large enough.
+    onward = np.arange(1, len(stream) + 2)
+    products, factors = stream.copy(), 1
+    while (goes_on := products >= threshold).any():
+        onward[: len(products)] += goes_on
+        products = products[:-1]
+        products *= stream[factors:]
+        factors += 1
+    np.minimum(onward, len(stream), out=onward)
+    # Composing that map with itself doubles the starts found.
     starts = firsts = np.arange(len(uniforms))[:, None] * uniforms.shape[1]
     while starts.shape[1] <= count:
         starts = np.concatenate([starts, onward[starts]], axis=1)

@@ -5,7 +5,6 @@ A sparse matrix takes two walks over its masks: one counts each row's cells, and
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +16,9 @@ from matfuse.kernels.routines.generators import Congruence, Stream, Well, normal
 from matfuse.kernels.values import F64, I32, I64, Value
 from matfuse.ops import random_blocks
 from matfuse.ops.random import UNSEEDED, concrete_draw
-from matfuse.ops.random_blocks import BLOCK, Draw, skips
+from matfuse.ops.random_blocks import BLOCK, SKIP_ERROR, Draw, log_of_miss, skips
 from matfuse.ops.random_streams import States, congruence_states
-from matfuse.ops.random_values import LARGEST_MULTIPLIED_RATE
+from matfuse.ops.random_values import LARGEST_MULTIPLIED_RATE, poisson_threshold
 from matfuse.values import Dense, Matrix, Sparse, require_memory
 from matfuse.values.memory import require_dense
 from matfuse.values.sparse import index_type
@@ -51,11 +50,13 @@ def draw_rows(draw: Draw, start: int, stop: int) -> Matrix:
     _block_seeds()((congruence_states(np.uint64(draw.seed % 2**64)), seeds), 0, len(seeds), 0, 0)
     top, height = first * BLOCK, min(last * BLOCK, draw.rows) - first * BLOCK
     blocks = _Blocks(draw, seeds[first * across :], height)
-    if draw.is_sparse:
-        sparse = blocks.sparse()
-        return sparse if height == rows else sparse.row_range(start - top, stop - top)
-    dense = blocks.dense()
-    return dense if height == rows else dense[start - top : stop - top].copy()
+    matrix = blocks.sparse() if draw.is_sparse else blocks.dense()
+    if blocks.in_doubt[0]:
+        return random_blocks.draw_rows(draw, start, stop)
+    if height == rows:
+        return matrix
+    first, last = start - top, stop - top
+    return matrix.row_range(first, last) if isinstance(matrix, Sparse) else matrix[first:last].copy()
 
 
 class _Blocks:
@@ -70,10 +71,11 @@ class _Blocks:
             masks = np.concatenate([draw.masks(seeds[at : at + MASKS_AT_ONCE]) for at in batches])
         heights, widths = ((BLOCK, size % BLOCK or BLOCK) for size in self.shape)
         skipping = np.array([skips(m, n, draw.sparsity) for m in heights for n in widths], np.int64)
-        log_of_miss = math.log(1 - draw.sparsity) or -draw.sparsity if draw.sparsity < 1 else 0
-        threshold = math.exp(-draw.rate) if draw.pdf == "poisson" else 0
-        numbers = draw.sparsity, log_of_miss, draw.low, draw.high - draw.low, threshold
-        self.given = arguments(seeds, masks, skipping, *self.shape, *numbers)
+        miss = log_of_miss(draw.sparsity) if draw.sparsity < 1 else 0
+        threshold = poisson_threshold(draw.rate) if draw.pdf == "poisson" else 0
+        numbers = draw.sparsity, miss, draw.low, draw.high - draw.low, threshold
+        self.in_doubt = np.zeros(1, np.int64)  # set if the last digit of a logarithm could change a skip
+        self.given = arguments(seeds, masks, skipping, self.in_doubt, *self.shape, *numbers)
         size = min(height, BLOCK) * min(draw.cols, BLOCK)
         self.piece = piece_length(16 + 4 * size * draw.sparsity if skipping[0] else size)
 
@@ -111,7 +113,7 @@ class _Walk:
 
     def __init__(self, k: Kernel) -> None:
         self.k, self.seeds, self.masks, self.skipping = k, k.array(I64), k.array(I64), k.array(I64)
-        self.rows, self.cols = k.size(), k.size()
+        self.in_doubt, self.rows, self.cols = k.array(I64), k.size(), k.size()
         self.sparsity, self.log_of_miss, self.low, self.span, self.threshold = (k.number() for _ in range(5))
 
     def cells(self, pdf: str, is_full: bool, visit: Callable[[Value, Value, Stream], None]) -> None:
@@ -131,8 +133,12 @@ class _Walk:
             with k.when(self.skipping[(m < BLOCK).to(I64) * 2 + (n < BLOCK).to(I64)] != 0) as otherwise:
                 reached = k.variable(0.0)
                 with k.loop() as go_on_while:
-                    reached.value += k.intrinsic("ceil", k.call("log", mask.unit()) / self.log_of_miss)
+                    length = k.call("log", mask.unit()) / self.log_of_miss
+                    skip = k.intrinsic("ceil", length * (1 - SKIP_ERROR))
+                    reached.value += skip
                     go_on_while(reached.value <= (m * n).to(F64))
+                    with k.when(skip < length * (1 + SKIP_ERROR)):
+                        self.in_doubt[0] = 1
                     within = reached.value.to(I64) - 1
                     visit(top + within // n, left + within % n, value)
                 otherwise()

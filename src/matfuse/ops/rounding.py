@@ -1,0 +1,51 @@
+"""Correctly rounded functions, for the places where a last digit decides something discrete.
+
+NumPy's and the C library's are within a unit of the last place, but which way they round depends on the
+processor's vector code. The nearest double is the same everywhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from decimal import Context, Decimal, localcontext
+from typing import Any
+
+import numpy as np
+
+from matfuse.values import Dense
+
+DIGITS = 60
+WIDE_ERROR = 4 * np.finfo(np.longdouble).eps
+
+
+def nearest_log(x: Any) -> Dense:
+    return _nearest(np.log, Decimal.ln, x)
+
+
+def nearest_exp(x: Any) -> Dense:
+    return _nearest(np.exp, Decimal.exp, x)
+
+
+def nearest_cos(x: Any) -> Dense:
+    """For angles within a turn of zero."""
+    return _nearest(np.cos, _cosine, x)
+
+
+def _nearest(quick: np.ufunc, exact: Callable[[Decimal], Decimal], x: Any) -> Dense:
+    """Ziv's method: long doubles settle all but the one result in a hundred that lies near a tie."""
+    x = np.asarray(x, np.float64)
+    with np.errstate(all="ignore"):
+        wide = quick(x.astype(np.longdouble))
+    nearest, other = (np.array(wide * (1 + error), np.float64) for error in (WIDE_ERROR, -WIDE_ERROR))
+    with localcontext(Context(DIGITS)):
+        for at in np.flatnonzero(nearest != other):
+            nearest.flat[at] = float(exact(Decimal(x.flat[at])))
+    return nearest
+
+
+def _cosine(x: Decimal) -> Decimal:
+    total = term = Decimal(1)
+    for power in range(2, DIGITS + 20, 2):
+        term *= -x * x / (power * (power - 1))
+        total += term
+    return total

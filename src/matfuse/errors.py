@@ -97,12 +97,20 @@ class ParseError(Error):
     """The text is not a valid program, or uses a name that nothing defines."""
 
 
-class ArgumentError(Error):
+class ArgumentError(Error, ValueError):
     """An operation was given a value of the wrong kind, or one outside its domain."""
 
 
-class ShapeError(Error):
+class KindError(ArgumentError, TypeError):
+    """The wrong kind of value, or arguments that do not match the parameters."""
+
+
+class ShapeError(Error, ValueError):
     """Sizes do not fit together, or an index lies outside its matrix."""
+
+
+class BoundsError(ShapeError, IndexError):
+    """An index names something that is not there."""
 
 
 class FileError(Error):

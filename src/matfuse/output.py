@@ -1,4 +1,4 @@
-"""Where the text that a script prints goes: standard output, unless something on this thread steps in."""
+"""Where a script's text and warnings go: the standard streams, unless something on this thread steps in."""
 
 from __future__ import annotations
 
@@ -7,19 +7,56 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
-Sink = Callable[[str], object]
+
+class Notice(NamedTuple):
+    """A warning. It travels among the printed text, so it keeps its place and comes back from workers."""
+
+    message: str
+    topic: str | None = None  # a run shows only the first notice on each
+
+
+Sink = Callable[[str | Notice], object]
 
 _sink: ContextVar[Sink | None] = ContextVar("sink", default=None)
 
 
+def _to_standard_output(text: str) -> None:
+    sys.stdout.write(text)
+
+
+def _to_standard_error(message: str) -> None:
+    sys.stdout.flush()
+    sys.stderr.write(f"warning: {message}\n")
+
+
+class Console:
+    """The last sink of one run."""
+
+    def __init__(
+        self,
+        show: Callable[[str], object] = _to_standard_output,
+        warn: Callable[[str], object] = _to_standard_error,
+    ) -> None:
+        self._show, self._warn = show, warn
+        self._topics: set[str] = set()
+
+    def __call__(self, item: str | Notice) -> None:
+        if isinstance(item, str):
+            self._show(item)
+        elif item.topic not in self._topics:
+            if item.topic is not None:
+                self._topics.add(item.topic)
+            self._warn(item.message)
+
+
 def current() -> Sink:
-    return _sink.get() or sys.stdout.write
+    return _sink.get() or Console()
 
 
-def write(text: str) -> None:
-    current()(text)
+def write(item: str | Notice) -> None:
+    current()(item)
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import math
+import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -175,3 +176,56 @@ def test_script_files_are_found_and_decoded_as_by_the_command(use, tmp_path):
         use(tmp_path / "train.dml")
     with pytest.raises(mf.FileError, match=r"did you mean `.*train\.dml`"):
         use(str(tmp_path / "trian.dml"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X: np.linalg.solve(X.T @ X, X[0]),
+        lambda X: np.linalg.inv(X.T @ X),
+        lambda X: np.linalg.inv(X),
+        lambda X: np.linalg.cholesky(-X.T @ X),
+        lambda X: np.linalg.svd(X * np.nan),
+        lambda X: X @ X,
+        lambda X: X + X.T,
+        lambda X: X.reshape(5, -1),
+        lambda X: X[:0].max(),
+        lambda X: X[::0],
+        lambda X: X[4],
+        lambda X: X[0, 0, 0],
+        lambda X: X[0.5],
+        lambda X: X[X.argmax() + 9],
+        lambda X: X[np.ones(3, bool)],
+        lambda X: X.sum(2),
+        lambda X: X[:0.5],
+        lambda X: X & X,
+        lambda X: (X > 0) - (X > 0),
+    ],
+)
+def test_a_mistake_is_caught_as_numpys_would_be(function, level):
+    with pytest.raises(Exception) as numpys:
+        function(np.ones((4, 3)))
+    with pytest.raises(numpys.type) as ours:
+        mf.jit(function)(np.ones((4, 3)))
+    assert isinstance(ours.value, mf.Error)
+    assert str(pickle.loads(pickle.dumps(ours.value))) == str(ours.value)
+
+
+@pytest.mark.parametrize(
+    ("script", "kinds"),
+    [
+        ("R = cholesky(-X)", (mf.ArgumentError, np.linalg.LinAlgError)),
+        ("R = solve(X, X)", (mf.ArgumentError, np.linalg.LinAlgError)),
+        ("R = inv(X[1, ])", (mf.ShapeError, np.linalg.LinAlgError)),
+        ("[P, L, R] = lu(X)", (mf.ArgumentError, np.linalg.LinAlgError)),
+        ("R = X[3, ]", (mf.ShapeError, IndexError)),
+        ("L = list(a=1); R = L['b']", (mf.ShapeError, IndexError)),
+        ("R = X[1, ] %*% X[1, ]", (mf.ShapeError, ValueError)),
+        ("R = rand(rows=2, cols=2, sparsity=2)", (mf.ArgumentError, ValueError)),
+        ("R = sum(list(X))", (mf.ArgumentError, TypeError)),
+    ],
+)
+def test_a_mistake_in_dml_is_caught_as_pythons_would_be(script, kinds, level):
+    with pytest.raises(kinds[0]) as caught:
+        mf.run(script, {"X": np.ones((2, 2))}, "R")
+    assert isinstance(caught.value, kinds[1])

@@ -33,12 +33,12 @@ def test_multinomial_regression_with_zero_as_the_baseline(lib):
     assert np.isnan(lib.multiLogRegPredict(X, B)[2])
 
 
-def test_multinomial_regression_on_sparse_digits(lib, digits, capsys):
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_multinomial_regression_on_sparse_digits(lib, digits):
     X, y = digits
     B = lib.multiLogReg(sparse.csr_array(X[::2]), y[::2], verbose=False)
     expected = LogisticRegression(max_iter=1000).fit(X[::2] / 16, y[::2, 0]).score(X[1::2] / 16, y[1::2, 0])
     assert lib.multiLogRegPredict(X[1::2], B, y[1::2])[2] / 100 > expected - 0.02
-    assert capsys.readouterr().err == ""
 
 
 def svm(intercept):

@@ -30,12 +30,12 @@ def test_kmeans_far_from_the_origin(lib, iris):
     assert_array_equal(lib.kmeansPredict(X + 1e8, centres), labels)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("k", [1, 3, 5, 12])
-def test_kmeans_with_few_distinct_points(lib, k, capsys):
+def test_kmeans_with_few_distinct_points(lib, k):
     X = np.repeat([[0.0, 1], [4, 1], [2, 7]], 4, axis=0)
     centres, _ = lib.kmeans(X, k=k, runs=2, seed=1)
     assert inertia(X, centres) == pytest.approx(128 if k == 1 else 0)
-    assert capsys.readouterr().err == ""
 
 
 @pytest.mark.parametrize("model", COVARIANCES)

@@ -226,10 +226,15 @@ def test_errors_are_placed_at_the_line_that_called_the_library(level):
 
 @pytest.mark.parametrize("call, limit", ITERATIVE.items(), ids=map(name_of, ITERATIVE))
 def test_running_out_of_iterations_warns(call, limit, capsys):
-    result(f"{call}, {limit}=1)")
-    assert f"{name_of(call)} did not converge within {limit}=1" in capsys.readouterr().err
+    message = f"{name_of(call)} did not converge within {limit}=1"
+    with pytest.warns(UserWarning, match=message) as caught:
+        result(f"{call}, {limit}=1)")
+    assert (caught[0].filename, capsys.readouterr().err) == (__file__, "")
+    run_dml(f"{DATA}\nresult = {call}, {limit}=1)")
+    assert message in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("call", TALKATIVE, ids=name_of)
 def test_only_verbose_calls_print(call, capsys):
     switch = "is_verbose" if name_of(call) == "kmeans" else "verbose"

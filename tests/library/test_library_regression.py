@@ -158,12 +158,12 @@ def test_glm_labels_for_no(lib):
     assert_allclose(lib.glm(X, 2 - y, dfam=2, yneg=2, icpt=1, verbose=False), plain)
 
 
-def test_glm_warns_of_separable_classes(lib, iris, capsys):
+def test_glm_warns_of_separable_classes(lib, iris, recwarn):
     X, y = iris
     lib.glm(X, y == 1, dfam=2, icpt=1, reg=1, verbose=False)
-    assert capsys.readouterr().err == ""
-    lib.glm(X, y == 1, dfam=2, icpt=1, verbose=False)
-    assert "X separates the classes" in capsys.readouterr().err
+    assert not recwarn
+    with pytest.warns(UserWarning, match="X separates the classes"):
+        lib.glm(X, y == 1, dfam=2, icpt=1, verbose=False)
 
 
 def test_probit_means_far_into_the_tail(lib):

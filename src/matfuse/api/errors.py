@@ -1,7 +1,9 @@
 """What can go wrong only from Python."""
 
+import numpy as np
+
 from matfuse.api.places import activity, failed_library_function, here, library_function
-from matfuse.errors import Error
+from matfuse.errors import BoundsError, Error, KindError
 
 INSTEAD = {
     "logsumexp": "np.logaddexp.reduce(X, axis) is the same",
@@ -25,6 +27,14 @@ class UnsupportedError(Error, TypeError):
 
 class TraceError(Error, TypeError):
     """Python asked for a value that does not exist yet, while `jit` was tracing a function."""
+
+
+class AxisError(BoundsError, np.exceptions.AxisError):
+    """An axis that the array does not have."""
+
+
+class IndexKindError(KindError, IndexError):
+    """An index that is neither whole numbers nor a mask."""
 
 
 class MissingAttribute(UnsupportedError, AttributeError):

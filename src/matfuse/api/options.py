@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import replace
+import weakref
+from dataclasses import dataclass, replace
+from threading import Lock, get_ident
 from typing import Any, Literal
 
 from matfuse.api.places import here
@@ -14,28 +16,82 @@ from matfuse.settings import Settings
 
 MODES = ("hybrid", "singlenode", "dask", "spark")
 
-_chosen = Settings()
-
-
-def chosen() -> Settings:
-    return _chosen
-
 
 class Configuration:
-    """The settings that `configure` chose. As a context manager, it restores the earlier ones on exit."""
+    """The settings that `configure` chose. As a context manager, it takes them back on exit."""
 
-    def __init__(self, settings: Settings, earlier: Settings) -> None:
-        self._settings, self._earlier = settings, earlier
+    def __init__(self, changes: dict[str, Any]) -> None:
+        self._layer = Layer(changes, get_ident(), weakref.ref(self))
+        self._settings = _layers.add(self._layer)
 
     def __enter__(self) -> None:
-        pass
+        _layers.enter(self._layer)
 
     def __exit__(self, *_: object) -> None:
-        global _chosen
-        _chosen = self._earlier
+        _layers.remove(self._layer)
 
     def __repr__(self) -> str:
         return repr(self._settings)
+
+
+@dataclass(eq=False)
+class Layer:
+    """One call of `configure`."""
+
+    changes: dict[str, Any]
+    thread: int
+    handle: weakref.ref[Configuration]  # once that is gone, nobody can take the changes back
+    is_entered: bool = False
+
+
+class Layers:
+    """The calls of `configure` that are in force. Their `with` blocks may end in any order."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._base = self.for_all = Settings()
+        self._layers: list[Layer] = []
+        self.by_thread: dict[int, Settings] = {}  # a thread's own open block outranks another's
+
+    def add(self, layer: Layer) -> Settings:
+        with self._lock:
+            self._layers.append(layer)
+            self._resolve()
+            return self.for_all
+
+    def enter(self, layer: Layer) -> None:
+        with self._lock:
+            layer.is_entered = True
+            self._resolve()
+
+    def remove(self, ended: Layer) -> None:
+        """With it go the plain calls that its thread made inside the block."""
+        with self._lock:
+            if ended in self._layers:
+                at = self._layers.index(ended)
+                later = self._layers[at + 1 :]
+                self._layers[at:] = [each for each in later if each.is_entered or each.thread != ended.thread]
+                self._resolve()
+
+    def _resolve(self) -> None:
+        while self._layers and self._layers[0].handle() is None:
+            self._base = _changed(self._base, [self._layers.pop(0)])
+        self.for_all = _changed(self._base, self._layers)
+        self.by_thread = {
+            thread: _changed(self.for_all, [layer for layer in self._layers if layer.thread == thread])
+            for thread in {layer.thread for layer in self._layers if layer.is_entered}
+        }
+
+
+def _changed(settings: Settings, layers: list[Layer]) -> Settings:
+    return replace(settings, **{name: value for layer in layers for name, value in layer.changes.items()})
+
+
+_layers = Layers()
+
+
+def chosen() -> Settings:
+    return _layers.by_thread.get(get_ident(), _layers.for_all)
 
 
 def configure(
@@ -62,7 +118,6 @@ def configure(
 
     What is left out stays as it is.
     """
-    global _chosen
     budget, block = (parse_bytes(size) if isinstance(size, str) else size for size in (memory, block_size))
     for name, value, valid, wanted in (
         ("level", level, level in (0, 2, 3), "0, 2 or 3"),
@@ -78,9 +133,7 @@ def configure(
         "scheduler": scheduler, "master": master, "block_size": block and int(block),
         "scratch": scratch and os.fspath(scratch),
     }  # fmt: skip
-    earlier = _chosen
-    _chosen = replace(earlier, **{name: value for name, value in changes.items() if value is not None})
-    return Configuration(_chosen, earlier)
+    return Configuration({name: value for name, value in changes.items() if value is not None})
 
 
 def _is_size(value: object) -> bool:

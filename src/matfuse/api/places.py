@@ -6,18 +6,21 @@ import linecache
 import sys
 import warnings
 from bisect import bisect
+from contextlib import AbstractContextManager
 from dis import Instruction, get_instructions
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
 from operator import attrgetter
 from traceback import walk_tb
 from types import CodeType, FrameType
 from typing import Literal
 
+from matfuse import output
 from matfuse.api.trees import Same
 from matfuse.errors import Error, Source, Span
 
 NOT_THE_USERS = frozenset({"matfuse", "numpy", "scipy"})
+REGISTRY = "__warningregistry__"  # where `warnings` remembers what a module has shown
 
 
 def here() -> Span:
@@ -75,12 +78,16 @@ class blaming_the_user:
             error.at(here())
 
 
-def warn(message: str) -> None:
-    """Warn, at the user's line, of valid code that does not do what it does in NumPy."""
-    frame, users, level = sys._getframe(), _users_frame(), 1
-    while frame is not users and frame.f_back:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+def warn(message: str, frame: FrameType | None = None) -> None:
+    """Warn at the user's line: in `frame`, which may be another thread's, or else on this thread."""
+    frame = frame or _users_frame()
+    module, registry = frame.f_globals.get("__name__", ""), frame.f_globals.setdefault(REGISTRY, {})
+    warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno, module, registry)
+
+
+def warning_the_user() -> AbstractContextManager[None]:
+    """Inside it, what DML and the file readers warn of goes through `warnings`."""
+    return output.sent_to(output.Console(output.current(), partial(warn, frame=_users_frame())))
 
 
 def _users_frame() -> FrameType:

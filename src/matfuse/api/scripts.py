@@ -16,11 +16,11 @@ from matfuse.api import options
 from matfuse.api.array import Array
 from matfuse.api.exchange import FLOAT, Form, borrow, is_table, to_python, to_value
 from matfuse.api.lazy import data_of
-from matfuse.api.places import blaming_the_user, here
+from matfuse.api.places import blaming_the_user, here, warning_the_user
 from matfuse.api.trees import is_dict
 from matfuse.dml import translate
 from matfuse.dml.search_path import read_script
-from matfuse.errors import ArgumentError, Error, did_you_mean
+from matfuse.errors import ArgumentError, Error, KindError, did_you_mean
 from matfuse.ops.products import TRANSPOSE
 from matfuse.runtime import Runtime
 from matfuse.values import Scalar, Sparse, Value
@@ -47,7 +47,7 @@ def run(
     arguments   the values of `$name`
     path        folders and jars to search for functions
     """
-    with blaming_the_user():
+    with blaming_the_user(), warning_the_user():
         text, name = _read(script)
         if isinstance(inputs, np.ndarray) or (inputs and not hasattr(inputs, "items")):
             raise ArgumentError("`inputs` must give each value its name", hint='write inputs={"X": X}')
@@ -143,7 +143,7 @@ class Function:
         return inspect.Signature(parameters)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        with blaming_the_user():
+        with blaming_the_user(), warning_the_user():
             exchange = Exchange()
             variables = {
                 parameter.name: exchange.to_dml(value, parameter.declared.kind)
@@ -171,7 +171,7 @@ class Function:
         """None stands for an argument that is left out."""
         parameters = self._definition.parameters
         if len(arguments) > len(parameters):
-            raise ArgumentError(
+            raise KindError(
                 f"`{self.__name__}` takes at most {len(parameters)} argument(s), not {len(arguments)}"
             )
         by_name = {name: p for p in parameters for name in (p.name, _python_name(p.name))}
@@ -179,9 +179,9 @@ class Function:
         for name, value in named.items():
             if name not in by_name:
                 hint = did_you_mean(name, by_name) or f"it is {self.__name__}{self.__signature__}"
-                raise ArgumentError(f"`{self.__name__}` has no parameter `{name}`", hint=hint)
+                raise KindError(f"`{self.__name__}` has no parameter `{name}`", hint=hint)
             if by_name[name] in given:
-                raise ArgumentError(f"`{name}` of `{self.__name__}` is given twice")
+                raise KindError(f"`{name}` of `{self.__name__}` is given twice")
             given[by_name[name]] = value
         return [(parameter, value) for parameter, value in given.items() if value is not None]
 
@@ -237,6 +237,8 @@ def _frame(table: Any) -> Frame:
             columns = [pa.array(table.iloc[:, place], from_pandas=True) for place in range(table.shape[1])]
             return Frame.from_arrow(pa.table(columns, names=list(map(str, table.columns))))
         return Frame.from_arrow(pa.table(table))
+    except Error:
+        raise
     except (pa.ArrowException, TypeError, ValueError) as refusal:
         hint = (
             "a frame comes from a pandas or Arrow table, or a dict of columns, with one type in each column"

@@ -54,8 +54,9 @@ class ProgressLine(Observer):
         file_progress.listener = lambda name, done, total: self._note(f"reading {name}", done, total)
         task_progress.listener = lambda title, done, total: self._note(f"{total} tasks: {title}", done, total)
         try:
+            console = output.Console(self._print)
             messages = cast(TextIO, _Messages(self._terminal, self._complain))
-            with output.sent_to(self._print), redirect_stderr(messages), if_abandoned(self._hide):
+            with output.sent_to(console), redirect_stderr(messages), if_abandoned(self._hide):
                 yield self
         finally:
             file_progress.listener = task_progress.listener = None

@@ -11,7 +11,7 @@ from matfuse.cli.interrupts import if_abandoned
 from matfuse.cli.options import Options
 from matfuse.dml import translate
 from matfuse.errors import Error, Source
-from matfuse.output import is_terminal
+from matfuse.output import Console, is_terminal, sent_to
 from matfuse.runtime import Observer, Runtime
 from matfuse.settings import Settings
 
@@ -26,6 +26,7 @@ def run_script(source: Source, options: Options) -> None:
 def observed(source: Source, options: Options) -> Iterator[Observer | None]:
     observers: list[Observer] = []
     with ExitStack() as stack:
+        stack.enter_context(sent_to(Console()))
         if options.statistics or options.report:
             observers.append(stack.enter_context(_profiled(source, options)))
         if options.explain:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import chain, islice
 from typing import TypeVar
 
 from matfuse import settings
+from matfuse.threads import Pool
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -21,7 +22,7 @@ def in_parallel(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     if threads == 1 or len(first) < 2:
         yield from map(function, chain(first, items))
         return
-    pool = ThreadPoolExecutor(threads)
+    pool = Pool(threads)
     try:
         pending: deque[Future[B]] = deque()
         for item in chain(first, items):
@@ -31,4 +32,4 @@ def in_parallel(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)  # an error or Ctrl-C does not wait for work that has not begun
+        pool.close()  # an error or Ctrl-C does not wait for work that has not begun

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from functools import cache
+
+from matfuse.threads import Pool
 
 MOST_THREADS = 1024  # they start only as they are needed
 
 
 @cache
-def _executor() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MOST_THREADS, "matfuse")
+def _executor() -> Pool:
+    return Pool(MOST_THREADS)
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,10 +6,20 @@ from collections.abc import Collection
 from itertools import pairwise
 from typing import Any
 
+from numpy.linalg import LinAlgError
+
 from matfuse.errors import ArgumentError, ShapeError, did_you_mean
 from matfuse.ir import Builder, Facts, Node
 from matfuse.ir.facts import known_unequal
 from matfuse.values import Matrix, as_dense, as_sparse, prefers_sparse
+
+
+class FactorisationError(ArgumentError, LinAlgError):
+    """A matrix is singular, or lacks another property that a factorisation needs."""
+
+
+class NotSquareError(ShapeError, LinAlgError):
+    """A shape that no factorisation takes, which NumPy counts among the failures of linear algebra."""
 
 
 def same(X: Facts, *_: Facts) -> Facts:
@@ -58,7 +68,7 @@ def require_at_least(operator: str, least: int, **sizes: Facts) -> None:
 def require_square(operator: str, A: Facts) -> int | None:
     """The side, if it is known."""
     if known_unequal(A.rows, A.cols):
-        raise ShapeError(f"`{operator}` needs a square matrix, not a {A.size_text} one")
+        raise NotSquareError(f"`{operator}` needs a square matrix, not a {A.size_text} one")
     return A.cols if A.rows is None else A.rows
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.errors import ArgumentError
 from matfuse.ir import Facts
-from matfuse.ops.checks import dense_like
+from matfuse.ops.checks import FactorisationError, dense_like
 from matfuse.ops.definition import operator
 from matfuse.ops.solvers import cubic_work, square_facts
 from matfuse.values import Dense
@@ -27,7 +26,7 @@ def _tidy(array: Any) -> Dense:
 
 def _require_finite(name: str, A: Dense) -> None:
     if not np.isfinite(A).all():
-        raise ArgumentError(
+        raise FactorisationError(
             f"`{name}` was given a matrix with NaN or infinite cells", hint="replace() sets them"
         )
 
@@ -40,7 +39,7 @@ def _iterate(name: str, routine: Callable[..., Any], A: Dense, **options: Any) -
     try:
         return routine(A, **options)
     except np.linalg.LinAlgError:
-        raise ArgumentError(f"`{name}` did not converge on this matrix") from None
+        raise FactorisationError(f"`{name}` did not converge on this matrix") from None
 
 
 @operator("cholesky", facts=lambda A: square_facts("cholesky", A), work=cubic_work)
@@ -48,11 +47,11 @@ def CHOLESKY(A: Dense) -> Dense:
     """The lower triangular `L` with `L %*% t(L) = A`, for a symmetric, positive definite `A`."""
     _require_finite("cholesky", A)
     if not _is_symmetric(A):
-        raise ArgumentError("`cholesky` needs a symmetric matrix")
+        raise FactorisationError("`cholesky` needs a symmetric matrix")
     try:
         return _tidy(np.linalg.cholesky(A))
     except np.linalg.LinAlgError:
-        raise ArgumentError("`cholesky` needs a positive definite matrix") from None
+        raise FactorisationError("`cholesky` needs a positive definite matrix") from None
 
 
 def _eigen_facts(A: Facts) -> Facts:
@@ -67,7 +66,9 @@ def EIGEN(A: Dense) -> tuple[Dense, Dense]:
     values, vectors = _iterate("eigen", np.linalg.eigh if _is_symmetric(A) else np.linalg.eig, A)
     # Rounding splits a repeated eigenvalue into a pair about this far from the real line.
     if np.abs(values.imag).max(initial=0) > 1e-7 * np.abs(A).max(initial=0):
-        raise ArgumentError("`eigen` was given a matrix with complex eigenvalues", hint="it is not symmetric")
+        raise FactorisationError(
+            "`eigen` was given a matrix with complex eigenvalues", hint="it is not symmetric"
+        )
     if np.iscomplexobj(vectors):
         vectors = vectors.real + vectors.imag
         vectors /= np.linalg.norm(vectors, axis=0)
@@ -100,7 +101,7 @@ def LU(A: Dense) -> tuple[Dense, Dense, Dense]:
         return A, A, A
     factors, swaps, _ = lapack.dgetrf(A)  # `scipy.linalg.lu` holds the GIL, so Ctrl-C would wait for it
     if not factors.diagonal().all():
-        raise ArgumentError("`lu` was given a singular matrix")
+        raise FactorisationError("`lu` was given a singular matrix")
     identity, rows = np.eye(len(A)), list(range(len(A)))
     for row, other in enumerate(swaps.tolist()):
         rows[row], rows[other] = rows[other], rows[row]
@@ -145,8 +146,8 @@ def MATRIX_ROOT(A: Dense) -> Dense:
     """The principal square root of a symmetric matrix with no negative eigenvalue."""
     _require_finite("sqrtMatrixJava", A)
     if not _is_symmetric(A):
-        raise ArgumentError("`sqrtMatrixJava` needs a symmetric matrix")
+        raise FactorisationError("`sqrtMatrixJava` needs a symmetric matrix")
     values, vectors = _iterate("sqrtMatrixJava", np.linalg.eigh, A)
     if values.min(initial=0) < -ASYMMETRY_ALLOWED * values.max(initial=0):
-        raise ArgumentError("`sqrtMatrixJava` was given a matrix with a negative eigenvalue")
+        raise FactorisationError("`sqrtMatrixJava` was given a matrix with a negative eigenvalue")
     return _tidy((vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from matfuse import settings
-from matfuse.errors import ArgumentError, ShapeError
+from matfuse.errors import ArgumentError, BoundsError, KindError, ShapeError
 from matfuse.ir import Builder, Facts, Kind, Node
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.definition import Builtin
@@ -25,7 +25,7 @@ SHARE_OF_MEMORY_FOR_WRITING = 1 / 8
 class Bound(Parameter):
     def mismatch(self, operator: str, facts: Facts) -> ArgumentError:
         hint = 'removeEmpty(target=X, margin="rows", select=mask) keeps the rows that a mask marks'
-        return ArgumentError(
+        return KindError(
             f"an index must be a number, not {describe(facts)}", hint=hint if facts.is_matrix else None
         )
 
@@ -45,9 +45,9 @@ def to_range(low: Value, high: Value, size: int, what: str) -> tuple[int, int]:
         low, high = BOUNDS[0].convert(low), BOUNDS[1].convert(high)
     if not 1 <= low <= high <= size:
         if 1 <= high < low <= size:
-            raise ShapeError(f"the {what} range {low}:{high} runs backwards")
+            raise BoundsError(f"the {what} range {low}:{high} runs backwards")
         index = f"{what} {low}" if low == high else f"the {what} range {low}:{high}"
-        raise ShapeError(
+        raise BoundsError(
             f"{index} is outside the {size} {what}s that there are",
             label="indices start at 1" if low < 1 else None,
         )

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.errors import ArgumentError, ShapeError
+from matfuse.errors import ArgumentError, BoundsError
 from matfuse.ir import Builder, Facts, Node, Operator
 from matfuse.ops.aggregates import ROW_MAXS, ROW_MINS
 from matfuse.ops.arithmetic import EQUAL, IF_ELSE, IS_NAN, OR
+from matfuse.ops.checks import FactorisationError
 from matfuse.ops.definition import operator
 from matfuse.ops.products import TRANSPOSE
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
@@ -25,7 +26,9 @@ def _checked(indices: Dense, size: int) -> Indices:
     whole = indices.astype(np.int64)
     low, high = (whole.min(), whole.max()) if whole.size else (0, -1)
     if low < -size or high >= size:
-        raise ShapeError(f"index {high if high >= size else low} is out of bounds for an axis of size {size}")
+        raise BoundsError(
+            f"index {high if high >= size else low} is out of bounds for an axis of size {size}"
+        )
     return np.where(whole < 0, whole + size, whole) if low < 0 else whole
 
 
@@ -146,8 +149,9 @@ class NumpyCall(Operator):
         try:
             with np.errstate(all="ignore"):
                 results = self.function(*operands, **dict(self.options))
-        except ValueError as refusal:  # LinAlgError too
-            raise ArgumentError(f"`{self.name}` failed: {refusal}") from None
+        except ValueError as refusal:
+            kind = FactorisationError if isinstance(refusal, np.linalg.LinAlgError) else ArgumentError
+            raise kind(f"`{self.name}` failed: {refusal}") from None
         parts = tuple(
             np.ascontiguousarray(result, np.float64).reshape((*shape, 1)[:2])
             if shape

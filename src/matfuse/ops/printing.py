@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 
 from matfuse import output
@@ -41,10 +40,13 @@ def PRINT_FORMATTED(format: str, first: Value, *more: Value) -> None:
 
 
 @operator("warning", effect=True)
-def WARNING(message: Scalar) -> None:
-    """Prints a message on standard error, and carries on. SystemDS has no such function."""
-    sys.stdout.flush()
-    sys.stderr.write(f"warning: {format_scalar(message)}\n")
+def WARNING(message: Scalar, once: bool = False) -> None:
+    """Prints a message on standard error, and carries on. With `once`, a run does not repeat it.
+
+    From Python it goes through `warnings`. SystemDS has no such function.
+    """
+    text = format_scalar(message)
+    output.write(output.Notice(text, text if once else None))
 
 
 def _list_text(outermost: DmlList, text_of_element: Callable[[Value], str]) -> str:

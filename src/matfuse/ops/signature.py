@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matfuse.errors import ArgumentError, did_you_mean
+from matfuse.errors import ArgumentError, KindError, did_you_mean
 from matfuse.ir import Facts, Kind
 from matfuse.values import Structured, Value, as_dense
 
@@ -117,7 +117,7 @@ class Parameter(NamedTuple):
     def mismatch(self, operator: str, facts: Facts) -> ArgumentError:
         wanted = {DESCRIPTIONS.get(name, f"a {name.lower()}") for name in self.accepts - {"None"}}
         is_unconverted = facts.kind is Kind.FRAME and "a matrix" in wanted
-        return ArgumentError(
+        return KindError(
             f"`{self.name}` of `{operator}` must be {' or '.join(sorted(wanted))}, not {describe(facts)}",
             hint="as.matrix converts a frame of numbers, and transformencode any" if is_unconverted else None,
         )
@@ -146,17 +146,17 @@ def arrange(
     """For each input of the operator: which argument supplies it, or the parameter whose default does."""
     fixed = [parameter for parameter in parameters if not parameter.repeats]
     if positional > len(fixed) == len(parameters):
-        raise ArgumentError(f"`{operator}` takes at most {len(fixed)} argument(s), not {positional}")
+        raise KindError(f"`{operator}` takes at most {len(fixed)} argument(s), not {positional}")
     names = [parameter.name for parameter in fixed]
     given = dict(zip(names, range(positional)))
     for position, keyword in enumerate(keywords, positional):
         if keyword not in names:
             hint = did_you_mean(keyword, names) or f"its parameters are {', '.join(names) or 'unnamed'}"
-            raise ArgumentError(f"`{operator}` has no parameter `{keyword}`", hint=hint)
+            raise KindError(f"`{operator}` has no parameter `{keyword}`", hint=hint)
         if keyword in given:
-            raise ArgumentError(f"`{keyword}` of `{operator}` is given twice")
+            raise KindError(f"`{keyword}` of `{operator}` is given twice")
         given[keyword] = position
     for parameter in fixed:
         if parameter.default is REQUIRED and parameter.name not in given:
-            raise ArgumentError(f"`{operator}` needs the argument `{parameter.name}`")
+            raise KindError(f"`{operator}` needs the argument `{parameter.name}`")
     return [*[given.get(parameter.name, parameter) for parameter in fixed], *range(len(fixed), positional)]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.errors import ArgumentError, ShapeError
+from matfuse.errors import ShapeError
 from matfuse.ir import Facts
 from matfuse.ir.facts import known_unequal
-from matfuse.ops.checks import require_square
+from matfuse.ops.checks import FactorisationError, require_square
 from matfuse.ops.definition import operator
 from matfuse.ops.signature import facts_of
 from matfuse.values import Dense, Matrix, Sparse, as_dense
@@ -22,8 +22,8 @@ def cubic_work(result: Facts, A: Facts, *_: Facts) -> float:
     return A.cells * min(A.shape)
 
 
-def _singular(name: str) -> ArgumentError:
-    return ArgumentError(
+def _singular(name: str) -> FactorisationError:
+    return FactorisationError(
         f"`{name}` was given a singular matrix",
         hint="some of its columns depend on the others; adding a little to the diagonal makes it regular",
     )

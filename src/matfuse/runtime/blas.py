@@ -29,7 +29,10 @@ _limit: Any = None
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """Inside it, BLAS uses at most `count` threads. The limit is the whole process's, so the lowest holds."""
+    """Inside it, BLAS uses at most `count` threads.
+
+    The limit is the whole process's, so the lowest holds, be it the caller's own or another thread's.
+    """
     with _lock:
         _requests.append(count)
         _apply_lowest()
@@ -46,7 +49,8 @@ def _apply_lowest() -> None:
     if _limit is not None:
         _limit.restore_original_limits()
     controller = _controller("scipy.linalg" in sys.modules)
-    _limit = controller.limit(limits=min(_requests), user_api="blas") if _requests else None
+    callers = [library["num_threads"] for library in controller.info()] if _requests else []
+    _limit = controller.limit(limits=min(_requests + callers)) if _requests else None
     with controller.limit(limits=None):
         pass  # since threadpoolctl 3.8, other threads cannot change the limit until this one leaves a `with`
 
@@ -56,7 +60,7 @@ def _controller(has_scipy: bool) -> Any:
     """It knows the libraries that are loaded when it is made, and SciPy brings a BLAS of its own."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 def is_tall_product(step: Operation) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from matfuse.errors import ArgumentError, Error, LimitError
+from matfuse.errors import Error, KindError, LimitError
 from matfuse.ir import Call, Function
 from matfuse.runtime.variables import Runner, Variables, unset_variable
 from matfuse.values import Value
@@ -33,7 +33,7 @@ class FunctionRunner:
         for name, default in self.defaults.items():
             if name not in variables:
                 if not default:
-                    raise ArgumentError(f"`{function.name}` needs the argument `{name}`")
+                    raise KindError(f"`{function.name}` needs the argument `{name}`")
                 default(variables)
         self.body(variables)
         for result in function.results[:wanted]:

@@ -50,7 +50,7 @@ class Tasks:
         self._turn = threading.Condition()
         self._started = self._counted = self._iterations = 0
         self._total = sum(map(len, parts))
-        self._printed: dict[int, list[str]] = {}
+        self._printed: dict[int, list[str | output.Notice]] = {}
         self._ended: dict[int, Variables | BaseException] = {}
         self._failure: BaseException | None = None  # the first in task order
         self._abandoned = False
@@ -113,7 +113,7 @@ class Tasks:
         self.iterate(variables, self.parts[task])
         return {name: variables.pop(name) for name in list(self.sums)}
 
-    def _print(self, task: int, text: str) -> None:
+    def _print(self, task: int, text: str | output.Notice) -> None:
         with self._turn:
             if task == self._counted and not self._abandoned:
                 self._output(text)
@@ -126,8 +126,8 @@ class Tasks:
             if isinstance(outcome, BaseException):
                 raise outcome
             self._count(outcome)
-            if waiting := self._printed.pop(self._counted, None):
-                self._output("".join(waiting))
+            for text in self._printed.pop(self._counted, ()):
+                self._output(text)
 
     def _count(self, added: Variables) -> None:
         for name, part in added.items():

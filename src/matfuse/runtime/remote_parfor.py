@@ -41,7 +41,7 @@ class Changes(NamedTuple):
 
 
 class Ended(NamedTuple):
-    printed: str
+    printed: list[str | output.Notice]
     error: Error | None
     results: Variables
 
@@ -134,7 +134,8 @@ def _as_tasks(program: Program, loop: For, read: Variables, kept: Sequence[str],
     calls = [(code, os.getcwd(), part, tuple(kept), tuple(given), arguments) for part in parts]
     ends = cluster.gather(f"parfor at {loop.span}", _iterate, calls)
     for end in ends:
-        output.write(end.printed)
+        for text in end.printed:
+            output.write(text)
         if end.error:
             raise end.error
     results = {}
@@ -167,19 +168,19 @@ def _iterate(
     assert loop.parallel
     before = dict(zip(names, values))
     own = dict(before)
-    printed: list[str] = []
+    printed: list[str | output.Notice] = []
     try:
         with _visits.to(folder), output.sent_to(printed.append):
             for own[loop.variable] in indices:
                 body(own)
     except Error as error:
-        return Ended("".join(printed), portable(error), {})
+        return Ended(printed, portable(error), {})
     results = {
         name: own[name] if name in loop.parallel.accumulators else _changes(before[name], own[name])
         for name in kept
         if own.get(name, before[name]) is not before[name]
     }
-    return Ended("".join(printed), None, results)
+    return Ended(printed, None, results)
 
 
 def _changes(before: Value, after: Value) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from matfuse.errors import ShapeError, did_you_mean
+from matfuse.errors import BoundsError, did_you_mean
 from matfuse.values.kinds import Structured, Value
 
 
@@ -25,10 +25,10 @@ class DmlList(Structured):
 
     def position_of(self, name: str) -> int:
         if not self.names:
-            raise ShapeError(f"the list has no element `{name}`", label="its elements have no names")
+            raise BoundsError(f"the list has no element `{name}`", label="its elements have no names")
         if name not in self.names:
             hint = did_you_mean(name, self.names) or f"its names are {', '.join(self.names)}"
-            raise ShapeError(f"the list has no element `{name}`", hint=hint)
+            raise BoundsError(f"the list has no element `{name}`", hint=hint)
         return self.names.index(name)
 
     def part(self, start: int, stop: int) -> DmlList:

@@ -14,7 +14,7 @@ from matfuse.api.exchange import BOOL, FLOAT, INT, Dtype, Shape, dtype_for
 from matfuse.api.functions.dispatch import FUNCTIONS, common_type, implements, number_type, unsupported
 from matfuse.api.places import activity, warn
 from matfuse.api.terms import Term, apply, transposed
-from matfuse.errors import ArgumentError, ShapeError
+from matfuse.errors import ArgumentError, KindError, ShapeError
 from matfuse.ir import LITERAL, VARIABLE, Facts
 from matfuse.ops import arithmetic as core
 from matfuse.ops import numpy_cells as own
@@ -118,7 +118,7 @@ def _warn_if_scipy_means_a_product(operator: str, method: str, a: Array, b: Arra
 
 def _signed_type(name: str, *arrays: Array) -> Dtype:
     if common_type(*arrays) is BOOL:
-        raise ArgumentError(f"`{name}` is not defined for booleans", hint="use `^` or `~`, or astype(float)")
+        raise KindError(f"`{name}` is not defined for booleans", hint="use `^` or `~`, or astype(float)")
     return common_type(*arrays)
 
 
@@ -156,7 +156,7 @@ def _bitwise(ufunc: np.ufunc, logical: Cellwise) -> None:
     def combine(*arrays: Array) -> Array:
         if common_type(*arrays) is FLOAT:
             hint = "`&` and `|` bind more tightly than comparisons: write (a > 0) & (b > 0)"
-            raise ArgumentError(f"`{ufunc.__name__}` needs booleans or integers, not floats", hint=hint)
+            raise KindError(f"`{ufunc.__name__}` needs booleans or integers, not floats", hint=hint)
         return (
             cells(logical, *arrays, dtype=BOOL) if common_type(*arrays) is BOOL else by_ufunc(ufunc, *arrays)
         )

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from matfuse.api.array import Array, as_array
-from matfuse.api.errors import TraceError, UnsupportedError
+from matfuse.api.errors import AxisError, TraceError, UnsupportedError
 from matfuse.api.exchange import BOOL, FLOAT, INT, Dtype, Shape, dtype_for
 from matfuse.api.places import activity
 from matfuse.api.terms import apply
-from matfuse.errors import ArgumentError, ShapeError
+from matfuse.errors import KindError, ShapeError
 from matfuse.ops.core import RESULT
 from matfuse.ops.numpy_arrays import NumpyCall
 
@@ -94,7 +94,7 @@ def one_axis(axis: Any, ndim: int) -> int:
     if isinstance(axis, tuple | list):
         raise UnsupportedError(f"this function takes one axis, not {axis}", hint="call it once for each")
     if not -ndim <= axis < ndim:
-        raise ShapeError(f"axis {axis} is out of bounds for an array of dimension {ndim}")
+        raise AxisError(f"axis {axis} is out of bounds for an array of dimension {ndim}")
     return int(axis) % ndim
 
 
@@ -170,7 +170,7 @@ def _store(name: str, result: Array, out: Any) -> Any:
             f"cannot store the result of `{name}`, of shape {result.shape}, in shape {out.shape}"
         )
     if RANKS[result.dtype] > RANKS[dtype_for(out.dtype)]:
-        raise ArgumentError(
+        raise KindError(
             f"cannot store the {result.dtype} result of `{name}` in an array of {out.dtype}",
             hint="write `a = a + b` for `a += b`, or start with astype(float)",
         )

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matfuse.api.array import Array, View, as_array
+from matfuse.api.errors import IndexKindError
 from matfuse.api.exchange import BOOL, FLOAT, INT, Shape, plane, require_dimensions
 from matfuse.api.functions.cells import common_shape, where
 from matfuse.api.functions.dispatch import implements, one_axis, unsupported
 from matfuse.api.functions.masks import Selected
 from matfuse.api.functions.shapes import along, arange, broadcast_to, ravel, reshaped
 from matfuse.api.terms import Term, active_trace, apply
-from matfuse.errors import ArgumentError, ShapeError
+from matfuse.errors import BoundsError, KindError
 from matfuse.ops.indexing import INDEX, LEFT_INDEX
 from matfuse.ops.numpy_arrays import GATHER, SCATTER, STRIDE, TAKE
 from matfuse.values import Sparse
@@ -165,7 +166,7 @@ def select(shape: Shape, key: Any) -> Selection:
     items = [part for item in (key if isinstance(key, tuple) else (key,)) for part in _items(item)]
     missing = len(shape) - sum(item is not None and item is not ... for item in items)
     if missing < 0 or sum(item is ... for item in items) > 1:
-        raise ShapeError(f"too many indices for an array of shape {shape}")
+        raise BoundsError(f"too many indices for an array of shape {shape}")
     picks: list[Pick] = []
     sizes: list[int] = []
     pointed: list[Shape] = []  # the shapes of the ints and arrays, which broadcast together
@@ -202,7 +203,7 @@ def _items(item: Any) -> list[Any]:
     if array.dtype is BOOL and array.shape:
         return list(map(Masked, nonzero(array), array.shape))
     if array.dtype is not INT and array.size:
-        raise ArgumentError(f"an index must be an integer, a slice or an array of them, not {array.dtype}")
+        raise IndexKindError(f"an index must be an integer, a slice or an array of them, not {array.dtype}")
     if isinstance(item, Array) or array._term.trace:
         return [array]
     # A lazy array keeps the indices as they are now; a traced function sees them as they are at each call.
@@ -216,11 +217,11 @@ def _pointed(item: Any, size: int, axis: int) -> Pick:
         return item.__copy__()
     if isinstance(item, Masked):
         if item.size != size:
-            raise ShapeError(f"a mask of size {item.size} does not match axis {axis}, of size {size}")
+            raise BoundsError(f"a mask of size {item.size} does not match axis {axis}, of size {size}")
         return as_array(item.places)
     for extreme in (np.max(item), np.min(item)) if np.size(item) else ():
         if not -size <= extreme < size:
-            raise ShapeError(f"index {extreme} is out of bounds for axis {axis}, of size {size}")
+            raise BoundsError(f"index {extreme} is out of bounds for axis {axis}, of size {size}")
     return Run(item % size, 1, 1) if isinstance(item, int) else as_array(item)
 
 
@@ -241,7 +242,7 @@ def _run(part: slice, size: int) -> Run:
     except (ValueError, TypeError) as refusal:
         if hasattr(refusal, "span"):
             raise
-        raise ArgumentError(str(refusal)) from None
+        raise KindError(str(refusal)) from None
     return Run(places.start, places.step, len(places))
 
 
@@ -295,7 +296,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     """Under `jit` no size can depend on the data: it is `minlength`, and a larger value is an error."""
     x, size = as_array(x), index(minlength)
     if x.ndim != 1 or x.dtype is FLOAT:
-        raise ArgumentError("`bincount` needs a vector of integers")
+        raise KindError("`bincount` needs a vector of integers")
     if x.size and not (x._term.trace and size):
         size = max(size, 1 + int(x.max()._value("the size of `bincount`'s result", "give `minlength`")))
     counts = broadcast_to(as_array(0 if weights is None else 0.0), (size,))

@@ -14,6 +14,7 @@ from matfuse.api.functions.reductions import Reduction, count_nonzero, largest, 
 from matfuse.api.functions.shapes import reshaped
 from matfuse.api.terms import apply
 from matfuse.errors import ShapeError
+from matfuse.ops.checks import NotSquareError
 from matfuse.ops.solvers import DETERMINANT, INVERSE, SOLVE
 
 
@@ -41,13 +42,13 @@ class Svd(NamedTuple):
 def _sides(name: str, a: Array) -> tuple[int, int, int]:
     """A matrix's rows, its columns, and the fewer of them."""
     if a.ndim != 2:
-        raise ShapeError(f"`{name}` needs a matrix, not an array of shape {a.shape}")
+        raise NotSquareError(f"`{name}` needs a matrix, not an array of shape {a.shape}")
     return a.shape[0], a.shape[1], min(a.shape)
 
 
 def _side(name: str, a: Array) -> int:
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
-        raise ShapeError(f"`{name}` needs a square matrix, not an array of shape {a.shape}")
+        raise NotSquareError(f"`{name}` needs a square matrix, not an array of shape {a.shape}")
     return a.shape[0]
 
 

@@ -1,0 +1,95 @@
+"""matfuse beside the caller's own threads, and the caller's own limits."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import matfuse as mf
+from matfuse.api import options
+from matfuse.runtime.blas import blas_threads
+
+
+@pytest.fixture
+def on_another_thread():
+    with ThreadPoolExecutor(1) as pool:
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+def entered(**settings):
+    block = mf.configure(**settings)
+    block.__enter__()
+    return block
+
+
+def test_blocks_that_overlap_in_two_threads(on_another_thread):
+    before = options.chosen()
+    first = entered(level=0, threads=5)
+    second = on_another_thread(lambda: entered(level=3, memory=1000))
+    assert (options.chosen().level, on_another_thread(options.chosen).level) == (0, 3)
+    first.__exit__()
+    assert (options.chosen().threads, options.chosen().memory) == (before.threads, 1000)
+    on_another_thread(second.__exit__)
+    assert options.chosen() == on_another_thread(options.chosen) == before
+
+
+def test_a_block_holds_for_the_threads_inside_it_and_takes_back_its_own_calls(on_another_thread):
+    before = options.chosen()
+    with mf.configure(level=0):
+        mf.configure(threads=7)
+        with mf.configure(level=3):
+            assert on_another_thread(options.chosen).level == 3
+        assert (options.chosen().level, options.chosen().threads) == (0, 7)
+    assert options.chosen() == before
+
+
+def test_another_threads_plain_call_outlasts_a_block(on_another_thread, monkeypatch):
+    monkeypatch.setattr(options, "_layers", options.Layers())
+    with mf.configure(level=0):
+        on_another_thread(lambda: mf.configure(threads=7) and None)
+    assert (options.chosen().level, options.chosen().threads) == (2, 7)
+
+
+def test_our_blas_limit_only_ever_lowers_the_callers():
+    def limits():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(1):
+        with blas_threads(3):
+            assert limits() == {1}
+        assert limits() == {1}
+    with threadpool_limits(4):
+        with blas_threads(2):
+            assert limits() == {2}
+        assert limits() == {4}
+
+
+LATE = """
+import threading
+import numpy as np
+
+def work():
+    import matfuse as mf
+    mf.configure(level=3, threads=2)
+    X = np.ones((300_000, 4))
+    print(mf.jit(lambda X: np.exp(X - 1).sum())(X), end=" ")
+    mf.run("print(sum(read('x.csv')))")
+
+def late():
+    threading.main_thread().join()
+    work()
+
+if WARM:
+    work()
+threading.Thread(target=late).start()
+"""
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_thread_that_outlives_the_main_one(warm, tmp_path):
+    (tmp_path / "x.csv").write_text("1.0,1.0\n" * 600_000)
+    program = LATE.replace("WARM", str(warm))
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stderr, done.stdout) == ("", "1200000.0 1200000.0\n" * (1 + warm))

@@ -3,6 +3,7 @@
 from random import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.random import default_rng
@@ -111,3 +112,141 @@ def test_a_seeded_draw_is_meant_to_repeat():
         return x + default_rng(5).random(3)
 
     assert np.array_equal(mf.jit(function)(SQUARE), function(SQUARE))
+
+
+TIMES = 1_800_000_000_000_000_000 + np.arange(0, 9, 3)
+THOUSANDS = np.arange(5000, 5003)
+
+
+@pytest.mark.parametrize(
+    ("function", "given"),
+    [
+        (lambda t: t[1:] - t[:-1], TIMES),
+        (lambda t: (t - t[0]) / 1e9, TIMES.astype(np.uint64)),
+        (lambda t: t[0] == t[1], TIMES),
+        (lambda t: t.T.max(0), sp.csr_array(TIMES[None])),
+        (lambda n: n + 1, 2**53),
+        (lambda k: k + TIMES, THOUSANDS),
+        (lambda k: k * k * k * k * k % 1000, THOUSANDS),
+        (lambda k: k**5 % 1000, THOUSANDS),
+        (lambda k: (k << 45) + 1, THOUSANDS),
+        (lambda k: np.prod(k * 50), THOUSANDS),
+        (lambda k: (k**4 * 9).cumsum(), THOUSANDS),
+        (lambda k: k**2 @ (k**2 * 9), THOUSANDS),
+        (lambda k: np.outer(k, k)[5] % 7, np.arange(1000) + 10**8),
+        (lambda x: x.astype(int) + 1, np.array([1e17])),
+    ],
+)
+def test_an_integer_beyond_float64_is_warned_of_once(function, given, level):
+    f = mf.jit(function)
+    with pytest.warns(UserWarning, match=r"reaches 2\*\*53") as caught:
+        f(given)
+        f(given)
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.warns(UserWarning, match=r"reaches 2\*\*53"):
+        function(mf.matrix(given)).compute()
+
+
+def test_integers_are_looked_at_in_every_call():
+    f = mf.jit(lambda k: k * k * k * k * k % 1000)
+    assert f(THOUSANDS - 4990).tolist() == [0, 51, 832]
+    with pytest.warns(UserWarning, match=r"reaches 2\*\*53"):
+        f(THOUSANDS)
+
+
+def test_integers_that_are_exact_or_only_become_floats(level):
+    def function(t, seconds):
+        return t / 1e9, t.astype(float), (seconds - seconds[0]) ** 2, 2**52 + (seconds > 0)
+
+    given = TIMES, TIMES // 10**9 + np.arange(3)
+    for ours, expected in zip(mf.jit(function)(*given), function(*given)):
+        np.testing.assert_allclose(ours, expected, rtol=1e-15, strict=True)
+
+
+def test_looking_at_integers_forms_no_product(peak_bytes):
+    U = np.arange(6000).reshape(3000, 2) % 5
+    f = mf.jit(lambda U, X: (X * (U @ U.T - 1)).sum())
+    X = sp.eye_array(3000, dtype=int, format="csr")
+    assert peak_bytes(lambda: f(U, X)) < 3000 * 3000
+    assert f(U, X) == (U * U).sum() - 3000
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8", "int16", "uint32", "int32"])
+def test_astype_rounds_and_wraps_as_numpy_does(dtype, level):
+    x = np.array([0, 0.1, -1 / 3, 1 + 2.0**-24, 1 + 3 * 2.0**-24, 1e-40, 70_000.5, 1e39, np.nan] * 3)
+    x = x if "float" in dtype else np.array([0, 127, 128, 256, -1, -129, 2**31, 2**32 + 5, -(2**40) - 1] * 3)
+    f = mf.jit(lambda x: x - x.astype(dtype))
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(f(x), x - x.astype(dtype), strict=True)
+    if dtype != "float16":
+        assert ("fused" in f.explain(x)) == (level == 3)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_matrix, lambda cells: cells.view(np.matrix)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X: X / X.sum(1),
+        lambda X: X / np.sqrt(X.mean(axis=-1) + 1).astype(float),
+        lambda X: X / X.sum(0).T,
+        lambda X: X / X[:, 2],
+    ],
+)
+def test_a_column_of_a_matrix_type_that_spreads_as_a_row(kind, function):
+    f = mf.jit(function)
+    f(sp.csr_array(SQUARE))
+    with pytest.warns(UserWarning, match=r"keep it a column: write `v\[:, None\]`"):
+        result = f(kind(SQUARE))
+    np.testing.assert_allclose(sp.csr_array(result).toarray(), function(SQUARE))
+
+
+def test_vectors_of_a_scipy_matrix_where_nothing_is_in_doubt():
+    def function(X):
+        sums = X.sum(1)
+        return X / sums[:, None], X / sums.ravel(), X / X.sum(0), X / X.sum(1, keepdims=True), X / X[1]
+
+    for ours, expected in zip(mf.jit(function)(sp.csr_matrix(SQUARE)), function(SQUARE)):
+        np.testing.assert_allclose(ours.toarray(), expected)
+
+
+TABLE = pd.DataFrame({"a": [1.0, 2, 4, 8], "b": [0.0, 3, 1, 5]})
+WEIGHTS = pd.Series({"a": 1.0, "b": 10})
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda t: (t - t.mean()) / t.std(), "takes all cells here"),
+        (lambda t: (t * 2).cumsum(), "takes all cells here"),
+        (lambda t: t.var(axis=0), "`ddof=0` here"),
+        (lambda t: t[0], "picks rows here"),
+    ],
+)
+def test_a_default_that_differs_in_pandas(function, words):
+    f = mf.jit(function)
+    expected = f(TABLE.to_numpy())
+    with pytest.warns(UserWarning, match=words):
+        np.testing.assert_array_equal(f(TABLE), expected)
+
+
+def test_labels_and_gaps_are_looked_at_in_every_call():
+    product, sums = mf.jit(lambda t, w: t @ w), mf.jit(lambda t: (t + 1).sum(axis=0))
+    assert (product(TABLE, WEIGHTS).tolist(), sums(TABLE).tolist()) == ([1, 32, 14, 58], [19, 13])
+    with pytest.warns(UserWarning, match="matched by position") as caught:
+        product(TABLE, WEIGHTS[::-1])
+        product(TABLE, WEIGHTS[::-1])
+    assert len(caught) == 1
+    with pytest.warns(UserWarning, match="matched by position"):
+        mf.jit(lambda t: t @ WEIGHTS)(TABLE[["b", "a"]])
+    with pytest.warns(UserWarning, match="which pandas skips"):
+        sums(TABLE.replace(3, np.nan))
+
+
+def test_tables_where_nothing_is_in_doubt():
+    def function(t, y):
+        known = np.where(np.isnan(t), 0, t)
+        return np.nanmean(t, axis=0), known.sum(), known.T @ y, known.std(axis=0, ddof=1)
+
+    given = TABLE.replace(3, np.nan), TABLE["a"]
+    for ours, expected in zip(mf.jit(function)(*given), function(*given)):
+        np.testing.assert_allclose(ours, expected)

@@ -6,20 +6,32 @@ import math
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from matfuse.api import terms
+from matfuse.api import lookalikes, terms
 from matfuse.api.errors import MissingAttribute, still_tracing
-from matfuse.api.exchange import BOOL, FLOAT, INT, Dtype, Form, Shape, borrow, plane, require_dimensions
+from matfuse.api.exchange import (
+    BOOL,
+    FLOAT,
+    INT,
+    Dtype,
+    Form,
+    Origin,
+    Shape,
+    borrow,
+    origin_of,
+    plane,
+    require_dimensions,
+)
 from matfuse.api.methods import NdarrayMethods, SparseMethods
 from matfuse.api.places import activity, blaming_the_user, here
 from matfuse.api.terms import Term, active_trace
 from matfuse.errors import ShapeError
 from matfuse.ops.core import AS_MATRIX
-from matfuse.values import Sparse
+from matfuse.ops.products import TRANSPOSE
 
 if TYPE_CHECKING:
     from matfuse.api.explanation import Explanation
@@ -45,7 +57,7 @@ class Array(NDArrayOperatorsMixin, NdarrayMethods, SparseMethods):
     indexing, methods and NumPy's own functions give others.
     """
 
-    __slots__ = ("__weakref__", "_base", "_base_term", "_form", "_own_term", "_views")
+    __slots__ = ("__weakref__", "_base", "_base_term", "_form", "_lies", "_own_term", "_views")
     __array_priority__ = 100.0  # above SciPy's sparse arrays
     __pandas_priority__ = 5000  # above DataFrames
 
@@ -55,6 +67,7 @@ class Array(NDArrayOperatorsMixin, NdarrayMethods, SparseMethods):
         self._base: Array | None = None
         self._base_term: Term | None = None
         self._views: tuple[View, ...] = ()
+        self._lies: Literal["down", "across"] | None = None  # a vector that a matrix type would keep 2-D
         self._hold(term, first=False)
         if term.depth > LONGEST_PENDING_CHAIN and term.trace is None:
             from matfuse.api.lazy import shorten
@@ -143,7 +156,10 @@ class Array(NDArrayOperatorsMixin, NdarrayMethods, SparseMethods):
         from matfuse.api.functions.indexing import read
 
         with blaming_the_user():
-            return read(self, key)  # type: ignore[no-any-return]
+            result = read(self, key)
+        if self._term.origins and isinstance(result, Array):
+            lookalikes.review_item(self, key, result)
+        return result  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         from matfuse.api.functions.indexing import write
@@ -237,6 +253,8 @@ class Array(NDArrayOperatorsMixin, NdarrayMethods, SparseMethods):
     def _hold(self, term: Term, first: bool = True) -> None:
         """A term knows one array that holds it: a variable, if it can, and not a passing copy."""
         self._own_term = term
+        for held in (term, *term.inputs) if term.op is TRANSPOSE else (term,):
+            held.form = held.form or self._form
         if first or term.holder is None or term.holder() is None:
             term.holder = weakref.ref(self)
 
@@ -292,7 +310,11 @@ def as_array(value: Any) -> Array:
     form, data, flipped = borrow(value)
     if not form.shape:
         return number(data, form.dtype)
-    term = terms.variable(data, data.nnz if Sparse.is_scipy(data) else data.size)
+    origin, trace = origin_of(value), active_trace.get()
+    term = terms.variable(data, terms.stored_cells(data), origin if trace else origin & Origin.ANY_MATRIX)
+    if trace:
+        trace.buffers.note_read(term)
+        trace.tables.captured += [value] * (origin == Origin.TABLE)
     return Array(terms.transposed(term) if flipped else term, *form)
 
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matfuse.api import options
+from matfuse.api import integers, options
 from matfuse.api.exchange import to_value
+from matfuse.api.places import warn
 from matfuse.api.terms import Term, in_order
 from matfuse.errors import Span
 from matfuse.ir import LITERAL, VARIABLE, Block, Builder, Graph, Node, Operator, Program
@@ -53,13 +54,17 @@ def _runtime(listing: Listing, settings: Settings) -> Runtime:
 class Computation:
     """Computes some terms, from the data at their leaves and the arguments of a traced function."""
 
-    def __init__(self, roots: Sequence[Term], arguments: Sequence[str] = ()) -> None:
+    def __init__(
+        self, roots: Sequence[Term], arguments: Sequence[str] = (), whole: Sequence[Term] = ()
+    ) -> None:
+        """`whole` are the roots that are wanted as integers or booleans."""
+        largest = integers.largest_integer(roots, whole)
         self.names = list(arguments)  # then those of `captured`
         self.captured: list[Any] = []
         lines: dict[Line, int] = {}
         numbers: dict[Term, int] = {}
         names: dict[Hashable, str] = {}
-        for term in in_order(roots):
+        for term in in_order([*roots, *filter(None, [largest])]):
             if term.op is LITERAL:
                 line = Line(LITERAL, (term.data, repr(term.data)))
             elif term.op is not VARIABLE:
@@ -75,6 +80,9 @@ class Computation:
                 line = Line(VARIABLE, (names[identity],))
             numbers[term] = lines.setdefault(line, len(lines))
         self.results = tuple(f"result{n + 1 if len(roots) > 1 else ''}" for n in range(len(roots)))
+        self._checks_integers, self._has_warned = largest is not None, False
+        if largest is not None:
+            self.results, roots = (*self.results, "largest_integer"), [*roots, largest]
         self.listing = Listing(tuple(lines), tuple(zip(self.results, [numbers[root] for root in roots])))
         self._prepared: tuple[Settings, Runtime] | None = None
 
@@ -85,7 +93,11 @@ class Computation:
         settings, prepared = options.chosen(), self._prepared
         if prepared is None or prepared[0] is not settings:
             prepared = self._prepared = settings, _runtime(self.listing, settings)
-        return list(prepared[1].run(dict(zip(self.names, inputs)), self.results).values())
+        values = list(prepared[1].run(dict(zip(self.names, inputs)), self.results).values())
+        if self._checks_integers and values.pop() >= integers.FIRST_INEXACT and not self._has_warned:
+            warn(integers.INEXACT)
+            self._has_warned = True
+        return values
 
 
 def _identity(data: Any) -> Hashable:

@@ -28,6 +28,13 @@ class Form(NamedTuple):
     sparse: bool = False
 
 
+class Origin:
+    """Bits for the types that are taken as plain arrays, although their own operators mean other things."""
+
+    SPMATRIX, NP_MATRIX, TABLE = 1, 2, 4
+    ANY_MATRIX = SPMATRIX | NP_MATRIX
+
+
 class Owned:
     """A matrix that nobody can change, so that what the runtime keeps about it stays true."""
 
@@ -62,9 +69,16 @@ def is_dask(value: object) -> bool:
     return module is not None and isinstance(value, module.Array)
 
 
-def is_spmatrix(value: object) -> bool:
-    module = sys.modules.get("scipy.sparse")
-    return module is not None and isinstance(value, module.spmatrix)
+def is_labelled(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+
+
+def origin_of(value: object) -> int:
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse is not None and isinstance(value, sparse.spmatrix):
+        return Origin.SPMATRIX
+    return Origin.NP_MATRIX if isinstance(value, np.matrix) else Origin.TABLE * is_labelled(value)
 
 
 def is_table(value: object) -> bool:

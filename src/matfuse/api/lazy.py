@@ -10,7 +10,7 @@ from matfuse.api import terms
 from matfuse.api.array import LONGEST_PENDING_CHAIN, Array, as_array, number
 from matfuse.api.computation import Computation
 from matfuse.api.errors import TraceError
-from matfuse.api.exchange import Form, Owned, borrow, to_value
+from matfuse.api.exchange import FLOAT, Form, Owned, borrow, to_value
 from matfuse.api.explanation import Explanation
 from matfuse.api.places import blaming_the_user
 from matfuse.api.results import Results
@@ -18,8 +18,6 @@ from matfuse.api.trees import map_tree
 from matfuse.ir import VARIABLE
 from matfuse.ops.products import TRANSPOSE
 from matfuse.values import Sparse, Value
-
-ALWAYS_WORTH_STORING = 1 << 16  # cells
 
 
 def matrix(data: Any, *, copy: bool = False) -> Array:
@@ -83,22 +81,21 @@ def shorten(array: Array) -> None:
         holder = term.holder() if term.holder and term.inputs else None
         if holder is not None and holder._own_term is term and _is_cheap_to_store(holder):
             stored.append(holder)
-    computation = Computation([holder._own_term for holder in stored])
+    whole = [holder._own_term for holder in stored if holder.dtype is not FLOAT]
+    computation = Computation([holder._own_term for holder in stored], whole=whole)
     inputs = computation.inputs()
     for holder, value in zip(stored, computation.run(inputs)):
         holder._hold(_leaf(value))
 
 
 def _is_cheap_to_store(array: Array) -> bool:
-    return array._form.sparse or array.size <= max(array._own_term.largest_input, ALWAYS_WORTH_STORING)
+    return terms.is_cheap_to_store(array._own_term, array._form)
 
 
 def _leaf(value: Value) -> terms.Term:
     if isinstance(value, int | float):
         return terms.variable(float(value))
-    return terms.variable(
-        Owned(value), value.nnz if isinstance(value, Sparse) else value.shape[0] * value.shape[1]
-    )
+    return terms.variable(Owned(value), terms.stored_cells(value))
 
 
 def _require_untraced(leaf: Any) -> None:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from matfuse.api import lookalikes
+from matfuse.api.places import is_the_users
+
 
 def method_for(function: Any) -> Callable[..., Any]:
     def method(self: Any, *arguments: Any, **named: Any) -> Any:
+        if hasattr(type(self), "_term") and self._term.origins and is_the_users(sys._getframe(1)):
+            lookalikes.review_method(function.__name__, self, arguments, named)
         return function(self, *arguments, **named)
 
     method.__name__, method.__doc__ = function.__name__, f"`np.{function.__name__}` of this array."
@@ -30,7 +36,7 @@ class NdarrayMethods:
     real = property(method_for(np.real))
 
     def astype(self: Any, dtype: Any, *, copy: bool = True) -> Any:
-        """As booleans, as whole numbers (rounded toward zero) or as float64."""
+        """Each cell as NumPy would convert it, though held as a bool, an int64 or a float64."""
         return np.astype(self, dtype)
 
     def clip(self: Any, min: Any = None, max: Any = None, **named: Any) -> Any:

@@ -54,7 +54,7 @@ def library_function() -> str | None:
 def failed_library_function(error: BaseException) -> str | None:
     """The one that an exception came out of."""
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    inside = list(takewhile(lambda frame: not _is_the_users(frame), reversed(frames)))
+    inside = list(takewhile(lambda frame: not is_the_users(frame), reversed(frames)))
     return _public_name(inside[-1]) if inside else None
 
 
@@ -92,12 +92,12 @@ def warning_the_user() -> AbstractContextManager[None]:
 
 def _users_frame() -> FrameType:
     frame = sys._getframe(2)
-    while frame.f_back and not _is_the_users(frame):
+    while frame.f_back and not is_the_users(frame):
         frame = frame.f_back
     return frame
 
 
-def _is_the_users(frame: FrameType) -> bool:
+def is_the_users(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] not in NOT_THE_USERS
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from matfuse.api.array import Array
+from matfuse.api.buffers import fingerprint
 from matfuse.api.computation import Computation
 from matfuse.api.errors import UnsupportedError
-from matfuse.api.exchange import Form, to_python
+from matfuse.api.exchange import FLOAT, Form, to_python
 from matfuse.api.functions.masks import Selected, unknown_size
 from matfuse.api.terms import Term
-from matfuse.api.trees import map_tree
+from matfuse.api.trees import leaves_of, map_tree
 from matfuse.ops.products import TRANSPOSE
 from matfuse.values import Sparse
 
@@ -28,6 +29,7 @@ class Results:
 
     def __init__(self, tree: Any, arguments: Sequence[str] = ()) -> None:
         roots: list[Term] = []
+        whole: list[Term] = []
 
         def slot(leaf: Any) -> Any:
             if isinstance(leaf, Selected):
@@ -42,10 +44,20 @@ class Results:
             if term.trace:
                 term.trace.require_active()
             roots.append(term.inputs[0] if leaf.ndim == 1 and term.op is TRANSPOSE else term)
+            if leaf.dtype is not FLOAT:
+                whole.append(roots[-1])
             return Slot(len(roots) - 1, leaf._form)
 
         self.template = map_tree(slot, tree)
-        self.computation = Computation(roots, arguments)
+        self.computation = Computation(roots, arguments, whole)
+
+    def fingerprint(self) -> Hashable:
+        """What two traces share if they compute the same."""
+        plain = [leaf for leaf in leaves_of(self.template) if type(leaf) is not Slot]
+        return self.computation.listing, *[
+            repr(value) if np.isscalar(value) else fingerprint(value, sampled=True)
+            for value in (*self.computation.captured, *plain)
+        ]
 
     def compute(self, arguments: Sequence[Any] = ()) -> Any:
         taken = self.computation.inputs(arguments)

@@ -5,20 +5,36 @@ A term belongs to no graph, so it lives only as long as some array depends on it
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
+from matfuse.api.buffers import Buffers
 from matfuse.api.errors import TraceError
-from matfuse.api.exchange import is_spmatrix
+from matfuse.api.exchange import Form, Owned
+from matfuse.api.lookalikes import Tables
 from matfuse.api.places import here
 from matfuse.errors import Span
 from matfuse.ir import LITERAL, VARIABLE, Constant, Operator
 from matfuse.ops.products import TRANSPOSE
 
+ALWAYS_WORTH_STORING = 1 << 16  # cells
+
 
 class Term:
-    __slots__ = ("data", "depth", "from_spmatrix", "holder", "inputs", "largest_input", "op", "span", "trace")
+    __slots__ = (
+        "data",
+        "depth",
+        "form",
+        "holder",
+        "inputs",
+        "largest_input",
+        "op",
+        "origins",
+        "span",
+        "trace",
+    )
 
     def __init__(self, op: Operator, inputs: tuple[Term, ...] = (), data: Any = None) -> None:
         self.op, self.inputs = op, inputs
@@ -27,7 +43,8 @@ class Term:
         self.trace: Trace | None = None  # the one whose arguments it depends on
         self.depth = 0  # the longest chain of operators behind it
         self.largest_input = 0  # the most cells that a leaf behind it stores
-        self.from_spmatrix = False  # whether one is a SciPy matrix, to which `*` means a product
+        self.origins = 0  # the `Origin` of each of those leaves
+        self.form: Form | None = None  # of the first array that held it
         self.holder: Callable[[], Any] | None = None  # a weak reference to the array that it is the value of
 
 
@@ -35,10 +52,20 @@ def literal(value: Constant | None) -> Term:
     return Term(LITERAL, data=value)
 
 
-def variable(data: Any, cells: int = 0) -> Term:
+def variable(data: Any, cells: int = 0, origin: int = 0) -> Term:
     term = Term(VARIABLE, data=data)
-    term.largest_input, term.from_spmatrix = cells, is_spmatrix(data)
+    term.largest_input, term.origins = cells, origin
     return term
+
+
+def stored_cells(data: Any) -> int:
+    data = data.value if isinstance(data, Owned) else data
+    return data.nnz if hasattr(data, "nnz") else math.prod(getattr(data, "shape", ()))
+
+
+def is_cheap_to_store(term: Term, form: Form) -> bool:
+    """Anything larger than the data behind it may be a product that is best never formed."""
+    return form.sparse or math.prod(form.shape) <= max(term.largest_input, ALWAYS_WORTH_STORING)
 
 
 def apply(op: Operator, *operands: Term | Constant | None) -> Term:
@@ -47,7 +74,7 @@ def apply(op: Operator, *operands: Term | Constant | None) -> Term:
     for source in term.inputs:
         term.depth = max(term.depth, source.depth + 1)
         term.largest_input = max(term.largest_input, source.largest_input)
-        term.from_spmatrix |= source.from_spmatrix
+        term.origins |= source.origins
         if source.trace is not None:
             term.trace = source.trace.require_active()
     return term
@@ -89,15 +116,16 @@ def are_alike(a: Term, b: Term) -> bool:
 class Trace:
     """One run of a function on stand-ins for its arguments."""
 
-    def __init__(self, data: list[Any]) -> None:
+    def __init__(self, data: list[Any], buffers: Buffers) -> None:
         self.data = data  # of the call that is being traced
+        self.buffers, self.tables = buffers, Tables()
         self.names: list[str] = []
         self.pins: list[Pin] = []
         self._ints: set[Term] = set()
 
-    def argument(self, name: str, is_int: bool) -> Term:
-        term = variable(len(self.names))
-        term.trace, term.from_spmatrix = self, is_spmatrix(self.data[term.data])
+    def argument(self, name: str, is_int: bool, origin: int) -> Term:
+        term = variable(len(self.names), stored_cells(self.data[len(self.names)]), origin)
+        term.trace = self
         self.names.append(name)
         if is_int:
             self._ints.add(term)

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterable
-from functools import partial, reduce, update_wrapper
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from functools import cached_property, partial, reduce, update_wrapper
+from types import FunctionType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
 from matfuse.api import terms
 from matfuse.api.array import Array, as_array
-from matfuse.api.errors import UnsupportedError, explain_scipy_failure
-from matfuse.api.exchange import DTYPE_OF_KIND, FLOAT, Shape, borrow
+from matfuse.api.buffers import Buffers
+from matfuse.api.errors import TraceError, UnsupportedError, explain_scipy_failure
+from matfuse.api.exchange import DTYPE_OF_KIND, FLOAT, Origin, Shape, borrow, origin_of
 from matfuse.api.explanation import Explanation
 from matfuse.api.lazy import data_of
+from matfuse.api.lookalikes import Tables
 from matfuse.api.places import blaming_the_user, here
 from matfuse.api.results import Results
 from matfuse.api.surroundings import Surroundings
 from matfuse.api.terms import Pin, Trace, active_trace
-from matfuse.api.trees import Same, is_dict, leaves_of, map_tree
+from matfuse.api.trees import Same, WeaklySame, has_weak_references, is_dict, leaves_of, map_tree
 from matfuse.api.updates import Updates
 from matfuse.errors import ArgumentError, Error, did_you_mean
 from matfuse.values import Sparse
@@ -30,16 +34,20 @@ R = TypeVar("R")
 
 MOST_SIGNATURES_KEPT = 128
 MOST_TRACES_FOR_A_SIGNATURE = 32
+NAMESAKE = "._namesake"
 
-Layout = tuple[Shape, str, bool, bool]  # the kind of dtype, whether it is sparse, whether it comes transposed
-A_FLOAT: Layout = ((), "f", False, False)
-AN_INT: Layout = ((), "i", False, False)
+# The shape, the kind of dtype, whether it is sparse, whether it comes transposed, and its `Origin`.
+Layout = tuple[Shape, str, bool, bool, int]
+A_FLOAT: Layout = ((), "f", False, False, 0)
+AN_INT: Layout = ((), "i", False, False, 0)
 
 
 class Traced(NamedTuple):
     results: Results
     pins: list[Pin]
     surroundings: Surroundings
+    tables: Tables | None
+    mourners: Sequence[object] = ()  # weak references, which drop the trace when an argument dies
 
     def serves(self, data: list[Any]) -> bool:
         return all(pin.evaluate(data) == pin.value for pin in self.pins)
@@ -91,10 +99,25 @@ class Function(Generic[P, R]):
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
-        found = reduce(
-            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return name if found is self else (Function, (self._function, self._static))  # type: ignore[comparison-overlap]
+        if _find(self.__module__, name) is not self:
+            return Function, (self._function, self._static)
+        if self.__module__ != "__main__" or not isinstance(self._function, FunctionType):
+            return name
+        return _unpickle, (self._namesake, self._static)
+
+    @cached_property
+    def _namesake(self) -> FunctionType:
+        """The plain function, under a name that leads to it.
+
+        `pickle` sends that name. `cloudpickle`, whose workers lack the main script, sends the code.
+        """
+        plain: Any = self._function
+        twin = FunctionType(plain.__code__, plain.__globals__, None, plain.__defaults__, plain.__closure__)
+        update_wrapper(twin, plain)
+        del twin.__wrapped__  # type: ignore[attr-defined]
+        vars(twin).update(vars(plain))
+        twin.__kwdefaults__, twin.__qualname__ = plain.__kwdefaults__, plain.__qualname__ + NAMESAKE
+        return twin
 
     def __repr__(self) -> str:
         return f"<matfuse.jit of {getattr(self, '__qualname__', self._function)}>"
@@ -114,13 +137,23 @@ class Function(Generic[P, R]):
         traces = self._traces.get(signature, ())
         for traced in traces:
             if (not traced.pins or traced.serves(data)) and traced.surroundings.are_unchanged():
-                return traced.results, data
-        current = [traced for traced in traces if traced.surroundings.are_unchanged()]
-        traced = self._trace(arguments, named, data, layouts)
-        self._traces[signature] = [traced, *current][:MOST_TRACES_FOR_A_SIGNATURE]
-        for oldest in list(self._traces)[:-MOST_SIGNATURES_KEPT]:
-            self._traces.pop(oldest, None)
+                break
+        else:
+            current = [traced for traced in traces if traced.surroundings.are_unchanged()]
+            traced = self._trace(arguments, named, data, layouts)
+            self._keep(signature, traced, current, leaves_of((arguments, named)))
+        if traced.tables:
+            traced.tables.review(leaves_of((arguments, named)))
         return traced.results, data
+
+    def _keep(self, signature: Hashable, new: Traced, older: list[Traced], arguments: list[Any]) -> None:
+        traces = self._traces
+        mortal = [value for value in arguments if _is_known_by_identity(value)]
+        new = new._replace(mourners=[weakref.ref(x, lambda _: traces.pop(signature, None)) for x in mortal])
+        traces.pop(signature, None)  # or its key would stay, and equal no other once an object in it is dead
+        traces[signature] = [new, *older][:MOST_TRACES_FOR_A_SIGNATURE]
+        for oldest in list(traces)[:-MOST_SIGNATURES_KEPT]:
+            traces.pop(oldest, None)
 
     def _trace(
         self,
@@ -129,23 +162,36 @@ class Function(Generic[P, R]):
         data: list[Any],
         layouts: list[Layout],
     ) -> Traced:
-        trace = Trace(data)
-
-        def stand_in(name: str, _: Any) -> Array:
-            shape, kind, sparse, flipped = layouts[len(trace.names)]
-            name = f"{name}.{len(trace.names)}" if name in trace.names else name
-            term = trace.argument(name, is_int=not shape and kind == "i")
-            return Array(terms.transposed(term) if flipped else term, shape, DTYPE_OF_KIND[kind], sparse)
-
         leaves = leaves_of((arguments, named))
         surroundings = Surroundings(self._function, [leaf for leaf in leaves if not _is_data(leaf)])
+        record = partial(self._record, arguments, named, layouts)
+        trace = Trace(data, Buffers())
+        results = record(trace)
+        surroundings.finish(results.computation.captured, trace.buffers.overwritten)
+        if trace.buffers.overwritten and not surroundings.may_draw:  # whose second trace would differ anyway
+            _require_no_stale_read(results, record, data)
+        trace.buffers.overwritten.clear()
+        has_tables = trace.tables.captured or any(layout[-1] == Origin.TABLE for layout in layouts)
+        return Traced(results, trace.pins, surroundings, trace.tables if has_tables else None)
+
+    def _record(
+        self, arguments: tuple[Any, ...], named: dict[str, Any], layouts: list[Layout], trace: Trace
+    ) -> Results:
+        def stand_in(name: str, _: Any) -> Array:
+            shape, kind, sparse, flipped, origin = layouts[len(trace.names)]
+            name = f"{name}.{len(trace.names)}" if name in trace.names else name
+            term = trace.argument(name, not shape and kind == "i", origin)
+            return Array(terms.transposed(term) if flipped else term, shape, DTYPE_OF_KIND[kind], sparse)
+
         token = active_trace.set(trace)
         try:
             result, updates = self._run_on(stand_in, arguments, named)
+            trace.buffers.settle()
             results = Results(result, trace.names)
             if result is None:
                 updates.refuse_writes()
             updates.warn_if_lost(result)
+            return results
         except (ValueError, TypeError) as error:
             # NumPy words our refusal to become a float as "setting an array element with a sequence".
             if isinstance(error, ValueError) and isinstance(error.__cause__, Error):
@@ -155,8 +201,6 @@ class Function(Generic[P, R]):
         finally:
             active_trace.reset(token)
             trace.data = []
-        surroundings.finish()
-        return Traced(results, trace.pins, surroundings)
 
     def _run_on(
         self, replace: Callable[[str, Any], Array], arguments: Iterable[Any], named: dict[str, Any]
@@ -178,6 +222,35 @@ class Function(Generic[P, R]):
         return function(*positional, **by_name), updates
 
 
+def _require_no_stale_read(results: Results, record: Callable[[Trace], Results], data: list[Any]) -> None:
+    expected, buffers = results.fingerprint(), Buffers(scrambles=True)
+    try:
+        is_same = record(Trace(data, buffers)).fingerprint() == expected
+    except Exception:
+        is_same = False
+    finally:
+        buffers.restore()
+    if not is_same:
+        raise TraceError(
+            "an ndarray is updated in place with a traced value, and then read under another name, "
+            "which would not see the update",
+            hint="start from mf.matrix(np.zeros(...)) or np.zeros_like(x), which are traced",
+        )
+
+
+def _find(module: str, name: str) -> Any:
+    return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+
+
+def _unpickle(namesake: FunctionType, static: Collection[str]) -> Any:
+    name = namesake.__qualname__.removesuffix(NAMESAKE)
+    found = _find(namesake.__module__, name)
+    if getattr(found, "_namesake", None) is namesake:
+        return found
+    namesake.__qualname__ = name
+    return Function(namesake, static)
+
+
 def _is_data(value: object) -> bool:
     """Whether an argument is traced. The others are options, and each value of one has its own trace."""
     if isinstance(value, bool | np.bool_ | str | bytes | type):
@@ -189,7 +262,7 @@ def _outline(value: Any, data: list[Any], layouts: list[Layout]) -> Any:
     """An argument with None for each array and number. Those are added to `data` and `layouts`."""
     kind = type(value)
     if kind is np.ndarray and value.dtype is FLOAT and 0 < value.ndim <= 2 and value.flags.c_contiguous:
-        layout = value.shape, "f", False, False  # the usual case, at a fraction of the cost of `borrow`
+        layout = value.shape, "f", False, False, 0  # the usual case, for far less than `borrow` costs
     elif kind is float or kind is int:
         value, layout = float(value), A_FLOAT if kind is float else AN_INT
     elif is_dict(value):
@@ -197,10 +270,11 @@ def _outline(value: Any, data: list[Any], layouts: list[Layout]) -> Any:
     elif isinstance(value, tuple | list):
         return kind, *[_outline(item, data, layouts) for item in value]
     elif _is_data(value):
+        origin = value._term.origins if isinstance(value, Array) else origin_of(value)
         form, value, flipped = data_of(value) if isinstance(value, Array) else borrow(value)
         value, layout = (
             value if form.shape else float(value),
-            (form.shape, form.dtype.kind, form.sparse, flipped),
+            (form.shape, form.dtype.kind, form.sparse, flipped, origin),
         )
     else:
         return _fixed(value)
@@ -209,7 +283,14 @@ def _outline(value: Any, data: list[Any], layouts: list[Layout]) -> Any:
     return None
 
 
+def _is_known_by_identity(value: object) -> bool:
+    is_plain_object = type(value).__hash__ in (object.__hash__, None) and has_weak_references(value)
+    return is_plain_object and not isinstance(value, dict | list | set) and not _is_data(value)
+
+
 def _fixed(value: Any) -> Any:
+    if _is_known_by_identity(value):
+        return WeaklySame(value)
     try:
         hash(value)
     except TypeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
@@ -19,6 +20,23 @@ class Same:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Same) and other.value is self.value
+
+
+class WeaklySame:
+    """The same, without keeping the object alive."""
+
+    def __init__(self, value: Any) -> None:
+        self._reference, self._hash = weakref.ref(value), id(value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WeaklySame) and other._reference() is self._reference() is not None
+
+
+def has_weak_references(value: object) -> bool:
+    return type(value).__weakrefoffset__ != 0
 
 
 def is_dict(value: object) -> TypeGuard[dict[Any, Any]]:

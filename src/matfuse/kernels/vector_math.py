@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from matfuse.kernels.builder import Kernel
-from matfuse.kernels.values import F64, I64, Operand, Value
+from matfuse.kernels.values import F64, I64, Operand, Value, vector_type
 
 # ln 2 in two parts; the first has 21 zero bits at its end, so its product with an exponent is exact.
 LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
@@ -64,6 +64,10 @@ class VectorMath:
 
     def rint(self, x: Value) -> Value:
         return self.k.intrinsic("rint", x)
+
+    def single(self, x: Value) -> Value:
+        narrow = self.k.emit("float", x.lanes, f"fptrunc {x} to {vector_type('float', x.lanes)}")
+        return self.k.emit(F64, x.lanes, f"fpext {narrow} to {x.type}")
 
     def libm(self, name: str, *cells: Operand) -> Value:
         values = self.k.alike(*cells)

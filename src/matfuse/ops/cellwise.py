@@ -39,6 +39,11 @@ class ArrayMath:
         return np.asarray(mask, np.float64)
 
     @staticmethod
+    def single(cells: Any) -> Any:
+        """Rounded to single precision, and held as doubles again."""
+        return np.asarray(cells, np.float32).astype(np.float64)
+
+    @staticmethod
     def product(a: Any, b: Any) -> Any:
         """`a * b`, but never a negative zero, which sparse storage could not hold."""
         result = a * b

@@ -60,6 +60,27 @@ KEEP = Cellwise(
 )
 
 
+def _wrapping(dtype: str) -> Cellwise:
+    low, span = float(np.iinfo(dtype).min), 2.0 ** np.iinfo(dtype).bits
+    return Cellwise(
+        dtype, lambda m, a: a - span * m.floor((a - low) / span), "Wrapped into this type's range."
+    )
+
+
+# What `astype` does to a number on its way into a type that is narrower than ours.
+NARROWINGS = {
+    "float32": Cellwise("float32", lambda m, a: m.single(a), "Rounded to single precision."),
+    "float16": Cellwise(
+        "float16",
+        lambda m, a: np.float64(np.float16(a)),
+        "Rounded to half precision.",
+        cost=20,
+        fusable=False,
+    ),
+    **{f"{sign}int{bits}": _wrapping(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32)},
+}
+
+
 def _from_libm(name: str, operands: int) -> Cellwise:
     formulas: dict[int, Any] = {1: lambda m, a: m.libm(name, a), 2: lambda m, a, b: m.libm(name, a, b)}
     return Cellwise(name, formulas[operands], f"C's `{name}`.", cost=100)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from matfuse.api import lookalikes
 from matfuse.api.array import Array, as_array, constant
 from matfuse.api.errors import UnsupportedError
 from matfuse.api.exchange import BOOL, FLOAT, INT, Dtype, Shape, dtype_for
 from matfuse.api.functions.dispatch import FUNCTIONS, common_type, implements, number_type, unsupported
-from matfuse.api.places import activity, warn
 from matfuse.api.terms import Term, apply, transposed
 from matfuse.errors import ArgumentError, KindError, ShapeError
 from matfuse.ir import LITERAL, VARIABLE, Facts
@@ -44,7 +44,9 @@ def cells(op: Cellwise, *operands: Array | float, dtype: Dtype = FLOAT) -> Array
     as_rows = len(shape) == 2 or all(array._term.op is TRANSPOSE for array in arrays if array.shape)
     term = apply(op, *[transposed(a._term) if a.ndim == 1 and as_rows else a._term for a in arrays])
     sparse = any(array._form.sparse for array in arrays) and bool(op.facts(*map(_facts, arrays)).sparse)
-    return Array(transposed(term) if len(shape) == 1 and as_rows else term, shape, dtype, sparse)
+    result = Array(transposed(term) if len(shape) == 1 and as_rows else term, shape, dtype, sparse)
+    lookalikes.review_cells(arrays, result)
+    return result
 
 
 def _facts(array: Array) -> Facts:
@@ -103,17 +105,8 @@ def add(a: Array, b: Array) -> Array:
 @implements("multiply")
 def multiply(a: Array, b: Array) -> Array:
     product = cells(core.MULTIPLY, a, b, dtype=common_type(a, b))
-    _warn_if_scipy_means_a_product("`*`", "`.multiply`", a, b)
+    lookalikes.review_product("`*`", "`.multiply`", a, b)
     return product
-
-
-def _warn_if_scipy_means_a_product(operator: str, method: str, a: Array, b: Array) -> None:
-    fits = a.shape and b.shape and a.shape[-1] == b.shape[0]
-    if fits and any(x._form.sparse and x._term.from_spmatrix for x in (a, b)) and activity() == "operator":
-        warn(
-            f"{operator} is cell by cell here, but a matrix product for SciPy's csr_matrix and its kin: "
-            f"write `@` for the product; or {method}, or pass a csr_array, for cell by cell"
-        )
 
 
 def _signed_type(name: str, *arrays: Array) -> Dtype:
@@ -130,7 +123,7 @@ _named(lambda a: _signed_type("negative", a), negative=core.NEGATE)
 def power(base: Array, exponent: Array) -> Array:
     dtype, known = number_type(base, exponent), known_number(exponent)
     if not exponent.shape:
-        _warn_if_scipy_means_a_product("`**`", "`.power`", base, base)
+        lookalikes.review_product("`**`", "`.power`", base, base)
     if not (base.shape or exponent.shape) and (known is None or known < 0):
         dtype = FLOAT  # as `2 ** -n` is for Python's own ints
     if known is None:
@@ -213,7 +206,9 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     if wanted is BOOL and x.dtype is not BOOL:
         return cells(core.UNEQUAL, x, 0, dtype=BOOL)
     if wanted is INT and x.dtype is FLOAT:
-        return cells(own.TRUNC, x, dtype=INT)
+        x = cells(own.TRUNC, x, dtype=INT)
+    if x.dtype is not BOOL and (narrow := own.NARROWINGS.get(np.dtype(dtype).name)):
+        return cells(narrow, x, dtype=wanted)
     return Array(x._term, x.shape, wanted, x._form.sparse)
 
 

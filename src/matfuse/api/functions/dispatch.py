@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from matfuse.api import lookalikes
 from matfuse.api.array import Array, as_array
 from matfuse.api.errors import AxisError, TraceError, UnsupportedError
 from matfuse.api.exchange import BOOL, FLOAT, INT, Dtype, Shape, dtype_for
@@ -52,7 +53,12 @@ def call_function(function: Any, arguments: Sequence[Any], named: dict[str, Any]
         if place >= 2 and parameter in ("dtype", "out"):
             arguments, named = arguments[:place], dict(zip(names[place:], arguments[place:])) | named
             break
-    return _call(name, FUNCTIONS[function], arguments, dict(named))
+    result = _call(name, FUNCTIONS[function], arguments, dict(named))
+    if arguments and isinstance(arguments[0], Array) and isinstance(result, Array):
+        axis = named.get("axis", arguments[1] if len(arguments) > 1 else None)
+        axis = _settled("axis", axis) if function.__name__ in lookalikes.REDUCTIONS else None
+        lookalikes.review_call(function.__name__, arguments[0], axis, result)
+    return result
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], named: dict[str, Any]) -> Any:
@@ -178,6 +184,7 @@ def _store(name: str, result: Array, out: Any) -> Any:
         out[...] = result
         return out
     if activity() == "operator":  # `total += traced`, where `total` was np.zeros(n): Python rebinds the name
+        result._term.trace.buffers.note_overwrite(out)
         return np.broadcast_to(result.astype(out.dtype), out.shape).copy()
     hint = "use the result, or start from np.zeros_like(X, shape=...), which is traced"
     raise TraceError(f"`{name}` cannot store a traced result in an ndarray", hint=hint)

@@ -1,0 +1,104 @@
+"""pandas tables and SciPy's and NumPy's matrices are taken as plain arrays. Where that shows, we warn."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations, product
+from typing import TYPE_CHECKING, Any
+
+from matfuse.api.exchange import Origin, is_labelled
+from matfuse.api.places import activity, warn
+
+if TYPE_CHECKING:
+    from matfuse.api.array import Array
+
+REDUCTIONS = frozenset({"sum", "mean", "prod", "min", "max", "std", "var", "any", "all", "argmin", "argmax"})
+SCANS = frozenset({"cumsum", "cumprod"})
+AS_AN_ARRAY = "or pass `.to_numpy()` for NumPy's meaning"
+
+
+class Tables:
+    """The pandas objects of one trace. Their labels and gaps are data, so each call looks at them again."""
+
+    def __init__(self) -> None:
+        self.captured: list[Any] = []
+        self.are_reduced = False
+        self._has_warned = False
+
+    def review(self, arguments: Iterable[Any]) -> None:
+        if self._has_warned:
+            return
+        tables = [*filter(is_labelled, arguments), *self.captured]
+        if any(_misaligned(*axes) for a, b in combinations(tables, 2) for axes in product(a.axes, b.axes)):
+            self._warn(
+                "are matched by position here, and by label in pandas: `align` or `reindex` them first"
+            )
+        elif self.are_reduced and any(table.isna().any(axis=None) for table in tables):
+            self._warn(
+                "hold NaN, which spreads here but which pandas skips: use np.nansum, np.nanmean and so on"
+            )
+
+    def _warn(self, difference: str) -> None:
+        self._has_warned = True
+        warn(f"the pandas operands {difference}, {AS_AN_ARRAY}")
+
+
+def _misaligned(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and not a.equals(b) and a.nlevels == b.nlevels and bool(a.isin(b).any())
+
+
+def review_method(name: str, array: Array, arguments: Sequence[Any], named: dict[str, Any]) -> None:
+    """The user calls a method, whose defaults are not the same in pandas."""
+    if not array._term.origins & Origin.TABLE:
+        return
+    if name in REDUCTIONS | SCANS and array.ndim == 2 and not arguments and "axis" not in named:
+        warn(f"`{name}()` takes all cells here, and each column in pandas: write `axis=0` or `axis=None`")
+    elif name in ("std", "var") and "ddof" not in named:
+        warn(f"`{name}` has `ddof=0` here, and `ddof=1` in pandas: write the one that you mean")
+
+
+def review_call(name: str, array: Array, axis: Any, result: Array) -> None:
+    """Follow what a NumPy function would have made of a table or a matrix."""
+    term = array._term
+    if term.trace and term.origins & Origin.TABLE and name in REDUCTIONS | SCANS:
+        term.trace.tables.are_reduced = True
+    if name == "where":
+        result._term.origins &= ~Origin.TABLE
+    if result.ndim != 1:
+        return
+    if name in REDUCTIONS and term.origins & Origin.ANY_MATRIX and array.ndim == 2:
+        result._lies = "down" if axis in (1, -1, (1,), (-1,)) else "across"
+    elif name in ("astype", "copy") or (name == "transpose" and array._lies):
+        result._lies = array._lies if name != "transpose" else "across" if array._lies == "down" else "down"
+
+
+def review_item(array: Array, key: Any, result: Array) -> None:
+    origins = array._term.origins
+    if array.ndim == 2 and origins & Origin.ANY_MATRIX and result.ndim == 1:
+        is_column = isinstance(key, tuple) and isinstance(key[0], slice)
+        result._lies = "down" if is_column else "across"
+    if array.ndim == 2 and origins & Origin.TABLE and isinstance(key, int | list):
+        warn(f"`table[...]` picks rows here, and columns in pandas: write `table[:, j]`, {AS_AN_ARRAY}")
+
+
+def review_cells(operands: Sequence[Array], result: Array) -> None:
+    """A vector broadcasts as a row, even where a matrix type would have kept it a column."""
+    for vector in [operand for operand in operands if operand._lies]:
+        if result.ndim == 1:
+            result._lies = vector._lies
+        elif vector._lies == "down" and len(vector) == len(result) > 1:
+            warn(
+                "this vector spreads along the rows here, but SciPy's csr_matrix and np.matrix keep it a "
+                "column: write `v[:, None]` for one value a row, or `v.ravel()` for one value a column"
+            )
+
+
+def review_product(operator: str, method: str, a: Array, b: Array) -> None:
+    is_matrix = any(
+        x._term.origins & (Origin.ANY_MATRIX if x._form.sparse else Origin.NP_MATRIX) for x in (a, b)
+    )
+    if is_matrix and a.shape and b.shape and a.shape[-1] == b.shape[0] and activity() == "operator":
+        warn(
+            f"{operator} is cell by cell here, but a matrix product for SciPy's csr_matrix and its kin: "
+            f"write `@` for the product; or {method}, or pass a csr_array, for cell by cell"
+        )

@@ -14,3 +14,10 @@ def short_stretches(monkeypatch):
     monkeypatch.setattr("matfuse.io.printing.CELLS_AT_A_TIME", 113)
     monkeypatch.setattr("matfuse.io.formats.npy.CELLS_AT_A_TIME", 113)
     monkeypatch.setattr("os.fsync", lambda _: None)  # these tests write often
+
+
+@pytest.fixture(params=["narrow", "wide"])
+def either_parser(request, monkeypatch):
+    """Makes every CSV file count as one of very many columns, or leaves it."""
+    if request.param == "wide":
+        monkeypatch.setattr("matfuse.io.formats.csv.dialect.MOST_COLUMNS_PARSED_APART", 1)

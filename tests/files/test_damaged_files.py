@@ -64,7 +64,7 @@ FRAME = {"data_type": "frame"}
             {},
             ": the file has 1 entries",
         ),
-        ("f.svm", "1 1:2\n1 0:2\n", {}, ", line 2, field 2: there is no feature 0"),
+        ("f.svm", "1 1:2\n1 0:2\n", {"zero_based": False}, ", line 2, field 2: there is no feature 0"),
         ("f.svm", "1 1:2 4:1\n", {"cols": 3}, ", line 1, field 3: there is no feature 4"),
         ("f.svm", "1 1:2 1:3\n", {}, ", line 1, field 3: feature 1 is given twice"),
         ("f.svm", "1 0x2:3", {}, ', line 1, field 2: expected `column:value`, not "0x2:3"'),
@@ -74,7 +74,7 @@ FRAME = {"data_type": "frame"}
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
-def test_damage_is_placed(name, content, parameters, message, short_stretches):
+def test_damage_is_placed(name, content, parameters, message, short_stretches, either_parser):
     with pytest.raises(FileError, match=re.escape(name + message)):
         read_content(content, name, **parameters)
 

@@ -12,6 +12,8 @@ from file_samples import frame, plain, read_content
 from matfuse import io
 from matfuse.errors import FileError
 
+pytestmark = pytest.mark.usefixtures("either_parser")
+
 NAN = np.nan
 NUMBERS = "12.5,-3,1500.75\n0.25,40,2\n7,8.5,9\n"
 TABLE = "city,fare,seats\nZürich,4.5,20\nMálaga,1300.25,35\nKöln,,8\n"

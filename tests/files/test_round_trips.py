@@ -72,7 +72,7 @@ def read_in_pieces(path):
 
 
 @pytest.mark.parametrize("path", MATRIX_FILES)
-def test_matrices_keep_every_bit(path, short_stretches):
+def test_matrices_keep_every_bit(path, short_stretches, either_parser):
     for seed in range(6):
         matrix = random_matrix(np.random.default_rng(seed))
         io.write(matrix, path, MATRIX_FILES[path])
@@ -84,7 +84,7 @@ def test_matrices_keep_every_bit(path, short_stretches):
 
 
 @pytest.mark.parametrize("path", FRAME_FILES)
-def test_frames_keep_their_cells_and_types(path, short_stretches):
+def test_frames_keep_their_cells_and_types(path, short_stretches, either_parser):
     for seed in range(12):
         table = random_frame(np.random.default_rng(seed), PLAIN_TEXTS if path == "f.ijv" else HARD_TEXTS)
         io.write(table, path, FRAME_FILES[path])

@@ -1,12 +1,14 @@
 """Whatever stops a write, the next read gives the whole old value or the whole new one."""
 
 import errno
+import itertools
 import os
 import resource
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,10 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cases import run_command
 from file_samples import frame, plain
 
+import matfuse as mf
 from matfuse import io
 from matfuse.errors import FileError, LimitError
+from matfuse.io import reading
 from matfuse.io.formats import all_formats
 
 OLD, NEW, NEWER = np.arange(6.0).reshape(3, 2), np.arange(8.0).reshape(2, 4), np.eye(5)
@@ -227,3 +232,71 @@ def test_writers_of_one_path_take_turns():
         list(pool.map(lambda matrix: put(matrix, "file"), matrices))
     assert plain(io.read("x")) in map(plain, matrices)
     assert sorted(os.listdir()) == ["x", "x.mtd"]
+
+
+@pytest.mark.parametrize("forms", [("text",), ("csv",), ("binary", "npy"), ("folder", "parquet", "mm")])
+def test_a_read_during_writes_gives_one_whole_value(forms, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    matrices = np.ones((3, 2)), np.full((9, 2), 2.0)
+    found, enough = [], threading.Event()
+
+    def keep_writing():
+        for matrix, form in zip(itertools.cycle(matrices), itertools.cycle(forms)):
+            put(matrix, form) if form == "folder" else io.write(matrix, "x", {"format": form})
+            if enough.is_set():
+                return
+
+    io.write(matrices[0], "x")
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(keep_writing)
+        try:
+            while (len(found) < 150 or len(set(found)) < 2) and not writer.done():
+                found.append(plain(io.read("x")))
+        finally:
+            enough.set()
+    writer.result()
+    assert set(found) == set(map(plain, matrices))
+    assert ".x.writing" not in os.listdir()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_write_between_finding_the_size_and_reading_the_cells(form, monkeypatch):
+    put(NEW, form)
+    waiting, read_described = [OLD], reading.read_described
+
+    def overtaken(source):
+        while waiting:
+            put(waiting.pop(), form)
+        return read_described(source)
+
+    monkeypatch.setattr(reading, "read_described", overtaken)
+    assert plain(io.read("x")) == plain(OLD)
+
+
+def test_a_file_that_another_program_never_stops_replacing(monkeypatch):
+    def overtaken(source):
+        Path("new").write_text("1,2\n")
+        os.replace("new", "x.csv")
+
+    Path("x.csv").write_text("1,2\n")
+    monkeypatch.setattr(reading, "read_described", overtaken)
+    with pytest.raises(FileError, match="was replaced during each"):
+        io.read("x.csv")
+
+
+@pytest.mark.parametrize("url", ["s3://data/X.parquet", "hdfs:/data/X", "file:///data/X.csv", "gs://b/X"])
+def test_a_url_is_refused_and_makes_no_folder(url):
+    for words in (
+        ["-s", f'print("started"); X = matrix(1, 2, 2); write(X, "{url}")'],
+        ["-s", f'for (i in 1:2) write(matrix(1, 2, 2), "{url}" + i)'],
+        ["-s", f'print(sum(read("{url}")))'],
+        ["--report", url, "-s", "print(1)"],
+        ["--scratch", url, "-s", "print(1)"],
+    ):
+        status, printed, complaint = run_command(*words)
+        assert (status, printed, "is a URL" in complaint) == (1, "", True), words
+    with pytest.raises(FileError, match="is a URL"):
+        mf.configure(scratch=url)
+    assert os.listdir() == []
+    io.write(OLD, f"./{url}")
+    assert plain(io.read(f"./{url}")) == plain(OLD)

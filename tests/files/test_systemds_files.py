@@ -6,6 +6,7 @@ One run of SystemDS serves all of these.
 import contextlib
 import importlib.util
 import shutil
+import struct
 import subprocess
 
 import numpy as np
@@ -14,6 +15,8 @@ from file_samples import HARD_DOUBLES, frame, plain
 from support import dml_values, run_dml
 
 from matfuse import io
+from matfuse.io.formats.binary import _places
+from matfuse.io.formats.binary.matrix_block import EMBEDDINGS
 from matfuse.values import as_dense, best_storage
 from matfuse.values.frame import Column, Frame, default_names
 
@@ -90,6 +93,15 @@ EXPRESSIONS = [
 # Some of SystemDS's operators change their input, so each gets it afresh.
 PRINTS = "".join(f'{SETUP}print("=====")\nprint(toString({each}))\n{BARRIER}\n' for each in EXPRESSIONS)
 FITS = [(spec, format) for spec in ("spec", "gaps") for format in ("csv", "text", "binary")]
+EMBEDDING = f"""
+words = frame(["a", "b", "a", "c", "b"], rows=5, cols=1)
+[codes, vocabulary] = transformencode(target=words, spec="{{ids: true, recode: [1]}}")
+{BARRIER}
+vectors = matrix(seq(1, 6), 3, 2)
+embed = "{{ids: true, word_embedding: [1]}}"
+E = transformapply(target=words, spec=embed, meta=vocabulary, embedding=vectors)
+write(E, "theirs/embedded", format="binary")
+"""
 INPUTS = {
     "trips.csv": "ferry,deck,minutes,fare\notter,upper,20,4.5\nheron,lower,35,\n,9,50,3.25\nheron,ß,180,9\n",
     "texts.csv": "1,the cat saw the unbelievable dog\n2,Zed a  b\n",
@@ -112,6 +124,7 @@ def their_script():
         lines.append(f"[X{at}, N{at}] = transformencode(target=F, spec={spec})")
         for variable, file in (("A", "applied"), ("X", "encoded"), ("N", "meta")):
             lines.append(f'write({variable}{at}, "theirs/{file}-{spec}.{format}", format="{format}")')
+    lines.append(EMBEDDING)
     return "\n".join([*lines, BARRIER, PRINTS, 'print("=====")'])
 
 
@@ -176,3 +189,17 @@ def test_either_can_apply_what_the_other_fitted(exchange, spec, format, monkeypa
 def test_frame_operators_print_the_same(exchange, expression, monkeypatch):
     monkeypatch.chdir(exchange[0])
     assert run_dml(f"{SETUP}print(toString({expression}))") == exchange[1][EXPRESSIONS.index(expression)]
+
+
+def test_a_block_of_word_embeddings(exchange):
+    path = exchange[0] / "theirs/embedded"
+    assert struct.pack(">iib", 5, 2, EMBEDDINGS) in path.read_bytes()
+    assert io.read(str(path)).tolist() == [[1, 2], [3, 4], [1, 2], [5, 6], [3, 4]]
+
+
+@pytest.mark.parametrize("name", ["blocks", "column", "zeros"])
+def test_both_write_every_block(exchange, name):
+    def places(side):
+        return sorted(_places(io.describe(str(exchange[0] / f"{side}/{name}.binary"))).tolist())
+
+    assert places("ours") == places("theirs")

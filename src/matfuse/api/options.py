@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from threading import Lock, get_ident
 from typing import Any, Literal
 
-from matfuse.api.places import here
+from matfuse.api.places import blaming_the_user, here
 from matfuse.byte_sizes import parse_bytes
 from matfuse.errors import ArgumentError
+from matfuse.paths import require_local
 from matfuse.settings import Settings
 
 MODES = ("hybrid", "singlenode", "dask", "spark")
@@ -128,6 +129,8 @@ def configure(
     ):
         if value is not None and not valid:
             raise ArgumentError(f"`{name}` must be {wanted}, not {value!r}", span=here())
+    with blaming_the_user():
+        require_local(os.fspath(scratch or ""))
     changes: dict[str, Any] = {
         "level": level, "threads": threads, "memory": budget and int(budget), "mode": mode,
         "scheduler": scheduler, "master": master, "block_size": block and int(block),

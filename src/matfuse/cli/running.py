@@ -12,6 +12,7 @@ from matfuse.cli.options import Options
 from matfuse.dml import translate
 from matfuse.errors import Error, Source
 from matfuse.output import Console, is_terminal, sent_to
+from matfuse.paths import require_local
 from matfuse.runtime import Observer, Runtime
 from matfuse.settings import Settings
 
@@ -24,6 +25,8 @@ def run_script(source: Source, options: Options) -> None:
 
 @contextmanager
 def observed(source: Source, options: Options) -> Iterator[Observer | None]:
+    for path in (options.report, options.settings.get("scratch")):
+        require_local(path or "")
     observers: list[Observer] = []
     with ExitStack() as stack:
         stack.enter_context(sent_to(Console()))

@@ -51,7 +51,8 @@ def gather(source: Description, parts: Iterable[Block | Cells]) -> list[Block | 
         return [_joined(found)]
     if found and found[0].row is None:
         values = [block.value for block in found]
-        return [Block(stack_frames(values) if source.is_frame else _stacked(source, values, 0))]
+        value = stack_frames(values) if source.is_frame else _stacked(source, values, 0)
+        return [Block(value, notice=next(filter(None, (block.notice for block in found)), None))]
     return [block._replace(value=_native(block.value)) for block in found]
 
 
@@ -157,12 +158,12 @@ def _placed(shape: tuple[int, int], blocks: list[Block]) -> Matrix:
     if not prefers_sparse(*shape, stored):
         require_dense(*shape)
         matrix = np.zeros(shape)
-        for value, row, col in blocks:
+        for value, row, col, _ in blocks:
             matrix[row : (row or 0) + value.shape[0], col : col + value.shape[1]] = as_dense(value)
         return matrix
     index = index_type(*shape)
     parts = [Cells(np.empty(0, index), np.empty(0, index), np.empty(0), 0)]
-    for value, row, col in blocks:
+    for value, row, col, _ in blocks:
         sparse = as_sparse(_native(value))
         rows, cols = sparse.row_of_each().astype(index) + (row or 0), sparse.indices.astype(index) + col
         parts.append(Cells(rows, cols, sparse.data, 0))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from matfuse.errors import FileError
+from matfuse.output import Notice
 from matfuse.values import Value
 from matfuse.values.sparse import Doubles, Indices
 
@@ -29,6 +30,7 @@ class Description:
     header: bool | None = None
     sep: str | None = None
     index_sep: str = ":"
+    zero_based: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
     skip: int | None = None
@@ -38,6 +40,7 @@ class Description:
     sparse: bool = False
     block_size: int = 1000
     description: str | None = None
+    stated: frozenset[str] = frozenset()  # the fields that the call or the .mtd gave
     author: str | None = None  # set only in a .mtd that a program wrote
     size_from: str = "the call of `read`"
     is_placed: bool = False  # its pieces say where their cells lie; otherwise they lie one below another
@@ -82,6 +85,7 @@ class Block(NamedTuple):
     value: Value
     row: int | None = None
     col: int = 0
+    notice: Notice | None = None  # about how its cells were read
 
 
 class Cells(NamedTuple):

@@ -100,6 +100,7 @@ PARAMETERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "header": ("header", _flag),
     "sep": ("sep", _separator),
     "indSep": ("index_sep", _separator),
+    "zero_based": ("zero_based", _flag),
     "decimal": ("decimal", _word(".", ",")),
     "encoding": ("encoding", _encoding),
     "skip": ("skip", _count),
@@ -122,26 +123,35 @@ def fields_from(parameters: Mapping[str, Any]) -> dict[str, Any]:
             converted = None if value is None else convert(value)
         except ValueError as wanted:
             raise ArgumentError(f"`{name}` must be {wanted}, not {_shown(value)}") from None
-        if converted is not None and fields.setdefault(field, converted) != converted:
+        if converted is not None and _differ(fields.setdefault(field, converted), converted):
             raise ArgumentError("blocks must be square: `rows_in_block` and `cols_in_block` differ")
     return fields
+
+
+def _differ(a: Any, b: Any) -> bool:
+    return bool(a != b and (a == a or b == b))  # a `default` may be NaN
 
 
 def combine(path: str, parameters: Mapping[str, Any], recorded: bytes | None) -> Description:
     """The call's parameters and the .mtd's together. They must agree on what the file holds."""
     given = fields_from(parameters)
     if recorded is None:
-        return Description(path, **given)
+        return Description(path, stated=frozenset(given), **given)
     stored = _parse(f"{path}.mtd", recorded)
     for name, (field, _) in PARAMETERS.items():
-        if field in given and field in stored and given[field] != stored[field] and field != "description":
+        if (
+            field in given
+            and field in stored
+            and _differ(given[field], stored[field])
+            and field != "description"
+        ):
             raise FileError(
                 f"`{name}` is {_shown(given[field])} here, but {path}.mtd says {_shown(stored[field])}",
                 hint=f"leave `{name}` out, or correct or delete the .mtd",
             )
     if stored.keys() & {"rows", "cols", "nnz"}:
         stored["size_from"] = f"{path}.mtd"
-    return Description(path, **(stored | given))
+    return Description(path, stated=frozenset(stored | given), **(stored | given))
 
 
 def metadata_for(target: Description) -> bytes:

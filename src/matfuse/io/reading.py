@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
+from matfuse import output
 from matfuse.errors import FileError
 from matfuse.io import assembly, metadata, scalar, storage
 from matfuse.io.description import Block, Cells, Description, Piece
 from matfuse.io.formats import format_by_extension, format_by_signature, format_named
 from matfuse.io.lines import TextFile
+from matfuse.paths import require_local
 from matfuse.values import Value
 
+T = TypeVar("T")
+
+MOST_TRIES = 20
 CELL_LINE = re.compile(rb"[ \t]*[0-9]+[ \t]+[0-9]+[ \t]+\S.*")
-LIBSVM_LINE = re.compile(rb"\s*[-+.\w]+([ \t,]+[0-9]+:[-+.\w]+)*[ \t,]*(#.*)?")
+LIBSVM_LINE = re.compile(rb"\s*[-+.\w]+([ \t,]+([0-9]+|qid):[-+.\w]+)*[ \t,]*(#.*)?")
 
 
 def read(path: str, parameters: Mapping[str, Any] = {}) -> Value:
     """The value in a file or a folder of parts. The parameters are those of DML's `read`."""
     if not storage.is_stream(path):
-        return read_described(describe(path, parameters))
+        return unchanged_during(path, lambda: read_described(described(path, parameters)))
     import shutil
     import tempfile
 
@@ -37,6 +42,26 @@ def read(path: str, parameters: Mapping[str, Any] = {}) -> Value:
 
 def describe(path: str, parameters: Mapping[str, Any] = {}) -> Description:
     """What the path holds, from its .mtd and its first lines. `rows` may be unknown unless it `is_placed`."""
+    return unchanged_during(path, lambda: described(path, parameters))
+
+
+def unchanged_during(path: str, attempt: Callable[[], T]) -> T:
+    """What `attempt` finds in the files at `path`, from a try during which no write replaced them."""
+    for tries in range(MOST_TRIES):
+        with _explained(path), storage.watching(path, bars_writes=tries > 0) as is_replaced:
+            try:
+                found = attempt()
+            except Exception:
+                if not is_replaced():
+                    raise
+            else:
+                if not is_replaced():
+                    return found
+    raise FileError(f"{path} was replaced during each of {MOST_TRIES} tries to read it")
+
+
+def described(path: str, parameters: Mapping[str, Any]) -> Description:
+    """`describe`, for a caller that is inside `unchanged_during` already."""
     with _explained(path):
         files, recorded = storage.locate(path)
         return _completed(replace(metadata.combine(path, parameters, recorded), files=files))
@@ -48,9 +73,18 @@ def read_described(source: Description) -> Value:
             return scalar.read(source)
         format = format_named(source.format)
         parts = (part for piece in format.whole(source) for part in format.read(source, piece))
-        value, nonzeros, entries = assembly.assemble(source, parts)
+        value, nonzeros, entries = assembly.assemble(source, _with_notices_shown(parts))
         check_totals(source, value.shape[0], nonzeros, entries)
         return value
+
+
+def _with_notices_shown(parts: Iterable[Block | Cells]) -> Iterator[Block | Cells]:
+    notice = None
+    for part in parts:
+        notice = notice or getattr(part, "notice", None)
+        yield part
+    if notice:
+        output.write(notice)
 
 
 def pieces(source: Description, size: int) -> list[Piece]:
@@ -119,7 +153,8 @@ def _format_of(given: Description) -> str:
 
 @contextmanager
 def _explained(path: str) -> Iterator[None]:
-    if "\0" in path or not path:
+    require_local(path)
+    if not path:
         raise FileError(f"{path!r} is not a file name")
     try:
         yield

@@ -5,6 +5,9 @@ data at NAME. The .mtd cannot move in the same instant, so it waits in that fold
 the new data's inode and time. A read that finds a waiting .mtd with the name for the data in place uses
 it. A folder cannot be renamed over, so it first steps aside to `old`, where a read looks if NAME is gone.
 The next write finishes whatever a killed one left.
+
+A read opens its files several times, so afterwards it checks that NAME is still the same file. If not, it
+reads again, and this time takes a turn among the writers.
 """
 
 from __future__ import annotations
@@ -13,8 +16,8 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,15 +31,14 @@ LARGEST_BACKLOG = 1 << 26
 def locate(path: str) -> tuple[tuple[str, ...], bytes | None]:
     """The files that hold the value at `path`, in order, and the content of its .mtd."""
     place = _Place(path)
-    data = place.old if not place.data.exists() and os.path.exists(place.old) else place.data
+    data = place.current()
     if not data.exists():
         neighbours = os.listdir(data.parent) if data.parent.is_dir() else []
         hint = did_you_mean(data.name, [name for name in neighbours[:10_000] if not name.endswith(".mtd")])
         raise FileError(f"{path}: there is no such file", hint=hint)
-    waiting = place.waiting_for(data)
-    if os.path.exists(waiting):  # which, unlike `Path`, takes a name that is too long for absent
-        metadata = waiting.read_bytes() or None
-    else:
+    try:
+        metadata = place.waiting_for(data).read_bytes() or None
+    except OSError:  # it has moved into place, if it ever was there
         metadata = place.metadata.read_bytes() if place.metadata.exists() else None
     if not data.is_dir():
         return (str(data),), metadata
@@ -44,6 +46,40 @@ def locate(path: str) -> tuple[tuple[str, ...], bytes | None]:
     if not parts or any(part.is_dir() for part in parts):
         raise FileError(f"{path}: this folder holds {'other folders' if parts else 'no part files'}")
     return tuple(str(part) for part in sorted(parts, key=_name_order)), metadata
+
+
+@contextmanager
+def watching(path: str, bars_writes: bool) -> Iterator[Callable[[], bool]]:
+    """Gives a test of whether a write has replaced the value at `path` since the block began."""
+    place = _Place(path)
+
+    def identity() -> tuple[Path, int, int] | None:
+        try:
+            status = (data := place.current()).stat()
+        except OSError:
+            return None
+        return data, status.st_dev, status.st_ino
+
+    with ExitStack() as stack:
+        with suppress(OSError):  # a reader may not be allowed to write here
+            if bars_writes:
+                stack.enter_context(_locked(place.work))
+                stack.callback(_remove_if_empty, place.work)
+        before = identity()
+        with suppress(OSError):  # while a file is open, no new one can be given its inode
+            stack.callback(os.close, held := os.open(place.current(), os.O_RDONLY))
+            before = before and (before[0], os.fstat(held).st_dev, os.fstat(held).st_ino)
+        # A folder that steps aside between two looks seems absent; its work folder then tells.
+        yield (
+            lambda: (
+                identity() != before or (before is None and not bars_writes and os.path.exists(place.work))
+            )
+        )
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def is_stream(path: str) -> bool:
@@ -107,6 +143,9 @@ class _Place:
         )
         self.work = self.data.parent / f".{self.data.name}.writing"
         self.old = self.work / "old"
+
+    def current(self) -> Path:
+        return self.old if not self.data.exists() and os.path.exists(self.old) else self.data
 
     def waiting_for(self, data: Path) -> Path:
         status = data.stat()

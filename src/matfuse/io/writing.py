@@ -15,6 +15,7 @@ from matfuse.errors import ArgumentError, FileError, LimitError
 from matfuse.io import metadata, scalar, storage
 from matfuse.io.description import Description
 from matfuse.io.formats import format_by_extension, format_named
+from matfuse.paths import require_local
 from matfuse.values import Scalar, Value, count_nonzeros
 from matfuse.values.frame import Frame
 from matfuse.values.memory import format_bytes
@@ -127,8 +128,7 @@ def _is_compressed(target: Description) -> bool:
 
 @contextmanager
 def _explained(path: str) -> Iterator[None]:
-    if "\0" in path:
-        raise FileError(f"{path!r} is not a file name")
+    require_local(path)
     try:
         yield
     except BrokenPipeError:

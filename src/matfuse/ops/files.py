@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from matfuse.errors import ArgumentError
 from matfuse.ir import Facts, Kind
 from matfuse.ops.definition import Definition, operator
+from matfuse.paths import require_local
 from matfuse.values import Matrix, Scalar, Value
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ SCALAR_TYPES = {"double": float, "int": int, "boolean": bool, "string": str}
 def _read_facts(
     path: Facts, data_type: Facts, format: Facts, rows: Facts, cols: Facts, *rest: Facts
 ) -> Facts:
+    require_local(path.value or "")
     if data_type.value == "scalar":
         return Facts.scalar(SCALAR_TYPES.get(rest[0].value))
     if data_type.value == "frame":
@@ -49,6 +51,7 @@ def READ(
     rows_in_block: int | None = None,
     cols_in_block: int | None = None,
     description: str | None = None,
+    zero_based: bool | None = None,
 ) -> Value:
     """The matrix, frame or scalar in a file, or in a folder of part files."""
     values = list(locals().values())
@@ -57,7 +60,12 @@ def READ(
     return io.read(path, file_parameters(READ, values))
 
 
-@operator("write", effect=True)
+def _write_facts(x: Facts, path: Facts, *options: Facts) -> Facts:
+    require_local(path.value or "")
+    return WRITE.promised
+
+
+@operator("write", facts=_write_facts, effect=True)
 def WRITE(
     x: Matrix | Frame | Scalar,
     path: str,

@@ -113,6 +113,9 @@ def _from_arrow(name: str, cells: Any) -> Column:
     else:
         kind = "STRING"
     try:
-        return Column(name, kind, cells.cast(source).cast(pa.type_for_alias(ARROW_TYPES[kind])))
+        cells = cells.cast(source)
+        if pa.types.is_decimal(source):  # Arrow's own cast multiplies by 0.01, and so rounds twice
+            cells = cells.cast(pa.string())
+        return Column(name, kind, cells.cast(pa.type_for_alias(ARROW_TYPES[kind])))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as refusal:
         raise ArgumentError(f"a frame cannot hold column `{name}`, of type {source}: {refusal}") from None

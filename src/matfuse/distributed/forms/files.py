@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse import io
+from matfuse import io, output
 from matfuse.distributed.blocks import Block, Piece
 from matfuse.distributed.grid import Box, Grid, crop, even_cuts, runs
 from matfuse.distributed.job import Job, form, grouped
@@ -30,7 +30,11 @@ from matfuse.values.frame import Frame
 def read(job: Job, path: str, *options: Any) -> Value:
     if is_stream(path):
         return NotImplemented
-    source = io.describe(path, file_parameters(READ, [path, *options]))
+    return io.unchanged_during(path, lambda: _read(job, path, file_parameters(READ, [path, *options])))
+
+
+def _read(job: Job, path: str, parameters: dict[str, Any]) -> Value:
+    source = io.described(path, parameters)
     if source.data_type == "scalar" or 0 in (source.rows, source.cols):
         return NotImplemented
     on_disk = sum(map(os.path.getsize, source.files))
@@ -59,7 +63,10 @@ def _read_placed(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]
 
 def _read_stacked(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]) -> Value:
     """Pieces lie one below another, and are then cut to the usual size."""
-    blocks, notes = job.noted(_read_rows, calls, source.memory)
+    blocks, found = job.noted(_read_rows, calls, source.memory)
+    notes = [note for note, _ in found]
+    for notice in [notice for _, notice in found if notice][:1]:
+        output.write(notice)
     heights = [block.summary.shape[0] for block in blocks if block]
     rows = sum(heights)
     nonzeros: list[int] = [note or 0 for note in notes]
@@ -122,18 +129,19 @@ def _read_piece(source: Description, stretch: Stretch, stamp: tuple[int, int]) -
     if not os.path.exists(stretch.file):
         hint = "workers read files themselves, so each must find it at this path"
         raise FileError(f"a worker cannot find {stretch.file}", hint=hint)
+    parts = io.read_piece(source, stretch) if _stamp(stretch.file) == stamp else []
     if _stamp(stretch.file) != stamp:
         raise source.error("the file has changed since it was first read")
-    return io.read_piece(source, stretch)
+    return parts
 
 
 def _read_rows(source: Description, stretch: Stretch, stamp: tuple[int, int]) -> tuple[Value, Any]:
-    """The piece's rows, with their types if they are a frame's and otherwise their count of non-zeros."""
+    """The piece's rows; then a frame's types or a matrix's count of non-zeros, and any notice."""
     tiles = [tile for tile in _read_piece(source, stretch, stamp) if tile.value.shape[0]]
     if not tiles:
-        return None, None
+        return None, (None, None)
     value, nonzeros, _ = assembly.assemble(replace(source, memory=0), tiles)
-    return value, value.types if source.is_frame else nonzeros
+    return value, (value.types if source.is_frame else nonzeros, tiles[0].notice)
 
 
 def _deal_piece(grid: Grid, *piece: Any) -> tuple[dict[int, list[Any]], int | None]:

@@ -18,12 +18,13 @@ from matfuse.values.spellings import NUMBER, quoted
 
 MOST_FEATURES = 10**18
 BYTES_PER_FEATURE = 12
+QUERY = re.compile(r"qid:(?<=[ \t]qid:)[0-9]+(?![^ \t\n])")  # which ranking data have after the label
 
 
 class Rows(NamedTuple):
     labels: Doubles
     indptr: Indices
-    features: Indices  # from 1
+    features: Indices  # from 0
     values: Doubles
 
 
@@ -33,15 +34,26 @@ class Libsvm(Format):
 
     def describe(self, given: Description) -> Description:
         """`cols` counts the features in the call and the .mtd, and the label too from here on."""
+        if given.zero_based is None:
+            given = replace(given, zero_based=given.author is None and self._has_feature_zero(given))
         if given.cols is None:
             parts = (part for piece in self.whole(given) for part in _parsed(given, piece, MOST_FEATURES))
-            features = max(int(part.features.max(initial=0)) for part in parts)
+            features = max(int(part.features.max(initial=-1)) + 1 for part in parts)
         else:
             # SystemDS counts the label in the .mtd files that it writes.
             features = max(given.cols - given.is_from_systemds, 0)
         size = sum(TextFile(given, file).text_size() for file in given.files)
         memory = matrix_memory(min(given.rows or size / 100, size), features + 1, size / BYTES_PER_FEATURE)
         return replace(given, cols=features + 1, memory=memory)
+
+    def _has_feature_zero(self, given: Description) -> bool:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        def search(text: bytes, _: bool) -> bool:
+            return bool(pc.match_substring_regex(pa.array([_spaced(given, text)]), r"[ \t]0+:")[0].as_py())
+
+        return any(any(TextFile(given, piece.file).parsed(piece, search)) for piece in self.whole(given))
 
     def pieces(self, source: Description, size: int) -> list[Piece]:
         return [piece for file in source.files for piece in TextFile(source, file).pieces(0, size)]
@@ -50,7 +62,7 @@ class Libsvm(Format):
         cols = source.cols or 1
         for labels, indptr, features, values in _parsed(source, piece, cols - 1):
             indices, data = (
-                np.insert(features - 1, indptr[1:], cols - 1),
+                np.insert(features, indptr[1:], cols - 1),
                 np.insert(values, indptr[1:], labels),
             )
             yield Block(
@@ -93,25 +105,28 @@ class Libsvm(Format):
 
 
 def _parsed(source: Description, piece: Piece, most: int) -> Iterator[Rows]:
+    first = 0 if source.zero_based else 1
+
     def parse(text: bytes, _: bool) -> Rows:
         lines = _spaced(source, text)
         try:
-            return _rows(lines, most)
+            return _rows(lines, first, most)
         except ValueError:  # as Arrow's refusals are too
-            raise _first_damage(lines, most) from None
+            raise _first_damage(lines, first, most) from None
 
     return TextFile(source, piece.file).parsed(piece, parse)
 
 
 def _spaced(source: Description, text: bytes) -> str:
-    """The lines without comments, with white space between fields and a colon in each feature."""
+    """The lines without comments or queries, with white space between fields and a colon in each feature."""
     lines = decode(re.sub(rb"#[^\r\n]*", b"", text) if b"#" in text else text, None)
     if source.index_sep != ":":
         lines = lines.replace(":", "?").replace(source.index_sep, ":")
-    return lines.replace(source.sep or ",", " ").replace("\r\n", "\n").replace("\r", "\n")
+    lines = lines.replace(source.sep or ",", " ").replace("\r\n", "\n").replace("\r", "\n")
+    return QUERY.sub("", lines)
 
 
-def _rows(text: str, most: int) -> Rows:
+def _rows(text: str, first: int, most: int) -> Rows:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -135,12 +150,12 @@ def _rows(text: str, most: int) -> Rows:
         features, values = features[order], values[order]
         if ((np.diff(features) == 0) & (np.diff(row) == 0)).any():
             raise ValueError
-    if features.min(initial=1) < 1 or features.max(initial=0) > most:
+    if len(features) and (features.min() < first or features.max() >= first + most):
         raise ValueError
-    return Rows(labels, indptr, features, values)
+    return Rows(labels, indptr, features - first, values)
 
 
-def _first_damage(text: str, most: int) -> Damage:
+def _first_damage(text: str, first: int, most: int) -> Damage:
     for number, line in enumerate(text.split("\n")):
         seen = set()
         for at, field in enumerate(re.findall(r"[^ \t\v\f]+", line)):
@@ -151,8 +166,12 @@ def _first_damage(text: str, most: int) -> Damage:
             elif not (re.fullmatch("[0-9]{1,18}", index) and re.match(NUMBER, value)):
                 hint = "`sep` and `indSep` name the two separators"
                 return Damage(f"expected `column:value`, not {quoted(field)}", number, at, hint)
-            elif not 1 <= int(index) <= most:
-                limit = "features count from 1" if int(index) == 0 else f"there are {most}"
+            elif not first <= int(index) < first + most:
+                limit = (
+                    f"there are {most}, counted from {first}"
+                    if int(index) >= first
+                    else "features count from 1"
+                )
                 return Damage(f"there is no feature {index}: {limit}", number, at)
             elif int(index) in seen:
                 return Damage(f"feature {index} is given twice", number, at)

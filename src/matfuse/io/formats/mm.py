@@ -20,7 +20,7 @@ from matfuse.values.spellings import quoted
 
 MIRRORS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
 BANNER = (
-    ["%%matrixmarket"],
+    ["%%matrixmarket", "%matrixmarket"],  # some collections have one percent sign
     ["matrix"],
     ["coordinate", "array"],
     ["real", "integer", "pattern", "double", "unsigned-integer"],
@@ -38,7 +38,7 @@ class Header(NamedTuple):
 
 class MatrixMarket(Format):
     extensions = (".mtx", ".mm")
-    signature = rb"(?i)(\xef\xbb\xbf)?\s*%%MatrixMarket"
+    signature = rb"(?i)(\xef\xbb\xbf)?\s*%%?MatrixMarket"
     has_metadata = False
     is_text = True
 
@@ -116,7 +116,7 @@ def _header(file: TextFile) -> tuple[int, int, Header]:
     lines = _lines(file)
     number, banner, _ = next(lines, (0, [], 0))
     banner += ["general"] * (len(banner) == 4)
-    if banner[:1] != BANNER[0] or len(banner) != len(BANNER):
+    if len(banner) != len(BANNER) or banner[0] not in BANNER[0]:
         raise Damage("expected a banner such as `%%MatrixMarket matrix coordinate real general`", number)
     for at, (word, known) in enumerate(zip(banner, BANNER)):
         if word not in known:

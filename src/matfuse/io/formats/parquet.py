@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, Any
@@ -15,12 +16,15 @@ from matfuse.errors import ArgumentError
 from matfuse.io import progress
 from matfuse.io.description import Block, Description, Piece
 from matfuse.io.formats import Format, with_size
+from matfuse.output import Notice
 from matfuse.values import Dense, Sparse, Value, as_dense, require_memory
 from matfuse.values.frame import Column, Frame, default_names
 
 CELLS_PER_GROUP = 1 << 22
 FEWEST_ROWS_PER_GROUP = 64
-PANDAS_INDEX = "__index_level_"  # the row labels of a filtered data frame, which are not data
+UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")  # how pandas and Dask store row labels
+COLUMNS_AT_A_TIME = 4096  # Arrow takes 4 KB for each that it is reading
+BYTES_PER_FOOTER_BYTE = 8  # once Arrow has parsed it
 DISTINCT, IMPUTED = b"matfuse.distinct", b"matfuse.imputed"  # what a transform noted of a column
 SNAPPY_BEST_RATIO = 22  # three bytes repeat at most 64
 
@@ -31,22 +35,23 @@ class Parquet(Format):
     holds_frames = True
 
     def describe(self, given: Description) -> Description:
-        rows, size, schemas = 0, 0, []
+        rows, size, names = 0, 0, None
         for path in given.files:
             with _opened(given, path) as file:
                 groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
                 rows += sum(group.num_rows for group in groups)
                 size += sum(group.total_byte_size for group in groups)
-                schemas.append(
-                    [(f.name, f.type) for f in file.schema_arrow if not f.name.startswith(PANDAS_INDEX)]
-                )
-        names = [name for name, _ in schemas[0]]
-        if any([name for name, _ in schema] != names for schema in schemas):
-            raise given.error("its parts have different columns")
+                schema = file.schema_arrow
+                if names is None:
+                    given = _with_kind_and_labels(given, schema)
+                found = [name for name in schema.names if not _is_label(given, name)]
+            if names not in (None, found):
+                raise given.error("its parts have different columns")
+            names = found
+            del file, groups, schema  # a wide file's are large
+        assert names is not None
         if given.schema is not None and len(given.schema) != len(names):
             raise given.error(f"the file has {len(names)} columns, and its schema has {len(given.schema)}")
-        if given.data_type is None and not all(_is_number(type) for _, type in schemas[0]):
-            given = replace(given, data_type="frame")
         memory = max(8 * rows * len(names), size if given.is_frame else 0)
         return replace(with_size(given, rows if names else None, len(names)), memory=memory)
 
@@ -77,12 +82,14 @@ class Parquet(Format):
             groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
             total = sum(group.total_byte_size for group in groups)
             if not groups:
-                yield Block(_value(source, file.schema_arrow.empty_table()))
+                yield Block(_value(source, [file.schema_arrow.empty_table()]))
             try:
                 for at in range(len(groups))[piece.start : piece.stop]:
                     cells = groups[at].num_rows * groups[at].num_columns
                     require_memory(max(8 * cells, groups[at].total_byte_size), f"a row group of {name}")
-                    yield Block(_value(source, file.read_row_group(at, use_threads=use_threads)))
+                    runs = _runs(groups[at].num_columns)
+                    tables = (file.read_row_group(at, run, use_threads) for run in runs)
+                    yield Block(_value(source, tables), notice=_notice(source))
                     progress.report(name, total * at // len(groups), total)
             finally:
                 progress.report(name, total, total)
@@ -134,17 +141,81 @@ def _is_number(type: Any) -> bool:
     )
 
 
-def _value(source: Description, table: Any) -> Frame | Dense:
-    from matfuse.values.frame_cells import as_doubles, convert
+def _with_kind_and_labels(given: Description, schema: Any) -> Description:
+    """`layout` becomes the columns that are a data frame's named index, and so no part of a matrix.
 
-    table.validate(full=True)
-    table = table.select(
-        [at for at, name in enumerate(table.column_names) if not name.startswith(PANDAS_INDEX)]
+    A frame keeps them, as does a matrix whose stated size counts them.
+    """
+    try:
+        index = (schema.pandas_metadata or {}).get("index_columns", ())
+        named = {name for name in index if isinstance(name, str) and not name.startswith(UNNAMED_INDEXES)}
+    except (ValueError, AttributeError, TypeError):
+        named = set()
+    given = replace(given, layout=sorted(named.intersection(schema.names)))
+    cols = sum(not _is_label(given, name) for name in schema.names)
+    has_text = not all(_is_number(field.type) or _is_label(given, field.name) for field in schema)
+    if given.data_type is None and has_text:
+        given = replace(given, data_type="frame")
+    stated = given.cols or len(given.schema or ())
+    return replace(given, layout=[]) if (stated != cols if stated else given.is_frame) else given
+
+
+def _is_label(source: Description, name: str) -> bool:
+    return name.startswith(UNNAMED_INDEXES) or name in source.layout
+
+
+def _notice(source: Description) -> Notice | None:
+    if not source.layout or "cols" in source.stated or source.is_frame:
+        return None
+    message = (
+        f"{source.path}: the data frame's index ({', '.join(source.layout)}) is left out of the matrix. "
+        f'cols={source.cols} does that without this warning, and data_type="frame" keeps it'
     )
-    frame = Frame.from_arrow(table)
+    return Notice(message, "index")
+
+
+def _runs(columns: int) -> Iterator[range]:
+    return (range(columns)[left : left + COLUMNS_AT_A_TIME] for left in range(0, columns, COLUMNS_AT_A_TIME))
+
+
+def _value(source: Description, tables: Iterable[Any]) -> Frame | Dense:
+    """From tables that lie side by side."""
+    from matfuse.values.frame_cells import convert
+
+    def without_labels(table: Any) -> Any:
+        table.validate(full=True)
+        return table.select([at for at, name in enumerate(table.column_names) if not _is_label(source, name)])
+
+    tables = map(without_labels, tables)
     if not source.is_frame:
-        return np.array([as_doubles(column) for column in frame.columns]).T
-    return Frame(map(_noted_column, map(convert, frame.columns, source.schema or frame.types), table.schema))
+        runs = list(map(_numbers, tables))
+        return (runs[0] if len(runs) == 1 else np.concatenate(runs)).T
+    columns = [
+        _noted_column(column, field)
+        for table in tables
+        for column, field in zip(Frame.from_arrow(table).columns, table.schema)
+    ]
+    if source.schema:
+        columns = [
+            old._replace(type=type, cells=convert(old, type).cells)
+            for old, type in zip(columns, source.schema)
+        ]
+    return Frame(columns)
+
+
+def _numbers(table: Any) -> Dense:
+    """A row for each column."""
+    import pyarrow as pa
+
+    from matfuse.values.frame_cells import as_doubles
+
+    shape, types = table.shape[::-1], set(table.schema.types)
+    if (
+        shape[0] > shape[1] and len(types) == 1 and _is_number(type := types.pop())
+    ):  # convert them all at once
+        cells = pa.chunked_array([chunk for column in table.columns for chunk in column.chunks], type)
+        table = pa.table([cells], table.column_names[:1])
+    return np.array([as_doubles(column) for column in Frame.from_arrow(table).columns]).reshape(shape)
 
 
 @contextmanager
@@ -154,7 +225,20 @@ def _opened(source: Description, path: str) -> Iterator[Any]:
 
     try:
         with open(path, "rb") as stream:
-            yield pq.ParquetFile(stream, page_checksum_verification=True)
+            size = stream.seek(0, os.SEEK_END)
+            stream.seek(max(size - 8, 0))
+            footer = min(int.from_bytes(stream.read(4), "little"), size)
+            require_memory(BYTES_PER_FOOTER_BYTE * footer, f"the list of the columns of {source.path}")
+            # Arrow's own limits are for a million entries, but each takes a byte of the footer at least.
+            limit = min(max(footer, 1_000_000), 2**31 - 1)
+            file = pq.ParquetReader()
+            file.open(
+                stream,
+                page_checksum_verification=True,
+                thrift_container_size_limit=limit,
+                thrift_string_size_limit=limit,
+            )
+            yield file
     except ArgumentError as unfit:
         raise source.error(unfit.message) from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as fault:

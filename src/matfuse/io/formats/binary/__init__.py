@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import struct
 from collections.abc import Iterator
@@ -9,16 +10,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, NamedTuple
 
+import numpy as np
+
+from matfuse import output
 from matfuse.io import progress
 from matfuse.io.description import Block, Damage, Description, Piece
 from matfuse.io.formats import Format, matrix_memory
 from matfuse.io.formats.binary import matrix_block
-from matfuse.io.formats.binary.sequence_file import MAGIC, Cursor, Reader, Writer
+from matfuse.io.formats.binary.sequence_file import MAGIC, Cursor, Reader, Run, Writer
 from matfuse.values import Value, require_memory
 from matfuse.values.frame import Frame
+from matfuse.values.sparse import Indices
 
 FRAME_CLASSES = ("org.apache.hadoop.io.LongWritable", "org.apache.sysds.runtime.frame.data.FrameBlock")
 DATA_TYPES = {matrix_block.CLASSES: "matrix", FRAME_CLASSES: "frame"}
+MOST_BLOCKS = 1 << 24  # of a matrix whose empty ones are written
 
 
 class Entry(NamedTuple):
@@ -30,6 +36,11 @@ class Entry(NamedTuple):
     rows: int
     cols: int
     body: Cursor
+
+
+class Empties(NamedTuple):
+    start: int
+    places: Indices  # a row for each block, as in an `Entry`
 
 
 class Binary(Format):
@@ -46,26 +57,22 @@ class Binary(Format):
             if given.data_type not in (None, data_type):
                 raise Damage(f"the file holds a {data_type}, not a {given.data_type}")
         source = replace(given, data_type=data_type)
-        entries = [entry for piece in self.whole(source) for entry in _entries(source, piece)]
-        if len({(entry.row, entry.col) for entry in entries}) < len(entries):
+        tops, lefts, heights, widths = _places(source).T
+        order = np.lexsort((lefts, tops))
+        if ((np.diff(tops[order]) == 0) & (np.diff(lefts[order]) == 0)).any():
             raise source.error("two blocks have the same place")
-        rows = (
-            max((entry.row + entry.rows for entry in entries), default=0)
-            if given.rows is None
-            else given.rows
-        )
-        cols = (
-            max((entry.col + entry.cols for entry in entries), default=0)
-            if given.cols is None
-            else given.cols
-        )
-        for entry in entries:
-            fitting = min(source.block_size, rows - entry.row), min(source.block_size, cols - entry.col)
-            if (entry.rows, entry.cols) != ((entry.rows, cols) if source.is_frame else fitting):
-                raise source.error(
-                    f"the {entry.rows} x {entry.cols} block at row {entry.row + 1}, column {entry.col + 1} "
-                    f"does not fit a {rows} x {cols} {data_type} in blocks of {source.block_size}"
-                )
+        rows = int((tops + heights).max(initial=0)) if given.rows is None else given.rows
+        cols = int((lefts + widths).max(initial=0)) if given.cols is None else given.cols
+        if source.is_frame:
+            fits = widths == cols
+        else:
+            fits = heights == np.minimum(source.block_size, rows - tops)
+            fits &= widths == np.minimum(source.block_size, cols - lefts)
+        for at in np.flatnonzero(~fits)[:1]:
+            raise source.error(
+                f"the {heights[at]} x {widths[at]} block at row {tops[at] + 1}, column {lefts[at] + 1} "
+                f"does not fit a {rows} x {cols} {data_type} in blocks of {source.block_size}"
+            )
         size = sum(map(os.path.getsize, source.files))
         memory = 1.5 * size if source.is_frame else matrix_memory(rows, cols, size / 8)
         return replace(source, rows=rows, cols=cols, is_placed=True, memory=memory)
@@ -87,7 +94,8 @@ class Binary(Format):
             from matfuse.io.formats.binary.matrix_block import decode  # type: ignore[assignment]
         name, size = source.name_of(piece.file), os.path.getsize(piece.file)
         try:
-            for start, row, col, rows, cols, body in _entries(source, piece):
+            filled = (entry for entry in _entries(source, piece) if isinstance(entry, Entry))
+            for start, row, col, rows, cols, body in filled:
                 with _placing(source, piece.file, start):
                     require_memory(16 * rows, f"a block of {rows} rows")
                     block = decode(body, rows, cols)
@@ -99,17 +107,26 @@ class Binary(Format):
         finally:
             progress.report(name, size, size)
 
+    def plan_write(self, target: Description) -> Description:
+        if _blocks(target) > MOST_BLOCKS:
+            message = (
+                f"{target.path}: the empty blocks of this {target.rows} x {target.cols} matrix are left out, "
+                "as they could take over 550 MB. SystemDS then reads it rightly only with -exec singlenode; "
+                'format="text" serves it everywhere'
+            )
+            output.write(output.Notice(message, "empty blocks"))
+        return target
+
     def least_bytes(self, target: Description) -> int:
-        return 8 * (target.nnz or 0)
+        blocks = _blocks(target) * (_blocks(target) <= MOST_BLOCKS)
+        return 8 * (target.nnz or 0) + matrix_block.EMPTY_RECORD.itemsize * blocks
 
     def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
         size, first_row = target.block_size, first_row or 0
         if not isinstance(value, Frame):
-            writer = Writer(file, matrix_block.CLASSES)
-            for row, col, block in matrix_block.blocks(value, size):
-                writer.append(
-                    struct.pack(">qq", first_row // size + row + 1, col + 1), matrix_block.encode(block)
-                )
+            # On Spark, SystemDS takes a block that is left out for no cells at all, not for zeros.
+            writer, every_block = Writer(file, matrix_block.CLASSES), _blocks(target) <= MOST_BLOCKS
+            matrix_block.write_blocks(writer, value, size, first_row // size, every_block)
             return
         from matfuse.io.formats.binary.frame_block import encode
 
@@ -120,12 +137,41 @@ class Binary(Format):
             writer.append(struct.pack(">q", first_row + row + 1), parts)
 
 
-def _entries(source: Description, piece: Piece) -> Iterator[Entry]:
+def _blocks(target: Description) -> int:
+    return 0 if target.is_frame else math.prod(-(-side // target.block_size) for side in target.shape)
+
+
+def _places(source: Description) -> Indices:
+    """A row for each block: its first row and column, and its size."""
+    single, runs = [], []
+    for file in source.files:
+        for entry in _entries(source, Piece(file)):
+            if isinstance(entry, Entry):
+                single.append(entry[1:5])
+            else:
+                runs.append(entry.places)
+    return np.concatenate([np.array(single, np.int64).reshape(-1, 4), *runs])
+
+
+def _empties(source: Description, run: Run) -> Empties:
+    key, value = run.records["key"], run.records["value"]
+    places = np.column_stack([key["row"] - 1, key["col"] - 1, value["rows"], value["cols"]])
+    if places.min() < 0 or int(places[:, :2].max()) * source.block_size >= 2**62 or value["kind"].any():
+        raise Damage(f"an empty block from byte {run.start} on has an impossible place, size or type")
+    places[:, :2] *= source.block_size
+    return Empties(run.start, places)
+
+
+def _entries(source: Description, piece: Piece) -> Iterator[Entry | Empties]:
     with _placing(source, piece.file):
         reader = Reader(piece.file)
         if DATA_TYPES.get(reader.classes) != source.data_type:  # type: ignore[arg-type]
             raise Damage(f"this part does not hold a {source.data_type}")
-        for start, key, value in reader.records(piece.start, piece.stop):
+        for record in reader.records(*piece[1:], None if source.is_frame else matrix_block.EMPTY_RECORD):
+            if isinstance(record, Run):
+                yield _empties(source, record)
+                continue
+            start, key, value = record
             if source.is_frame:
                 row, col = key.unpack("q")[0] - 1, 0
             else:

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from matfuse.io.description import Damage
-from matfuse.io.formats.binary.sequence_file import Cursor
+from matfuse.io.formats.binary.sequence_file import Cursor, Writer, layout_of
 from matfuse.values import Matrix, Sparse, as_dense, as_sparse
+from matfuse.values.memory import require_dense
 
 CLASSES = (
     "org.apache.sysds.runtime.matrix.data.MatrixIndexes",
     "org.apache.sysds.runtime.matrix.data.MatrixBlock",
 )
-EMPTY, ULTRA_SPARSE, SPARSE, DENSE = range(4)
+EMPTY, ULTRA_SPARSE, SPARSE, DENSE, EMBEDDINGS = range(5)
+EMPTY_RECORD = layout_of(
+    key=[("row", ">i8"), ("col", ">i8")], value=[("rows", ">i4"), ("cols", ">i4"), ("kind", "i1")]
+)
 IN_A_ROW = np.dtype([("col", ">i4"), ("value", ">f8")])
 IN_A_COLUMN = np.dtype([("row", ">i4"), ("value", ">f8")])
 ANYWHERE = np.dtype([("row", ">i4"), ("col", ">i4"), ("value", ">f8")])
@@ -30,6 +34,8 @@ def decode(cursor: Cursor, rows: int, cols: int) -> Matrix | None:
         return None
     if kind == DENSE:
         return cursor.array(">f8", rows * cols).reshape(rows, cols)
+    if kind == EMBEDDINGS:
+        return _embeddings(cursor, rows, cols)
     if kind == ULTRA_SPARSE:
         cells = cursor.array(IN_A_COLUMN if cols == 1 else ANYWHERE, *cursor.unpack("i"))
         row, col = cells["row"], cells["col"] if cols != 1 else np.zeros(len(cells), np.int32)
@@ -48,6 +54,20 @@ def decode(cursor: Cursor, rows: int, cols: int) -> Matrix | None:
     return Sparse.from_positions((rows, cols), positions, cells["value"][order].astype(np.float64))
 
 
+def _embeddings(cursor: Cursor, rows: int, cols: int) -> Matrix:
+    """Each row is so many vectors, given by their numbers. The distinct vectors follow, to the end."""
+    in_a_row, length = cursor.unpack("ii")
+    if min(in_a_row, length) < 1 or in_a_row * length != cols:
+        hint = "SystemDS loses the cells of word embeddings over 1000 rows or columns: have it write CSV"
+        raise Damage(f"{in_a_row} embeddings of length {length} do not fill {cols} columns", hint=hint)
+    numbers = cursor.array(">i4", rows * in_a_row)
+    vectors = cursor.array(">f8", cursor.left // (8 * length) * length).reshape(-1, length)
+    if ((numbers < 0) | (numbers >= len(vectors))).any():
+        raise Damage(f"a row names none of the block's {len(vectors)} embeddings")
+    require_dense(rows, cols)
+    return vectors.take(numbers, axis=0).reshape(rows, cols)
+
+
 def _sparse_rows(cursor: Cursor, rows: int, count: int) -> tuple[list[int], Any]:
     """Each row is a count and then so many cells, all in words of four bytes."""
     if count < 0:
@@ -64,29 +84,37 @@ def _sparse_rows(cursor: Cursor, rows: int, count: int) -> tuple[list[int], Any]
     return counts, words[is_cell].view(IN_A_ROW)
 
 
-def blocks(matrix: Matrix, size: int) -> Iterator[tuple[int, int, Matrix]]:
-    """The blocks, by block row and column from 0. Of a sparse matrix, those with cells and the last."""
-    rows, cols = matrix.shape
-    for top in range(0, rows, size):
+def write_blocks(writer: Writer, matrix: Matrix, size: int, first_band: int, every_block: bool) -> None:
+    """Without `every_block`, a sparse matrix's empty blocks are left out, but for the last."""
+    (rows, cols), across = matrix.shape, -(-matrix.shape[1] // size)
+    for number, top in enumerate(range(0, rows if cols else 0, size), first_band + 1):
         bottom = min(top + size, rows)
-        if not isinstance(matrix, Sparse):
-            for left in range(0, cols, size):
-                yield top // size, left // size, matrix[top:bottom, left : left + size]
-            continue
-        band = matrix.row_range(top, bottom)
-        order = np.argsort(band.indices // size, kind="stable")
-        row, col, data = band.row_of_each()[order], band.indices[order], band.data[order]
-        block_cols = col // size
-        # The last block shows the size of the matrix even without a .mtd.
-        present = {
-            *np.unique(block_cols).tolist(),
-            *([(cols - 1) // size] if bottom == rows and cols else []),
-        }
-        for block_col in sorted(present):
-            run, left = slice(*np.searchsorted(block_cols, [block_col, block_col + 1])), block_col * size
-            indptr = np.searchsorted(row[run], np.arange(bottom - top + 1))
-            shape = bottom - top, min(size, cols - left)
-            yield top // size, block_col, Sparse(shape, indptr, col[run] - left, data[run])
+        if isinstance(matrix, Sparse):
+            filled = _sparse_blocks(band := matrix.row_range(top, bottom), size)
+            # The last block shows the size of the matrix even without a .mtd.
+            wanted = np.arange(0 if every_block else across - (bottom == rows), across)
+            empty = np.setdiff1d(wanted, band.indices // size)
+            records = np.zeros(len(empty), EMPTY_RECORD)
+            records["key"]["row"], records["key"]["col"] = number, empty + 1
+            records["value"]["rows"] = bottom - top
+            records["value"]["cols"] = np.minimum(size, cols - empty * size)
+            writer.extend(records)
+        else:
+            filled = enumerate(np.split(matrix[top:bottom], range(size, cols, size), axis=1))
+        for at, block in filled:
+            writer.append(struct.pack(">qq", number, at + 1), encode(block))
+
+
+def _sparse_blocks(band: Sparse, size: int) -> Iterator[tuple[int, Matrix]]:
+    """Those that have cells, each with its place from the left."""
+    order = np.argsort(band.indices // size, kind="stable")
+    row, col, data = band.row_of_each()[order], band.indices[order], band.data[order]
+    block_cols = col // size
+    for block_col in np.unique(block_cols).tolist():
+        run, left = slice(*np.searchsorted(block_cols, [block_col, block_col + 1])), block_col * size
+        indptr = np.searchsorted(row[run], np.arange(band.shape[0] + 1))
+        shape = band.shape[0], min(size, band.shape[1] - left)
+        yield block_col, Sparse(shape, indptr, col[run] - left, data[run])
 
 
 def encode(block: Matrix) -> list[Any]:

@@ -49,6 +49,22 @@ class Record(NamedTuple):
     value: Cursor
 
 
+class Run(NamedTuple):
+    """Records of one layout that follow one another, as an array."""
+
+    start: int
+    records: np.ndarray[Any, Any]
+
+
+def layout_of(key: list[Any], value: list[Any]) -> np.dtype[Any]:
+    """The type of a record whose key and value have these fixed fields."""
+    return np.dtype([("lengths", ">i4", 2), ("key", key), ("value", value)])
+
+
+def _lengths(layout: np.dtype[Any]) -> tuple[int, int]:
+    return layout["key"].itemsize + layout["value"].itemsize, layout["key"].itemsize
+
+
 class Reader:
     def __init__(self, path: str) -> None:
         with open(path, "rb") as file:
@@ -68,9 +84,19 @@ class Reader:
         self.marker = cursor.take(MARKER_BYTES)
         self.start = cursor.at
 
-    def records(self, start: int = 0, stop: int | None = None) -> Iterator[Record]:
+    def records(
+        self, start: int, stop: int | None, common: np.dtype[Any] | None = None
+    ) -> Iterator[Record | Run]:
+        """Those of the `common` layout come in runs, since there may be millions."""
         cursor = Cursor(self.content[:stop], start or self.start)
+        opening = None if common is None else struct.pack(">ii", *_lengths(common))
         while cursor.left:
+            if common is not None and bytes(cursor.buffer[cursor.at : cursor.at + 8]) == opening:
+                most = max(min(cursor.left, 2 * BYTES_BETWEEN_SYNCS) // common.itemsize, 1)
+                ahead = Cursor(cursor.buffer, cursor.at).array(common, most)
+                count = int(np.append((ahead["lengths"] == _lengths(common)).all(axis=1), False).argmin())
+                yield Run(cursor.at, cursor.array(common, count))
+                continue
             at, (length,) = cursor.at, cursor.unpack("i")
             if length != SYNC:
                 (key_length,) = cursor.unpack("i")
@@ -87,9 +113,19 @@ class Writer:
 
     def append(self, key: bytes, value: list[Any]) -> None:
         """`value` is a list of buffers."""
+        length = len(key) + sum(memoryview(part).nbytes for part in value)
+        self._write([struct.pack(">ii", length, len(key)), key, *value], length)
+
+    def extend(self, records: np.ndarray[Any, Any]) -> None:
+        """Records of a type from `layout_of`, whose lengths are filled in here."""
+        records["lengths"], step = _lengths(records.dtype), BYTES_BETWEEN_SYNCS // records.itemsize
+        for at in range(0, len(records), step):
+            content = records[at : at + step].tobytes()
+            self._write([content], len(content))
+
+    def _write(self, parts: list[Any], length: int) -> None:
         if self.unsynced > BYTES_BETWEEN_SYNCS:  # Hadoop splits a file at its sync markers
             self.file.write(struct.pack(">i", SYNC) + self.marker)
             self.unsynced = 0
-        length = len(key) + sum(memoryview(part).nbytes for part in value)
-        self.file.writelines([struct.pack(">ii", length, len(key)), key, *value])
+        self.file.writelines(parts)
         self.unsynced += length

@@ -22,7 +22,7 @@ from matfuse.values.memory import require_dense
 
 ROWS_AT_A_TIME = 2000  # at least, since Arrow has a cost for each column of each stretch
 LARGEST_STRETCH = 1 << 25
-BYTES_PER_COLUMN = 1000  # what Arrow takes for one, even with no rows
+BYTES_PER_COLUMN = 1000  # what Arrow takes for one of a frame, even with no rows
 
 
 class Csv(Format):
@@ -71,11 +71,14 @@ class Csv(Format):
         if not source.is_frame and not os.path.getsize(piece.file):
             require_dense(0, source.layout.cols)
             return iter([Block(np.empty((0, source.layout.cols)))])
-        require_memory(BYTES_PER_COLUMN * source.layout.cols, f"a table of {source.cols} columns")
+        if source.is_frame:
+            require_memory(BYTES_PER_COLUMN * source.layout.cols, f"a table of {source.cols} columns")
         parser = Parser(source)
-        parse: Any = parser.frame if source.is_frame else parser.matrix
+        parse = parser.frame if source.is_frame else parser.matrix
         size = min(int(ROWS_AT_A_TIME * source.layout.bytes_per_row), LARGEST_STRETCH)
-        return map(Block, TextFile(source, piece.file).parsed(piece, parse, _cut(source), size))
+        return TextFile(source, piece.file).parsed(
+            piece, parse, _cut(source), size * (not source.layout.is_wide)
+        )
 
     def plan_write(self, target: Description) -> Description:
         sep = target.sep or ("\t" if target.path.lower().removesuffix(".gz").endswith(".tsv") else ",")

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from matfuse.io.description import Damage, Description
+from matfuse.io.description import Block, Damage, Description
+from matfuse.io.formats.csv import notices
 from matfuse.io.formats.csv.dialect import GROUP_MARKS, WRITTEN_WITH, Dialect, is_numeric
 from matfuse.io.formats.csv.records import (
     STAND_IN,
@@ -37,12 +38,10 @@ class Parser:
         self.source = source
         self.dialect: Dialect = source.layout
         self.sep = one_byte(self.dialect.sep)
-        self.names = default_names(self.dialect.width)
+        # With very many columns, nothing is made for each of them until a frame needs it.
+        self.names = default_names(self.dialect.width * (source.is_frame or not self.dialect.is_wide))
         self.keeps_blank_lines = self.dialect.width == 1 and source.author is not None
         self.missing = MISSING if source.na_strings is None else ("",)
-        self.as_strings = pa.csv.ConvertOptions(
-            column_types=dict.fromkeys(self.names, pa.string()), null_values=[""], strings_can_be_null=True
-        )
         # Arrow's numbers have one kind of null, so a stretch is quick if it has empty fields or missing ones.
         listed = USUAL_MISSING if source.na_strings is None else source.na_strings
         self.quick_ways = [
@@ -52,21 +51,24 @@ class Parser:
         if any(map(is_numeric, listed)):
             del self.quick_ways[0]  # it would take a listed number, such as -999, for that number
 
-    def matrix(self, text: bytes, ends_file: bool) -> Dense:
+    def matrix(self, text: bytes, ends_file: bool) -> Block:
         text = self._prepared(text, ends_file)
         types, decimal = dict.fromkeys(self.names, pa.float64()), self.dialect.decimal or "."
-        for nulls, null_value in self.quick_ways:
+        for nulls, null_value in () if self.dialect.is_wide else self.quick_ways:
             convert = pa.csv.ConvertOptions(column_types=types, null_values=nulls, decimal_point=decimal)
             with suppress(pa.ArrowInvalid, Damage):
-                matrix = _numbers(self._without_spare(text, self._table(text, convert)), null_value)
+                table = self._table(text, convert)
+                columns = self._without_spare(text, table.columns, len(table))
                 if not any(map(is_numeric, nulls)) or not (b" " in text or b"\t" in text):  # no padded -999
-                    return matrix
+                    has_empty = "" in nulls and any(column.null_count for column in columns)
+                    return self._block(_numbers(columns, len(table), null_value), has_empty)
         return self._matrix_from_strings(text)
 
-    def _matrix_from_strings(self, text: bytes) -> Dense:
-        table = self._strings(text)
-        rows, cols = table.shape
-        cells = pa.concat_arrays([pa.array([], pa.string()), *(c for column in table for c in column.chunks)])
+    def _matrix_from_strings(self, text: bytes) -> Block:
+        (runs, rows), cols = self._strings(text), self.dialect.cols
+        cells = pa.concat_arrays(
+            [pa.array([], pa.string()), *(chunk for run in runs for chunk in run.chunks)]
+        )
         is_empty = cells.is_null().to_numpy(zero_copy_only=False)
         numbers = self._typed(text, cells, "FP64", 0, rows).to_numpy(zero_copy_only=False, writable=True)
         if "" not in (self.source.na_strings or ()) and is_empty.any():
@@ -74,23 +76,26 @@ class Parser:
                 row, col = np.argwhere(is_empty.reshape(cols, rows).T)[0]
                 raise self._damage(text, "the field is empty, and `fill` is FALSE", row, col)
             numbers[is_empty] = self.source.default
-        matrix: Dense = numbers.reshape(cols, rows).T
-        return matrix
+        return self._block(numbers.reshape(cols, rows).T, is_empty.any())
 
-    def frame(self, text: bytes, ends_file: bool) -> Frame:
+    def _block(self, matrix: Dense, has_empty: bool) -> Block:
+        return Block(matrix, notice=notices.on_empty_fields(self.source) if has_empty else None)
+
+    def frame(self, text: bytes, ends_file: bool) -> Block:
         text = self._prepared(text, ends_file)
-        table, dialect = self._strings(text), self.dialect
+        (runs, rows), dialect = self._strings(text), self.dialect
         types = self.source.schema or ["STRING"] * dialect.cols
         names = [name or default for name, default in zip(dialect.names or self.names, self.names)]
+        strings = (runs[0].slice(at * rows, rows) for at in range(dialect.cols)) if dialect.is_wide else runs
         columns = [
-            Column.of(name, type, self._typed(text, cells, type, at, len(cells)))
-            for at, (name, type, cells) in enumerate(zip(names, types, table.columns))
+            Column.of(name, type, self._typed(text, cells, type, at, rows))
+            for at, (name, type, cells) in enumerate(zip(names, types, strings))
         ]
         for at, (column, word) in enumerate(zip(columns, dialect.imputed or ())):
             columns[at] = column._replace(imputed=None if word in ("null", "") else word)
         for at, (column, word) in enumerate(zip(columns, dialect.distinct or ())):
             columns[at] = column._replace(distinct=int(word) if re.fullmatch("[0-9]{1,18}", word) else -1)
-        return Frame(columns)
+        return Block(Frame(columns), notice=notices.on_missing_words(self.source, text, columns))
 
     def _prepared(self, text: bytes, ends_file: bool) -> bytes:
         if not ends_file:
@@ -123,8 +128,11 @@ class Parser:
         read = pa.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=self.names)
         return pa.csv.read_csv(pa.BufferReader(text), read, parse, convert)
 
-    def _strings(self, text: bytes) -> Any:
-        """The fields without their padding, and null where that leaves nothing."""
+    def _strings(self, text: bytes) -> tuple[list[Any], int]:
+        """The fields without their padding, and null where that leaves nothing; and the count of rows.
+
+        They come as an array for each column or, if the table is wide, as one with all columns end to end.
+        """
         import pyarrow.compute as pc
 
         if b"\0" in text:
@@ -136,29 +144,39 @@ class Parser:
         if pads and b'"' in utf8:
             utf8, pads = unpadded(with_one_byte(utf8, self.dialect.sep), self.sep, pads), ""
         try:
-            try:
-                table = self._table(utf8, self.as_strings)
-            except pa.ArrowInvalid:
-                table = self._table(utf8, self.as_strings, skips_spaces=True)
+            columns, rows = self._fields(utf8)
         except pa.ArrowInvalid as refusal:
             raise self._ragged(text, refusal) from None
-        columns = table.columns
         if pads:
             columns = [pc.ascii_trim(cells, pads) for cells in columns]
             columns = [_without(cells, ("",)) for cells in columns]
         if self.sep == STAND_IN != self.dialect.sep:
             columns = [pc.replace_substring(cells, STAND_IN, self.dialect.sep) for cells in columns]
-        return self._without_spare(text, pa.table(columns, self.names))
+        return self._without_spare(text, columns, rows), rows
 
-    def _without_spare(self, text: bytes, table: Any) -> Any:
+    def _fields(self, utf8: bytes) -> tuple[list[Any], int]:
+        if self.dialect.is_wide:
+            from matfuse.io.formats.csv.wide import fields_by_column
+
+            fields = fields_by_column(with_one_byte(utf8, self.dialect.sep), self.sep, self.dialect.width)
+            return [fields], len(fields) // self.dialect.width
+        types = dict.fromkeys(self.names, pa.string())
+        convert = pa.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
+        try:
+            table = self._table(utf8, convert)
+        except pa.ArrowInvalid:
+            table = self._table(utf8, convert, skips_spaces=True)
+        return table.columns, len(table)
+
+    def _without_spare(self, text: bytes, runs: list[Any], rows: int) -> list[Any]:
         if not self.dialect.has_spare_field:
-            return table
-        cols = self.dialect.cols
-        if (spare := table.column(cols)).null_count < len(spare):
+            return runs
+        cols, kept = self.dialect.cols, len(runs[-1]) - rows
+        if (spare := runs[-1].slice(kept)).null_count < rows:
             row = int(spare.is_valid().to_numpy().argmax())
             message = "the first rows end in a separator, and this one has a field after it"
             raise self._damage(text, message, row, cols, f"cols={cols + 1} reads that column too")
-        return table.remove_column(cols)
+        return [runs[0].slice(0, kept)] if self.dialect.is_wide else runs[:-1]
 
     def _typed(self, text: bytes, cells: Any, type: str, first_column: int, rows: int) -> Any:
         """Cells as a type. They are one or more columns of `rows` rows, end to end."""
@@ -227,10 +245,10 @@ class Parser:
         return Damage(message, record.line if record else 0, int(col), hint)
 
 
-def _numbers(table: Any, null_value: float) -> Dense:
-    """A table of doubles as a matrix. Arrow's own conversions to NumPy would import pandas."""
-    matrix = np.empty(table.shape, order="C" if table.num_columns <= FEW_COLUMNS else "F")
-    for column, cells in zip(matrix.T, table.columns):
+def _numbers(columns: list[Any], rows: int, null_value: float) -> Dense:
+    """Columns of doubles as a matrix. Arrow's own conversions to NumPy would import pandas."""
+    matrix = np.empty((rows, len(columns)), order="C" if len(columns) <= FEW_COLUMNS else "F")
+    for column, cells in zip(matrix.T, columns):
         row = 0
         for chunk in cells.chunks:
             run = column[row : row + len(chunk)]

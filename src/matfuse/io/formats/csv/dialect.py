@@ -14,6 +14,7 @@ from matfuse.values.spellings import MISSING, NUMBER, quoted
 
 SEPARATORS = (",", ";", "\t", "|")
 RECORDS_SAMPLED = 1000
+MOST_COLUMNS_PARSED_APART = 10_000
 META_IMPUTED, META_DISTINCT = "#Meta·MV", "#Meta·ND"
 
 # A number with each decimal mark, whose thousands may be grouped by the other mark, a space or an apostrophe.
@@ -44,6 +45,10 @@ class Dialect:
     @property
     def cols(self) -> int:
         return self.width - self.has_spare_field
+
+    @property
+    def is_wide(self) -> bool:
+        return self.width > MOST_COLUMNS_PARSED_APART
 
 
 def is_numeric(field: str) -> bool:

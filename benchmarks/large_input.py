@@ -30,6 +30,12 @@ def else_ifs(n: int) -> str:
     return f"s = 0; i = sum(matrix({n - 1}, 1, 1)); {chain}; print(s)"
 
 
+def live_across_ifs(n: int) -> str:
+    values = "".join(f"x{k} = {k}\n" for k in range(n))
+    branches = "".join(f"if (c > {k % 3}) x{k} = x{k} + c\n" for k in range(n))
+    return f"c = sum(seq(1, 1))\n{values}{branches}print({' + '.join(f'x{k}' for k in range(n))})"
+
+
 def nested_loops(n: int) -> str:
     """The innermost body runs 1,024 times at any depth."""
     loops = "".join(f"for (i{k} in 1:{4 if k < 5 else 1})\n" for k in range(n))
@@ -48,6 +54,7 @@ SHAPES: dict[str, tuple[int, Callable[[int], str]]] = {
         20_000,
         lambda n: "x0 = 0\n" + "".join(f"x{k + 1} = x{k} + 1\n" for k in range(n)) + f"print(x{n})",
     ),
+    "{} variables across as many `if`s": (5000, live_across_ifs),
     "{} matrix statements": (5000, lambda n: X + "X = abs(X) + 1\n" * n + "print(sum(X))"),
     "{} `else if`s": (300, else_ifs),
     "{} nested loops": (30, nested_loops),
@@ -61,12 +68,14 @@ SHAPES: dict[str, tuple[int, Callable[[int], str]]] = {
 
 def processor_seconds(script: str, level: int) -> float:
     from matfuse.dml import translate
+    from matfuse.dml.check import refuse_if_doomed
     from matfuse.runtime import Runtime
     from matfuse.settings import Settings
 
     started = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
-        Runtime(translate(script), Settings(level=level)).run()
+        refuse_if_doomed(program := translate(script))
+        Runtime(program, Settings(level=level)).run()
     return time.process_time() - started
 
 

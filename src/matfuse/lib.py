@@ -18,7 +18,11 @@ def __getattr__(name: str) -> Function:
         raise AttributeError(f"the library has no function `{name}`; {hint}")
     program = translate("", path=[str(library.FOLDER)])  # ahead of any namesake in MATFUSE_PATH
     assert program.find is not None
-    function = Function(Runtimes(program), program.find("", name), library.help_text(name))
+    runtimes, entry = Runtimes(program), program.find("", name)
+    # Where DML calls `f_NAME`, which takes frames too, `NAME` still makes tables of numbers matrices.
+    plain = program.find(entry.rpartition("::")[0], name)
+    for_text = Function(runtimes, entry) if entry != plain else None
+    function = Function(runtimes, plain, library.help_text(name), for_text)
     function.__module__ = __name__
     kept: Function = globals().setdefault(name, function)
     return kept

@@ -4,6 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from support import run_dml
+
+from matfuse.ir.liveness import _Liveness
+from matfuse.optimize.passes.straightening import _Straightener
 
 CPU_SECONDS, BYTES = 60, 3 << 30
 CAPPED = (
@@ -19,6 +23,12 @@ def else_ifs(count):
     return " else ".join(f"if (i == {k}) s = s + {k}" for k in range(count)) + " else s = s + 1000000"
 
 
+def live_across_ifs(count):
+    values = "".join(f"x{k} = 1\n" for k in range(count))
+    branches = "".join(f"if (c) x{k} = 2\n" for k in range(count))
+    return f"c = sum(seq(1, 1)) > 1\n{values}{branches}print({' + '.join(f'x{k}' for k in range(count))})"
+
+
 LARGE = {
     "a sum of 5,000 scalars": ("x = sum(seq(1, 1)); print(" + " + ".join(["x"] * 5000) + ")", "5000.0"),
     "a sum of 5,000 matrices": (
@@ -30,6 +40,7 @@ LARGE = {
         "x0 = 0\n" + "".join(f"x{k + 1} = x{k} + 1\n" for k in range(20_000)) + "print(x20000)",
         "20000",
     ),
+    "2,000 variables that live across as many ifs": (live_across_ifs(2000), "2000"),
     "5,000 matrix statements": (X + "X = abs(X) + 1\n" * 5000 + "print(sum(X))", "6001200.0"),
     "2,000 calls": (
         "f = function(int x) return (int y) { y = x + 1 } x = 0\n" + "x = f(x)\n" * 2000 + "print(x)",
@@ -102,3 +113,16 @@ def test_is_refused(name, tmp_path):
     assert done.returncode == 1
     assert words in done.stderr
     assert len(done.stderr) < 2000
+
+
+def test_the_passes_hand_a_branch_only_the_variables_that_it_names(monkeypatch):
+    handed = []
+
+    def record(kind, method, size):
+        original = getattr(kind, method)
+        monkeypatch.setattr(kind, method, lambda *a, **k: handed.append(size(*a)) or original(*a, **k))
+
+    record(_Liveness, "body", lambda self, body, live: len(live))
+    record(_Straightener, "whole", lambda self, body, frame: len(self.constants))
+    assert run_dml(live_across_ifs(200)) == "200\n"
+    assert len(handed) > 800 and max(handed) <= 2

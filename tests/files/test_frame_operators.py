@@ -147,3 +147,79 @@ def test_mistakes(script, message):
 def test_only_a_script_with_files_or_frames_loads_their_libraries():
     check = "import sys, matfuse.ops.catalogue; sys.exit(bool({'pyarrow', 'matfuse.io'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+PEOPLE = frame(
+    name=["cy", "al", None, "bo", "al"], age=["9", "10", "10", None, "8"], paid=["yes", "no"] * 2 + [None]
+)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ('P[, 3] == "yes"', [1, 0, 1, 0, 0]),
+        ('P[, 3] != "yes"', [0, 1, 0, 1, 1]),
+        ('"b" > P[, 1]', [0, 1, 0, 0, 1]),
+        ("P[, 2] >= 9", [1, 1, 1, 0, 0]),
+        ("F[, 2] == 9007199254740992", [0, 0, 0]),
+        ('F[, 2] == "9007199254740993"', [1, 0, 0]),
+        ('F[, 2] < "0.5"', [0, 0, 1]),
+        ('F[, 3] == "0.50"', [1, 0, 0]),
+        ('F[, 3] == "yes"', [0, 0, 0]),
+        ("F[, 4] == TRUE", [1, 0, 0]),
+        ('F[1, ] == "b"', [1, 0, 0, 0]),
+        ('frame("0.1", rows=1, cols=1, schema="FP32") == 0.1', [1]),
+        ("order(target=P, by=2, index.return=TRUE)", [5, 1, 2, 3, 4]),
+        ('order(target=P, by=matrix("1 2", 1, 2), index.return=TRUE)', [5, 2, 4, 1, 3]),
+        ("order(target=P, decreasing=TRUE, index.return=TRUE)", [3, 1, 4, 2, 5]),
+        ("order(target=P[1:2, ], by=3, index.return=TRUE)", [2, 1]),
+    ],
+)
+def test_comparing_with_a_scalar_and_ordering(expression, expected, level):
+    script = f"for (i in 1:2) R = {expression}"
+    assert dml_values(script, {"P": PEOPLE, "F": F}, ["R"], level)["R"].ravel().tolist() == expected
+
+
+def test_text_is_not_compared_with_a_number():
+    with pytest.raises(Error, match='in row 1 of column `s`, "b" is not a number'):
+        value_of("F[, 1] > 3")
+
+
+def test_an_ordered_frame_keeps_its_names_and_types():
+    assert plain(value_of("order(target=F[, 2:4], by=1)")) == plain(
+        frame(n=[0, 2**53 + 1, None], x=[None, 0.5, np.inf], b=[False, True, None])
+    )
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_split_takes_the_same_rows_of_a_frame_as_of_a_matrix(level):
+    script = "[A, B, a, b] = split(X=P, Y=seq(1, 5), f=0.6, cont=FALSE, seed=3)"
+    parts = dml_values(script, {"P": PEOPLE}, list("ABab"), level)
+    for part, rows in ((parts["A"], parts["a"]), (parts["B"], parts["b"])):
+        assert part.to_arrow() == PEOPLE.to_arrow().take(rows[:, 0].astype(int) - 1)
+    assert (len(parts["a"]), len(parts["b"])) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [
+        ("P[, 1:2]", "it lacks `paid`"),
+        ("cbind(P[, 1], P[, 3])", "it lacks `age`"),
+        ("cbind(as.frame(seq(1, 5)), P)", "the fit had no `C1`"),
+    ],
+)
+def test_applying_a_transform_to_other_columns_says_what_to_do(new, words):
+    names = [name for name in value_of(new, P=PEOPLE).names if name != "C1"]
+    fit = f'[X, M] = transformencode(target=P, spec="{{recode: [name, age, paid]}}"); F = {new}\n'
+    with pytest.raises(Error, match=words) as caught:
+        dml_values(
+            fit + 'R = transformapply(target=F, spec="{recode: [name, age, paid]}", meta=M)',
+            {"P": PEOPLE},
+            "R",
+        )
+    name, change = re.search(r"say (\w+)=(.*[])])(, and take|$)", caught.value.hint).group(1, 2)
+    given = {"target": "F", "meta": "M", "spec": f'"{{recode: [{", ".join(names)}]}}"', name: change}
+    call = f"R = transformapply({', '.join(f'{key}={value}' for key, value in given.items())})"
+    out = dml_values(fit + call, {"P": PEOPLE}, "XR")
+    np.testing.assert_array_equal(out["R"], out["X"][:, [PEOPLE.names.index(name) for name in names]])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
@@ -94,3 +95,19 @@ def test_split_keeps_rows_of_zeros_with_their_labels(lib, contiguous):
     assert sorted([*y_train.ravel(), *y_test.ravel()]) == list(range(100))
     assert_array_equal(np.vstack([train, test]), np.vstack([y_train, y_test]) % 3 * np.ones(2))
     assert (y_train.max() == 28) == contiguous
+
+
+@pytest.mark.parametrize("convert", [lambda table: table, pd.DataFrame.to_numpy])
+def test_the_missing_value_of_pandas_is_imputed(lib, convert):
+    table = pd.DataFrame({"a": [1, pd.NA, 3], "b": [0.5, 1.5, pd.NA], "c": [True, pd.NA, True]})
+    for given in (table, table.convert_dtypes()):
+        filled, _ = lib.imputeByMean(convert(given), np.zeros((1, 3)))
+        assert filled.tolist() == [[1, 0.5, 1], [2, 1.5, 1], [3, 1, 1]]
+
+
+def test_split_keeps_a_table_with_text_and_makes_one_of_numbers_a_matrix(lib):
+    table = pd.DataFrame({"kind": list("abcd"), "size": [1, 2, 3, 4]})
+    train, _, _, labels = lib.split(table, table["size"], f=0.5)
+    assert (train.to_pydict(), labels.tolist()) == ({"kind": ["a", "b"], "size": [1, 2]}, [[3], [4]])
+    assert lib.split(np.eye(4), table["kind"], f=0.5)[3].to_pydict() == {"kind": ["c", "d"]}
+    assert lib.split(table[["size"]], [5, 6, 7, 8], f=0.5)[0].tolist() == [[1], [2]]

@@ -74,6 +74,14 @@ def is_labelled(value: object) -> bool:
     return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
 
 
+def holds_text(value: Any) -> bool:
+    """Whether it is a table or a pandas column that no matrix could hold."""
+    try:
+        return (is_table(value) or is_labelled(value)) and _as_ndarray(value).dtype.kind not in DTYPE_OF_KIND
+    except ArgumentError:
+        return True
+
+
 def origin_of(value: object) -> int:
     sparse = sys.modules.get("scipy.sparse")
     if sparse is not None and isinstance(value, sparse.spmatrix):
@@ -104,6 +112,8 @@ def borrow(array: Any) -> tuple[Form, Any, bool]:
                 raise ArgumentError("a Dask array's sizes must be known", hint="call compute_chunk_sizes()")
             return Form(array.shape, dtype_for(array.dtype)), array, False
         array = _as_ndarray(array)
+    elif array.dtype == object:
+        array = _as_ndarray(array)
     require_dimensions(array.shape)
     flipped = not array.flags.c_contiguous and array.flags.f_contiguous
     dtype = FLOAT if array.dtype is FLOAT else dtype_for(array.dtype)
@@ -117,8 +127,11 @@ def _as_ndarray(value: Any) -> np.ndarray[Any, Any]:
         raise UnsupportedError("masked arrays are not supported", hint="X.filled(np.nan) is an ndarray")
     try:
         array = np.asarray(value)
-        # Tables of mixed types, and ints beyond 64 bits, arrive as objects.
-        return array.astype(np.float64) if array.dtype == object and value is not None else array
+        if array.dtype != object or value is None:
+            return array
+        # Tables of mixed or nullable types, and ints beyond 64 bits, arrive as objects.
+        pandas = sys.modules.get("pandas")
+        return (np.where(pandas.isna(array), np.nan, array) if pandas else array).astype(np.float64)
     except (TypeError, ValueError) as refusal:
         if isinstance(refusal, UnsupportedError) or hasattr(refusal, "span"):
             raise

@@ -14,11 +14,12 @@ import numpy as np
 from matfuse import ir
 from matfuse.api import options
 from matfuse.api.array import Array
-from matfuse.api.exchange import FLOAT, Form, borrow, is_table, to_python, to_value
+from matfuse.api.exchange import FLOAT, Form, borrow, holds_text, is_table, to_python, to_value
 from matfuse.api.lazy import data_of
 from matfuse.api.places import blaming_the_user, here, warning_the_user
 from matfuse.api.trees import is_dict
 from matfuse.dml import translate
+from matfuse.dml.check import refuse_if_doomed
 from matfuse.dml.search_path import read_script
 from matfuse.errors import ArgumentError, Error, KindError, did_you_mean
 from matfuse.ops.products import TRANSPOSE
@@ -56,6 +57,7 @@ def run(
         assigned = {*ir.program.all_writes(program.body), *(inputs or ())}
         for missing in [output for output in wanted if output not in assigned]:
             raise ArgumentError(f"the script never assigns `{missing}`", hint=did_you_mean(missing, assigned))
+        refuse_if_doomed(program)
         exchange = Exchange()
         variables = {name: exchange.to_dml(value) for name, value in (inputs or {}).items()}
         values = Runtime(program, options.chosen()).run(variables, wanted)
@@ -118,8 +120,11 @@ class Computed:
 class Function:
     """A DML function. It returns None, its one result, or a tuple of its results."""
 
-    def __init__(self, runtimes: Runtimes, key: str, doc: str | None = None) -> None:
-        self._runtimes, self._key = runtimes, key
+    def __init__(
+        self, runtimes: Runtimes, key: str, doc: str | None = None, for_text: Function | None = None
+    ) -> None:
+        """`for_text` takes the calls with a table that cannot be a matrix."""
+        self._runtimes, self._key, self._for_text = runtimes, key, for_text
         self._definition = runtimes.program.functions[key]
         self.__name__ = self.__qualname__ = self._definition.name
         results = ", ".join(result.name for result in self._definition.results) or "nothing"
@@ -143,6 +148,8 @@ class Function:
         return inspect.Signature(parameters)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if self._for_text and any(map(holds_text, (*arguments, *named.values()))):
+            return self._for_text(*arguments, **named)
         with blaming_the_user(), warning_the_user():
             exchange = Exchange()
             variables = {
@@ -200,7 +207,7 @@ class Exchange:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if declared is not ir.Kind.MATRIX:
-            if is_table(value) or declared is ir.Kind.FRAME:
+            if is_table(value) or declared is ir.Kind.FRAME or holds_text(value):
                 return _frame(value)
             if is_dict(value):
                 return DmlList(map(self.to_dml, value.values()), map(str, value))

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from matfuse.cli.interrupts import if_abandoned
 from matfuse.cli.options import Options
 from matfuse.dml import translate
+from matfuse.dml.check import refuse_if_doomed
 from matfuse.errors import Error, Source
 from matfuse.output import Console, is_terminal, sent_to
 from matfuse.paths import require_local
@@ -20,6 +21,7 @@ from matfuse.settings import Settings
 def run_script(source: Source, options: Options) -> None:
     with observed(source, options) as observer:
         program = translate(source.text, source.name, arguments=options.arguments, path=options.path)
+        refuse_if_doomed(program)
         Runtime(program, Settings(**options.settings), observer).run()
 
 

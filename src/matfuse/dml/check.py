@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from matfuse import ir
-from matfuse.errors import Error
+from matfuse.errors import Error, Stopped
 from matfuse.ir import Builder, Facts, Node
 from matfuse.ir.program import all_writes, writes
+from matfuse.ops.control import STOP
 
 Known = dict[str, Facts]
 DEEPEST_CALLS_FOLLOWED = 6
@@ -20,8 +21,16 @@ def certain_errors(program: ir.Program, functions: Iterable[ir.Function]) -> lis
     errors = checker.body(program.body, {}, 0)
     for function in functions:
         errors += checker.body(function.body, {p.name: p.declared for p in function.parameters}, 0)
+    errors = [error for error in errors if not isinstance(error, Stopped)]
     first_at = {error.span and error.span[:3]: error for error in reversed(errors)}
     return [error for error in errors if first_at[error.span and error.span[:3]] is error]
+
+
+def refuse_if_doomed(program: ir.Program) -> None:
+    """Raise the first error that a run cannot avoid, unless the program surely calls `stop` before it."""
+    for error in _Checker(program).body(program.body, {}, 1)[:1]:
+        if not isinstance(error, Stopped):
+            raise error
 
 
 class _Checker:
@@ -30,7 +39,7 @@ class _Checker:
         self.calls_left = MOST_CALLS_FOLLOWED
 
     def body(self, body: ir.Body, known: Known, depth: int) -> list[Error]:
-        """Inside a call, at a `depth` above 0, only what is sure to be reached counts."""
+        """At a `depth` above 0, as inside a call, only what is sure to be reached counts."""
         errors = []
         for statement in body:
             match statement:
@@ -60,9 +69,13 @@ class _Checker:
         return [] if depth else errors
 
     def _loop(self, loop: ir.While | ir.For, known: Known, depth: int) -> list[Error]:
+        errors = self.body(loop.test, known, depth) if isinstance(loop, ir.While) else []
+        is_entered = _is_entered(loop, known)
         _forget(known, changed := all_writes((loop,)))
-        inner = loop.test + loop.body if isinstance(loop, ir.While) else loop.body
-        errors = [] if depth else self.body(inner, known, depth)
+        if is_entered or not depth:
+            errors += self.body(
+                loop.test + loop.body if isinstance(loop, ir.While) else loop.body, known, depth
+            )
         _forget(known, changed)
         return errors
 
@@ -79,6 +92,16 @@ class _Checker:
         return [error.called_from(function.name, call.span) for error in errors]
 
 
+def _is_entered(loop: ir.While | ir.For, known: Known) -> bool:
+    if isinstance(loop, ir.While):
+        condition = known.get(loop.condition, Facts()).value
+        return isinstance(condition, int | float) and bool(condition)
+    if loop.step is None:
+        return True  # it counts up or down, whichever reaches its end
+    start, stop, step = (known.get(name, Facts()).value for name in (loop.start, loop.stop, loop.step))
+    return type(start) is type(stop) is type(step) is int and (stop - start) * step >= 0
+
+
 def _block(graph: ir.Graph, known: Known) -> list[Error]:
     def visit(build: Builder, node: Node, _: tuple[Node, ...]) -> Node | None:
         return build.variable(node.name, known.get(node.name, Facts())) if node.is_variable else None
@@ -86,7 +109,8 @@ def _block(graph: ir.Graph, known: Known) -> list[Error]:
     build = Builder()
     new = build.copy(graph, visit)
     known.update({name: new[node].facts for name, node in graph.outputs.items()})
-    return list(build.failures.values())
+    stops = {node: Stopped("stop") for node in build.effects if node.op is STOP}
+    return [error for _, error in sorted((stops | build.failures).items(), key=lambda pair: pair[0].serial)]
 
 
 def _forget(known: Known, names: Iterable[str]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from matfuse.ir.graph import Graph
-from matfuse.ir.program import Block, Body, Call, For, Free, If, Statement, While, reads, writes
+from matfuse.ir.program import Block, Body, Call, For, Free, If, Statement, While, mentions, reads, writes
 
 Names = frozenset[str]
 
@@ -23,13 +23,17 @@ class _Liveness:
     def body(self, body: Body, live: Names) -> tuple[Body, Names]:
         """The marked body, and what is live before it, given what is live after."""
         marked: list[Statement] = []
+        now = set(live)
         for statement in reversed(body):
-            after = live
-            statement, live, lingering = self._statement(statement, after)
+            # Only the variables that it names are handed down, or each branch would copy all that are live.
+            after = frozenset(mentions((statement,)) & now)
+            statement, before, lingering = self._statement(statement, after)
+            now -= after
+            now |= before
             marked += _free(lingering - after)
             if not (isinstance(statement, Block) and not statement.graph.roots):
                 marked.append(statement)
-        return tuple(reversed(marked)), live
+        return tuple(reversed(marked)), frozenset(now)
 
     def _statement(self, statement: Statement, after: Names) -> tuple[Statement, Names, Names]:
         """The marked statement, what is live before it, and what may still be set after it."""

@@ -177,3 +177,7 @@ def all_reads(body: Body) -> set[str]:
 
 def all_writes(body: Body) -> set[str]:
     return {name for statement in walk(body) for name in writes(statement)}
+
+
+def mentions(body: Body) -> set[str]:
+    return {name for statement in walk(body) for name in (*reads(statement), *writes(statement))}

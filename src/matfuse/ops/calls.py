@@ -114,6 +114,11 @@ class Choice(Operator):
         return candidate
 
 
+def usual_meaning(op: Operator) -> Operator:
+    """For a call that is not settled yet, its definition for matrices and scalars."""
+    return op.candidates[0].builtin if isinstance(op, Choice) else op
+
+
 def _itself(default: Value) -> Value:
     return default
 

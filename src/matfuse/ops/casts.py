@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from matfuse.errors import ArgumentError
+from matfuse.errors import ArgumentError, KindError
 from matfuse.ir import Builder, Facts, Kind, Node
 from matfuse.ops.checks import first_input, same
 from matfuse.ops.definition import Builtin, operator
 from matfuse.ops.scalars import LARGEST_INT
-from matfuse.ops.signature import Parameter, describe, facts_of
+from matfuse.ops.signature import FRAME_TO_MATRIX, Parameter, describe, facts_of
 from matfuse.values import Matrix, Scalar, Value
 from matfuse.values.text import format_scalar, parse_double
 
@@ -118,11 +118,12 @@ class Declared(Builtin):
             return cast.promised if cast else Facts(Kind(type_name))
         if value.kind is not (Kind.SCALAR if cast else Kind(type_name)):
             wanted = describe(cast.promised if cast else Facts(Kind(type_name)))
-            converts = {value.kind, Kind.SCALAR if cast else Kind(type_name)} == {Kind.SCALAR, Kind.MATRIX}
-            raise ArgumentError(
-                f"{what} must be {wanted}, not {describe(value)}",
-                hint=f"as.{'scalar' if cast else 'matrix'}() converts one value" if converts else None,
-            )
+            kinds, hint = (value.kind, Kind.SCALAR if cast else Kind(type_name)), None
+            if set(kinds) == {Kind.SCALAR, Kind.MATRIX}:
+                hint = f"as.{'scalar' if cast else 'matrix'}() converts one value"
+            elif kinds == (Kind.FRAME, Kind.MATRIX):
+                hint = FRAME_TO_MATRIX
+            raise KindError(f"{what} must be {wanted}, not {describe(value)}", hint=hint)
         return cast.facts(value) if cast else value
 
     def reference(self, *values: Value) -> Value:

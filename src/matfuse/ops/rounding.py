@@ -7,23 +7,25 @@ processor's vector code. The nearest double is the same everywhere.
 from __future__ import annotations
 
 from collections.abc import Callable
-from decimal import Context, Decimal, localcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from matfuse.values import Dense
+
+if TYPE_CHECKING:
+    from decimal import Decimal
 
 DIGITS = 60
 WIDE_ERROR = 4 * np.finfo(np.longdouble).eps
 
 
 def nearest_log(x: Any) -> Dense:
-    return _nearest(np.log, Decimal.ln, x)
+    return _nearest(np.log, lambda exact: exact.ln(), x)
 
 
 def nearest_exp(x: Any) -> Dense:
-    return _nearest(np.exp, Decimal.exp, x)
+    return _nearest(np.exp, lambda exact: exact.exp(), x)
 
 
 def nearest_cos(x: Any) -> Dense:
@@ -37,14 +39,16 @@ def _nearest(quick: np.ufunc, exact: Callable[[Decimal], Decimal], x: Any) -> De
     with np.errstate(all="ignore"):
         wide = quick(x.astype(np.longdouble))
     nearest, other = (np.array(wide * (1 + error), np.float64) for error in (WIDE_ERROR, -WIDE_ERROR))
-    with localcontext(Context(DIGITS)):
-        for at in np.flatnonzero(nearest != other):
+    for at in np.flatnonzero(nearest != other):
+        from decimal import Context, Decimal, localcontext
+
+        with localcontext(Context(DIGITS)):
             nearest.flat[at] = float(exact(Decimal(x.flat[at])))
     return nearest
 
 
 def _cosine(x: Decimal) -> Decimal:
-    total = term = Decimal(1)
+    total = term = type(x)(1)
     for power in range(2, DIGITS + 20, 2):
         term *= -x * x / (power * (power - 1))
         total += term

@@ -13,6 +13,7 @@ from matfuse.ir import Facts, Kind
 from matfuse.values import Structured, Value, as_dense
 
 REQUIRED: Any = object()
+FRAME_TO_MATRIX = "as.matrix converts a frame of numbers, and transformencode any"
 
 KIND_OF_ANNOTATION = {
     **dict.fromkeys(["Matrix", "Dense"], Kind.MATRIX),
@@ -119,7 +120,7 @@ class Parameter(NamedTuple):
         is_unconverted = facts.kind is Kind.FRAME and "a matrix" in wanted
         return KindError(
             f"`{self.name}` of `{operator}` must be {' or '.join(sorted(wanted))}, not {describe(facts)}",
-            hint="as.matrix converts a frame of numbers, and transformencode any" if is_unconverted else None,
+            hint=FRAME_TO_MATRIX if is_unconverted else None,
         )
 
 

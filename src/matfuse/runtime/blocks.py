@@ -8,6 +8,7 @@ from matfuse import optimize
 from matfuse.errors import Error
 from matfuse.ir import Facts, Graph, Kind
 from matfuse.ir.split import Halves, split
+from matfuse.ops.calls import usual_meaning
 from matfuse.ops.cellwise import SCALARS, Cellwise, RightBroadcast
 from matfuse.ops.core import IS_SET
 from matfuse.plan import Plan, cost, make_plan
@@ -99,7 +100,7 @@ class BlockRunner:
         return any(
             node.facts.kind not in (Kind.SCALAR, Kind.NOTHING)
             for node in self.graph.nodes
-            if not (node.is_leaf or isinstance(node.op, Cellwise | RightBroadcast))
+            if not (node.is_leaf or isinstance(usual_meaning(node.op), Cellwise | RightBroadcast))
         )
 
     def _runs_as_written(self, known: dict[str, Facts]) -> bool:

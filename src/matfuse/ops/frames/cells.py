@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from matfuse.errors import ArgumentError, ShapeError
-from matfuse.ops.checks import require_choice
-from matfuse.ops.definition import Definition, operator
+from matfuse.ops.checks import dense_like, require_choice
+from matfuse.ops.definition import operator
 from matfuse.ops.frames.shared import column_of, frame_cells, like, pa, pc
 from matfuse.values import Dense, Scalar
 from matfuse.values.frame import Column, Frame, default_names
 from matfuse.values.text import format_scalar
 
 
-def _comparison(symbol: str, function: str) -> Definition:
+def _comparison(symbol: str, function: str) -> None:
     def compare_columns(name: str, a: Column, b: Column) -> Column:
         type = frame_cells.widest([a.type, b.type])
         x, y = frame_cells.convert(a, type).cells, frame_cells.convert(b, type).cells
@@ -33,7 +33,38 @@ def _comparison(symbol: str, function: str) -> Definition:
             raise ShapeError(f"cannot compare a {a} frame with a {b} frame")
         return Frame(map(compare_columns, default_names(A.shape[1]), A.columns, B.columns), A.shape[0])
 
-    return operator(symbol, facts=like)(compare)
+    def with_scalar(F: Frame, x: Scalar, order: int) -> Dense:
+        marks = np.empty(F.shape)
+        for at, column in enumerate(F.columns):
+            holds = pc.call_function(function, _comparable(column, x)[::order])
+            marks[:, at] = holds.fill_null(symbol == "!=").to_numpy()
+        return marks
+
+    def frame_first(F: Frame, x: Scalar) -> Dense:
+        """A matrix with 1 for each cell of a frame where it holds. Beside a number, text is parsed."""
+        return with_scalar(F, x, 1)
+
+    def scalar_first(x: Scalar, F: Frame) -> Dense:
+        """The same, with the scalar on the left."""
+        return with_scalar(F, x, -1)
+
+    operator(symbol, facts=like)(compare)
+    operator(symbol, facts=dense_like)(frame_first)
+    operator(symbol, facts=lambda x, F: dense_like(F))(scalar_first)
+
+
+def _comparable(column: Column, x: Scalar) -> list[Any]:
+    """The cells and the scalar as one type: text if both are text, or if the scalar is no number."""
+    scalar = column_of(x)
+    if isinstance(x, str):
+        is_number = column.type not in frame_cells.TEXTS and frame_cells.fits(scalar.cells, "FP64")[0].as_py()
+        type = column.type if is_number and frame_cells.fits(scalar.cells, column.type)[0].as_py() else None
+        type = type or ("FP64" if is_number else "STRING")
+    elif column.type in frame_cells.TEXTS:
+        type = "FP64"
+    else:
+        type = "FP32" if column.type == "FP32" else frame_cells.widest([column.type, scalar.type])
+    return [frame_cells.convert(column, type).cells, frame_cells.convert(scalar, type).cells[0]]
 
 
 _comparison("==", "equal")

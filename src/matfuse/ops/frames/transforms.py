@@ -23,7 +23,9 @@ def TRANSFORM_ENCODE(target: Frame, spec: str) -> tuple[Matrix, Frame]:
 def TRANSFORM_APPLY(target: Frame, spec: str, meta: Frame) -> Matrix:
     """Encodes a frame with what `transformencode` fitted."""
     from matfuse.ops.frames.transform import encode, parse_spec
+    from matfuse.ops.frames.transform.metadata import require_fitted_columns
 
+    require_fitted_columns(target, meta)
     return encode(target, parse_spec(spec, target.names), meta)
 
 

@@ -16,7 +16,7 @@ from matfuse.ir.graph import reachable
 from matfuse.ir.program import all_reads, all_writes, map_bodies, reads, walk
 from matfuse.ops.aggregates import Aggregate, Mean
 from matfuse.ops.arithmetic import SUBTRACT
-from matfuse.ops.calls import Choice
+from matfuse.ops.calls import usual_meaning
 from matfuse.ops.casts import DECLARED
 from matfuse.ops.cellwise import Cellwise, RightBroadcast
 from matfuse.ops.construction import DIAG
@@ -120,7 +120,9 @@ def _divide(graph: Graph, soon: set[str], readers: Counter[str]) -> tuple[Graph,
     if not wanted:
         return None
     needed = [node for name, node in graph.outputs.items() if readers[name] and name not in wanted]
-    sizes = {node for node in graph.nodes if _operator(node) in (NROW, NCOL, LENGTH)}  # these need no cells
+    sizes = {
+        node for node in graph.nodes if usual_meaning(node.op) in (NROW, NCOL, LENGTH)
+    }  # these need no cells
     fixed = set(reachable([*graph.effects, *needed, *itertools.filterfalse(_is_movable, graph.nodes)], sizes))
     moved = {name: node for name, node in graph.outputs.items() if node not in fixed}
     nodes = reachable(moved.values(), stop=fixed)
@@ -147,13 +149,13 @@ def _divide(graph: Graph, soon: set[str], readers: Counter[str]) -> tuple[Graph,
 
 def _may_be_large(node: Node, large: set[Node]) -> bool:
     """Whether it may be far larger than what it is made from. `t(A) %*% B` seldom is."""
-    op = _operator(node)
+    op = usual_meaning(node.op)
     if op is MATMUL:
-        return _operator(node.inputs[0]) is not TRANSPOSE
+        return usual_meaning(node.inputs[0].op) is not TRANSPOSE
     if (
         isinstance(op, RightBroadcast)
         and op.cellwise is SUBTRACT
-        and isinstance(_operator(node.inputs[1]), Mean)
+        and isinstance(usual_meaning(node.inputs[1].op), Mean)
     ):
         return True  # centring makes a sparse matrix dense
     if isinstance(op, Cellwise | RightBroadcast) or op in (TRANSPOSE, DECLARED):
@@ -163,15 +165,10 @@ def _may_be_large(node: Node, large: set[Node]) -> bool:
 
 def _is_movable(node: Node) -> bool:
     """Whether it can fail only by its operands' kinds and shapes, and is no input of the block."""
-    op = _operator(node)
+    op = usual_meaning(node.op)
     kinds = Cellwise | RightBroadcast | Aggregate | Mean
     is_algebra = isinstance(op, kinds) or op in (MATMUL, TRANSPOSE, DIAG, OUTER, DECLARED)
     return is_algebra and not (node.facts.is_scalar and isinstance(op, Cellwise | RightBroadcast))
-
-
-def _operator(node: Node) -> object:
-    """For a call that is not settled yet, its meaning for matrices."""
-    return node.op.candidates[0].builtin if isinstance(node.op, Choice) else node.op
 
 
 def _can_pass(moves: Graph, branch: If) -> bool:

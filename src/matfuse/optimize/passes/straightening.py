@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from matfuse.errors import CallSite, Span
 from matfuse.ir import Block, Body, Call, Constant, Evaluate, For, Free, Function, If, Node, Statement, While
-from matfuse.ir.program import all_writes
+from matfuse.ir.program import all_writes, mentions
 from matfuse.optimize.passes.inlining import inlined_size, unchanged_parameters
 from matfuse.optimize.passes.merging import LARGEST_MERGED, OWN, Frame, OpenBlock, has_barrier
 
@@ -86,7 +86,7 @@ class _Straightener:
         if (holds := self._truth(condition)) is not None:
             self._add(branch.then if holds else branch.otherwise, frame)
             return
-        yes, no = self._inner(), self._inner()
+        yes, no = self._inner(branch, frame), self._inner(branch, frame)
         then, otherwise = yes.whole(branch.then, frame), no.whole(branch.otherwise, frame)
         self._emit(If(condition, then, otherwise, frame.span(branch.span)))
         written = all_writes(then + otherwise)
@@ -97,13 +97,13 @@ class _Straightener:
 
     def _while(self, loop: While) -> None:
         if all(isinstance(statement, Block) for statement in loop.test):
-            first_test = self._inner()
+            first_test = self._inner(loop)
             first_test._add(loop.test, OWN)
             if first_test._truth(loop.condition) is False:
                 self._add(loop.test, OWN)
                 return
         self._forget(all_writes((loop,)))
-        test, body = (self._inner(in_loop=True).whole(part, OWN) for part in (loop.test, loop.body))
+        test, body = (self._inner(loop).whole(part, OWN) for part in (loop.test, loop.body))
         self._emit(replace(loop, test=test, body=body))
 
     def _for(self, loop: For) -> None:
@@ -114,7 +114,7 @@ class _Straightener:
                 self._add(loop.body, OWN)
             return
         self._forget(all_writes((loop,)))
-        self._emit(replace(loop, body=self._inner(in_loop=True).whole(loop.body, OWN)))
+        self._emit(replace(loop, body=self._inner(loop).whole(loop.body, OWN)))
 
     def _call(self, call: Call, frame: Frame) -> None:
         arguments = {parameter: frame.name(variable) for parameter, variable in call.arguments.items()}
@@ -159,8 +159,11 @@ class _Straightener:
         value = self.constants.get(variable)
         return None if value is None or isinstance(value, str) else bool(value)
 
-    def _inner(self, in_loop: bool = False) -> _Straightener:
-        return _Straightener(self.inlining, dict(self.constants), self.in_loop or in_loop)
+    def _inner(self, statement: If | While | For, frame: Frame = OWN) -> _Straightener:
+        """It gets only the constants that the statement names, since there may be thousands of others."""
+        names = map(frame.name, mentions((statement,))) if self.constants else ()
+        constants = {name: self.constants[name] for name in names if name in self.constants}
+        return _Straightener(self.inlining, constants, self.in_loop or not isinstance(statement, If))
 
     def _copy(self, sources: Mapping[str, str], span: Span) -> None:
         if sources:

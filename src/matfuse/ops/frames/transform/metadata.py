@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from matfuse.errors import ArgumentError, ShapeError
 from matfuse.ops.frames.transform.spec import Transform
-from matfuse.values.frame import Column, Frame
+from matfuse.values.frame import Column, Frame, default_names
 from matfuse.values.frame_cells import MARK, as_text, format_doubles, whole
 from matfuse.values.sparse import Doubles, Indices
 
@@ -61,10 +61,40 @@ def bins_of(column: Column) -> tuple[Doubles, Doubles]:
     raise _misfit(column, "binned")
 
 
+def require_fitted_columns(frame: Frame, meta: Frame) -> None:
+    """New data often lacks the label, so the error says how to apply a transform to the other columns."""
+    cols, fitted = frame.shape[1], meta.shape[1]
+    if cols == fitted:
+        return
+    narrow, wide, name = (frame, meta, "M") if cols < fitted else (meta, frame, "F")
+    shared = [at for at, column in enumerate(wide.names, 1) if column in narrow.names]
+    is_named = len(shared) == narrow.shape[1] and narrow.names != default_names(narrow.shape[1])
+    others = ", ".join(f"`{column}`" for column in wide.names if column not in narrow.names)
+    others, condition = (
+        (others, "") if is_named else ("the others", "if the columns that differ are the last, ")
+    )
+    kept = _columns_text(name, shared if is_named else range(1, narrow.shape[1] + 1))
+    if cols < fitted:
+        problem = f"it lacks {others}" if is_named else None
+        hint = (
+            f"say meta={kept}, and take {others} out of the spec; its `ids` then count this frame's columns"
+        )
+    else:
+        problem = f"the fit had no {others}" if is_named else None
+        hint = f"say target={kept}"
+    message = f"the frame has {cols} columns, and the metadata has {fitted}"
+    raise ShapeError(message, label=problem, hint=condition + hint)
+
+
+def _columns_text(name: str, numbers: Sequence[int]) -> str:
+    """DML for those columns of a frame."""
+    firsts, lasts = ([at for at in numbers if at + step not in numbers] for step in (-1, 1))
+    runs = [f"{name}[, {first}:{last}]" for first, last in zip(firsts, lasts)]
+    return runs[0] if len(runs) == 1 else f"cbind({', '.join(runs)})"
+
+
 def output_starts(transforms: Sequence[Transform], meta: Frame) -> Indices:
     """The first output column of each input column, from 0, and then the number of output columns."""
-    if meta.shape[1] != len(transforms):
-        raise ShapeError(f"the frame has {len(transforms)} columns, and the metadata has {meta.shape[1]}")
     return np.cumsum([0, *map(_width, transforms, meta.columns)])
 
 

@@ -63,12 +63,27 @@ The solvers differ, so iteration counts, progress messages and the results of a 
 | `l2svmPredict` | `Y` is 1 or 0 by the sign of the score. SystemDS 3.4.0 returns all ones |
 | `multiLogRegPredict` | The accuracy is NaN when `Y` is left out |
 | `msvm` | A class with no rows gets a model that scores it low, not a column of -Infinity |
-| `decisionTree`, `randomForest` | A categorical feature is split by equality, and is not treated as ordered |
+| `decisionTree`, `randomForest` | A categorical feature is split by equality, and not by order: see below |
+| `lmPredict`, `glmPredict`, `multiLogReg` | An unannounced intercept and a class 0 earn a warning |
+| `split` | Takes frames too. From Python, a table of numbers is a matrix |
 | `glm` | `DISPERSION` is the estimate when `disp` is 0 |
 | `pca` | Without centring, the components are `X`'s right singular vectors; SystemDS's differ slightly |
 | `gridSearch` | With `cv`, the winner is fitted again on all rows |
 | `gnmf` | Takes a `seed` |
 | `winsorize` | `verbose` may be left out |
+
+A model that either library fitted scores the same in the other, except for a tree or a forest that splits a
+categorical feature:
+
+| Fitted by | In matfuse's library | In Apache's |
+|---|---|---|
+| matfuse | right | refused: `table` fails on the negative feature that marks the split |
+| matfuse, with `ctypes` of 1 for the features | right | right |
+| Apache's library | right with `categories="order"` | right |
+| matfuse 0.2 or earlier | right with `categories="equality"` | wrong, with no error: fit it again |
+
+The last two can be the same matrix. Without `categories`, a model whose splits do not show its origin earns a
+warning. It is then read by equality, unless it is a forest that is padded as Apache's are.
 """
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matfuse.api.tracing import jit
     from matfuse.errors import ArgumentError, Error, FileError, LimitError, ParseError, ShapeError, Stopped
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ArgumentError", "Array", "Error", "FileError", "LimitError", "ParseError", "ShapeError", "Stopped",

@@ -7,6 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.svm import LinearSVC
 
+import matfuse as mf
+
 
 @pytest.mark.parametrize("icpt", [0, 1, 2])
 def test_logistic_regression_of_two_classes(lib, cancer, icpt):
@@ -91,3 +93,13 @@ def test_naive_bayes_without_smoothing_rules_classes_out(lib):
     model = lib.naiveBayes(X, np.array([[1.0], [2]]), laplace=0, verbose=False)
     scores, _ = lib.naiveBayesPredict(np.eye(2), *model)
     assert_allclose(np.exp(scores), [[1 / 2, 1 / 8], [0, 3 / 8]])
+
+
+def test_a_class_zero_comes_last_with_one_warning():
+    script = "B = multiLogReg(X=X, Y=y, verbose=FALSE); [P, labels, accuracy] = multiLogRegPredict(X, B, y)"
+    X, y = np.arange(8.0), np.array([0, 0, 0, 1, 0, 1, 1, 1])
+    with pytest.warns(UserWarning, match="labels of 0 or less become the last class") as caught:
+        as_given, from_one = (mf.run(script, {"X": X, "y": y + shift}, "P")["P"] for shift in (0, 1))
+    assert len(caught) == 1
+    assert_allclose(as_given[:, ::-1], from_one, rtol=1e-5)
+    assert from_one[0, 0] > 0.5

@@ -5,7 +5,10 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor, Ridge
 
+import matfuse as mf
+
 families, links = sm.families, sm.families.links
+
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
 
 
@@ -204,3 +207,16 @@ def test_glm_predict_multinomial(lib, iris):
     expected = LogisticRegression(max_iter=500).fit(X, y.ravel())
     B = np.vstack([expected.coef_.T, expected.intercept_])
     assert_allclose(lib.glmPredict(X, B[:, :2] - B[:, 2:], dfam=3), expected.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "option"), [("lmPredict", {"icpt": 1}), ("glmPredict", {"intercept": True})]
+)
+def test_an_intercept_that_was_not_announced_is_warned_of(lib, name, option):
+    predict, X, B = getattr(lib, name), np.eye(2), np.array([1.0, 2, 10])
+    with pytest.warns(UserWarning, match="taken for an intercept") as caught:
+        assert predict(X, B).ravel().tolist() == predict(X, B, **option).ravel().tolist() == [11, 12]
+        assert predict(X, B[:2]).ravel().tolist() == [1, 2]
+    assert len(caught) == 1
+    with pytest.raises(mf.Stopped, match="B must be 4 x 1"):
+        predict(np.eye(3), B, **option)

@@ -62,7 +62,7 @@ def test_layout_of_a_tree(lib):
 def test_a_category_is_split_off_by_equality(lib):
     X, y, kinds = column(1, 2, 3, 4, 5), column(1, 1, 2, 1, 1), np.array([[2.0, 2]])
     M = lib.decisionTree(X, y, kinds, **EXHAUSTIVE)
-    assert M.tolist() == [[1, 3, 0, 2, 0, 1]]
+    assert M.tolist() == [[-1, 3, 0, 2, 0, 1]]
     assert lib.decisionTreePredict(X=column(1, 3, 9), ctypes=kinds, M=M).ravel().tolist() == [1, 2, 1]
 
 
@@ -104,3 +104,15 @@ def test_forest_regresses_as_well_as_scikit_learns(lib, diabetes):
     )
     predicted = lib.randomForestPredict(X=X[1::2], ctypes=types(X, 1), M=M)
     assert r2_score(y[1::2], predicted) > expected.score(X[1::2], y[1::2, 0]) - 0.04
+
+
+@pytest.mark.last_digits
+@pytest.mark.parametrize("impurity", ["gini", "entropy", "rss"])
+def test_no_last_digit_chooses_between_a_feature_and_its_mirror_image(lib, impurity):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.integers(1, 6, (60, 1))
+        y = rng.random((60, 1)) if impurity == "rss" else rng.integers(1, 5, (60, 1))
+        for X in (np.hstack([x, 6 - x]), np.hstack([6 - x, x])):
+            M = lib.decisionTree(X, y, types(X, 1 + (impurity != "rss")), 3, impurity=impurity, **EXHAUSTIVE)
+            assert set(M[0, ::2]) == {0, 2}

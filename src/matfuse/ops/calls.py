@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from matfuse.errors import ArgumentError
+from matfuse.errors import ArgumentError, Error
 from matfuse.ir import Builder, Facts, Kind, Node, Operator
 from matfuse.ops.definition import BUILTINS, Builtin
 from matfuse.ops.signature import Parameter, arrange, facts_of
@@ -73,7 +73,14 @@ class Choice(Operator):
         return [max(self.candidates, key=lambda candidate: candidate.takes_first_of(arguments))]
 
     def facts(self, *arguments: Facts) -> Facts:
-        results = {c.builtin.facts(*c.inputs(arguments, Facts.constant)) for c in self.possible(arguments)}
+        results, refusals = set(), []
+        for candidate in self.possible(arguments):
+            try:
+                results.add(candidate.builtin.facts(*candidate.inputs(arguments, Facts.constant)))
+            except Error as refusal:  # which is the call's only if no other definition may apply
+                refusals.append(refusal)
+        if not results:
+            raise refusals[0]
         kinds = {facts.kind for facts in results}
         if len(results) == 1:
             return results.pop()

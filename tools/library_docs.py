@@ -48,7 +48,8 @@ assert np.allclose(B, [[1], [2], [3]])
 Labels count from 1, from Python too. Bad input stops at the calling line, with a message that names the
 argument; functions that work cell by cell, or only apply a scaling or a factorisation, pass NaN through.
 An algorithm that runs out of iterations
-returns what it has and warns on standard error. Nothing else is printed when `verbose` is `FALSE`.
+returns what it has and warns: on standard error, or in Python through `warnings`.
+Nothing else is printed when `verbose` is `FALSE`.
 Sparse features stay sparse unless the result itself is dense, as centred data are.
 [`examples/`](../examples) has whole jobs.
 """

@@ -47,11 +47,8 @@ class Libsvm(Format):
         return replace(given, cols=features + 1, memory=memory)
 
     def _has_feature_zero(self, given: Description) -> bool:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
         def search(text: bytes, _: bool) -> bool:
-            return bool(pc.match_substring_regex(pa.array([_spaced(given, text)]), r"[ \t]0+:")[0].as_py())
+            return bool(re.search(" 00*:", _spaced(given, text).replace("\t", " ")))
 
         return any(any(TextFile(given, piece.file).parsed(piece, search)) for piece in self.whole(given))
 
@@ -122,8 +119,10 @@ def _spaced(source: Description, text: bytes) -> str:
     lines = decode(re.sub(rb"#[^\r\n]*", b"", text) if b"#" in text else text, None)
     if source.index_sep != ":":
         lines = lines.replace(":", "?").replace(source.index_sep, ":")
-    lines = lines.replace(source.sep or ",", " ").replace("\r\n", "\n").replace("\r", "\n")
-    return QUERY.sub("", lines)
+    lines = lines.replace(source.sep or ",", " ")
+    if "\r" in lines:
+        lines = lines.replace("\r\n", "\n").replace("\r", "\n")
+    return QUERY.sub("", lines) if "q" in lines else lines
 
 
 def _rows(text: str, first: int, most: int) -> Rows:

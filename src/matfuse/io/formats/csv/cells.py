@@ -95,7 +95,7 @@ class Parser:
             columns[at] = column._replace(imputed=None if word in ("null", "") else word)
         for at, (column, word) in enumerate(zip(columns, dialect.distinct or ())):
             columns[at] = column._replace(distinct=int(word) if re.fullmatch("[0-9]{1,18}", word) else -1)
-        return Block(Frame(columns), notice=notices.on_missing_words(self.source, text, columns))
+        return Block(Frame(columns), notice=notices.on_missing_words(self.source, columns))
 
     def _prepared(self, text: bytes, ends_file: bool) -> bytes:
         if not ends_file:

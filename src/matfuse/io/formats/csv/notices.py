@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
 from matfuse.io.description import Description
 from matfuse.output import Notice
 from matfuse.values.frame import Column
@@ -22,16 +28,15 @@ def on_empty_fields(source: Description) -> Notice | None:
     return Notice(message, "empty fields")
 
 
-def on_missing_words(source: Description, text: bytes, columns: list[Column]) -> Notice | None:
-    import pyarrow as pa
+def on_missing_words(source: Description, columns: list[Column]) -> Notice | None:
     import pyarrow.compute as pc
 
     if source.author is not None or source.na_strings is not None:
         return None
-    words = pa.array([word for word in LIKELY_MISSING if word.encode() in text], pa.string())
-    for column in columns if len(words) else ():
-        if column.type == "STRING" and (row := pc.index(pc.is_in(column.cells, words), True).as_py()) >= 0:
-            word = quoted(column.cells[row].as_py())
+    for at, column in enumerate(columns):
+        is_text = column.type == "STRING" and at not in source.layout.numeric
+        if is_text and pc.any(found := pc.is_in(column.cells, _likely_missing())).as_py():
+            word = quoted(column.cells.filter(found)[0].as_py())
             message = (
                 f"{source.path}: {word} in column `{column.name}` is read as text, so it is a category "
                 f"and is not imputed. If it means missing, say naStrings=[{word}]; "
@@ -39,3 +44,11 @@ def on_missing_words(source: Description, text: bytes, columns: list[Column]) ->
             )
             return Notice(message, "missing words")
     return None
+
+
+@cache
+def _likely_missing() -> Any:
+    """From buffers, since `pa.array` would import pandas."""
+    ends = np.cumsum([0, *map(len, LIKELY_MISSING)], dtype=np.int32)
+    buffers = map(pa.py_buffer, (ends, "".join(LIKELY_MISSING).encode()))
+    return pa.StringArray.from_buffers(len(LIKELY_MISSING), *buffers)

@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 import weakref
+from collections import deque
 from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,7 @@ import pytest
 import scipy.sparse as sp
 
 import matfuse as mf
+from matfuse.api import contents
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -40,6 +44,13 @@ def through_the_base(x):
     return M @ x
 
 
+def through_a_few_cells_of_many(x):
+    G = np.zeros((5000, 3))
+    column = G[1:4, 1]
+    column += x
+    return 2 * G @ x
+
+
 def through_a_helper(x):
     def add(total):
         total += x > 1
@@ -50,7 +61,8 @@ def through_a_helper(x):
 
 
 @pytest.mark.parametrize(
-    "function", [through_an_alias, through_numpy_alone, through_the_base, through_a_helper]
+    "function",
+    [through_an_alias, through_numpy_alone, through_the_base, through_a_few_cells_of_many, through_a_helper],
 )
 def test_reading_an_ndarray_that_missed_a_traced_update_is_refused(function):
     with pytest.raises(mf.TraceError, match="under another name"):
@@ -58,16 +70,12 @@ def test_reading_an_ndarray_that_missed_a_traced_update_is_refused(function):
 
 
 def accumulates(x):
-    def add(total, part):
-        total += part
-        return total
-
-    start = np.ones(3)
-    before = start * x
-    total = start
+    total, parts = np.ones(3), {"sum": np.zeros((1, 3))[0]}
+    before = total * x
     for power in range(3):
-        total = add(total, x**power)
-    return before, total
+        total += x**power
+        parts["sum"] -= x
+    return before, np.where(total > 0, total, float("nan")), parts["sum"]
 
 
 def follows_the_hint(x):
@@ -88,7 +96,7 @@ def reuses_a_buffer(x):
 
 @pytest.mark.parametrize(
     ("function", "expected"),
-    [(accumulates, [x, 2 + x + x**2]), (follows_the_hint, x * x), (reuses_a_buffer, x)],
+    [(accumulates, [x, 2 + x + x**2, -3 * x]), (follows_the_hint, x * x), (reuses_a_buffer, x)],
 )
 def test_updates_that_can_be_followed(function, expected):
     np.testing.assert_array_equal(mf.jit(function)(x), expected)
@@ -102,9 +110,22 @@ def test_an_update_of_an_outer_array_under_a_local_name_is_warned_of():
         w -= x
         return w
 
-    with pytest.warns(UserWarning, match="an outer array is updated in place"):
+    with pytest.warns(UserWarning, match="its other names do not see"):
         assert mf.jit(step)(x).tolist() == [0, -1, -2]
     assert outer.tolist() == [1, 1, 1]
+
+
+def test_an_alias_that_changes_nothing_is_only_warned_of():
+    def add(total, part):
+        total += part
+        return total
+
+    def function(x):
+        start = np.zeros(3)
+        return np.where(x > 0, add(start, x), float("nan"))
+
+    with pytest.warns(UserWarning, match="its other names do not see"):
+        assert mf.jit(function)(x).tolist() == [1, 2, 3]
 
 
 class Penalised:
@@ -168,11 +189,52 @@ def test_outer_data_of_every_kind_is_followed():
         np.testing.assert_array_equal(f(x), plain(x), edit)
 
 
+def test_every_route_to_an_outer_array_is_followed():
+    w = np.ones(3)
+    named, queue, many, module = {"a": 1.0, "w1": w}, deque([w]), [x] * 39 + [w], ModuleType("weights")
+    module.w = w
+    base = type(
+        "Base",
+        (),
+        {"__module__": "elsewhere", "twice": eval("lambda self: 2 * self.w", {"__name__": "elsewhere"})},
+    )
+    model = type("Model", (base,), {"__module__": __name__})()
+    model.w = w
+    for function in [
+        lambda x: named["a"] * x + 2 * named[f"w{len(named) - 1}"],
+        lambda x: x + 2 * queue[0],
+        lambda x: x + 2 * many[39],
+        lambda x: x + 2 * module.w,
+        lambda x: x + model.twice(),
+        lambda x, given=w: x + 2 * given,
+        partial(lambda given, x: x + 2 * given, w),
+    ]:
+        f = mf.jit(function)
+        f(x)
+        w[1] += 1
+        np.testing.assert_array_equal(f(x), x + 2 * w)
+
+
+def test_a_large_matrix_is_compared_whole_only_if_numpy_alone_uses_it(monkeypatch):
+    G, w, wholes = np.zeros((2000, 100)), np.ones(100), []
+    centred, direct = (
+        mf.jit(lambda w: G @ w - G.mean(0) @ w),
+        mf.jit(lambda w: G.T @ (G @ w) / len(G) / G.shape[1]),
+    )
+    centred(w), direct(w)
+    G[7, 1] = 2000
+    assert (centred(w)[0], direct(w)[1]) == (-1, 20)
+    monkeypatch.setattr(contents, "fingerprint", lambda value, sampled: wholes.append(not sampled))
+    for f in (centred, direct):
+        (traced,) = next(iter(f._traces.values()))
+        traced.surroundings.are_unchanged()
+    assert wholes == [True, False]
+
+
 def test_outer_arrays_that_stay_the_same_are_traced_once():
-    data, traces = {"w": np.ones(3), "unused": np.ones(3)}, []
+    data, traces = {"w": np.ones(3)}, []
     f = mf.jit(lambda x: traces.append(1) or x + 2 * data["w"])
     for _ in range(3):
-        data["unused"] += 1
         assert f(x).tolist() == [3, 4, 5]
     assert len(traces) == 1
 

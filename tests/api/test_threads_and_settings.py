@@ -93,3 +93,10 @@ def test_a_thread_that_outlives_the_main_one(warm, tmp_path):
     program = LATE.replace("WARM", str(warm))
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stderr, done.stdout) == ("", "1200000.0 1200000.0\n" * (1 + warm))
+
+
+def test_plain_calls_inside_a_block_do_not_pile_up():
+    with mf.configure(level=0):
+        for threads in range(1, 50):
+            mf.configure(threads=threads)
+        assert options.chosen().threads == 49 and len(options._layers._layers) < 6

@@ -134,23 +134,25 @@ THOUSANDS = np.arange(5000, 5003)
         (lambda k: (k**4 * 9).cumsum(), THOUSANDS),
         (lambda k: k**2 @ (k**2 * 9), THOUSANDS),
         (lambda k: np.outer(k, k)[5] % 7, np.arange(1000) + 10**8),
+        (lambda k: np.where(k > 0, 2**60 + 1, 0) % 10, THOUSANDS),
+        (lambda K: (K.T @ K @ K.T @ K).T[0] + 1, np.diag(THOUSANDS * 2)),
         (lambda x: x.astype(int) + 1, np.array([1e17])),
     ],
 )
 def test_an_integer_beyond_float64_is_warned_of_once(function, given, level):
     f = mf.jit(function)
-    with pytest.warns(UserWarning, match=r"reaches 2\*\*53") as caught:
+    with pytest.warns(UserWarning, match=r"may reach 2\*\*53") as caught:
         f(given)
         f(given)
     assert [warning.filename for warning in caught] == [__file__]
-    with pytest.warns(UserWarning, match=r"reaches 2\*\*53"):
+    with pytest.warns(UserWarning, match=r"may reach 2\*\*53"):
         function(mf.matrix(given)).compute()
 
 
 def test_integers_are_looked_at_in_every_call():
     f = mf.jit(lambda k: k * k * k * k * k % 1000)
     assert f(THOUSANDS - 4990).tolist() == [0, 51, 832]
-    with pytest.warns(UserWarning, match=r"reaches 2\*\*53"):
+    with pytest.warns(UserWarning, match=r"may reach 2\*\*53"):
         f(THOUSANDS)
 
 
@@ -169,6 +171,12 @@ def test_looking_at_integers_forms_no_product(peak_bytes):
     X = sp.eye_array(3000, dtype=int, format="csr")
     assert peak_bytes(lambda: f(U, X)) < 3000 * 3000
     assert f(U, X) == (U * U).sum() - 3000
+
+    star = sp.csr_array(np.arange(3000)[:, None] * np.arange(3000) == 0, dtype=int)
+    walks = mf.jit(lambda A, v: ((A @ A).sum(), (A @ A @ v)[1], (A @ A).diagonal().sum()))
+    with mf.configure(level=3):
+        assert peak_bytes(lambda: walks(star, U[:, 0])) < 3000 * 3000
+        assert walks(star, U[:, 0]) == (3000**2 + 2999, U[:, 0].sum(), 5999)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8", "int16", "uint32", "int32"])
@@ -203,7 +211,14 @@ def test_a_column_of_a_matrix_type_that_spreads_as_a_row(kind, function):
 def test_vectors_of_a_scipy_matrix_where_nothing_is_in_doubt():
     def function(X):
         sums = X.sum(1)
-        return X / sums[:, None], X / sums.ravel(), X / X.sum(0), X / X.sum(1, keepdims=True), X / X[1]
+        return (
+            X / sums[:, None],
+            X / sums.ravel(),
+            X / X.sum(0),
+            X / X.sum(1, keepdims=True),
+            X / X[1],
+            X / (X @ SQUARE).sum(1),
+        )
 
     for ours, expected in zip(mf.jit(function)(sp.csr_matrix(SQUARE)), function(SQUARE)):
         np.testing.assert_allclose(ours.toarray(), expected)
@@ -238,6 +253,8 @@ def test_labels_and_gaps_are_looked_at_in_every_call():
     assert len(caught) == 1
     with pytest.warns(UserWarning, match="matched by position"):
         mf.jit(lambda t: t @ WEIGHTS)(TABLE[["b", "a"]])
+    with pytest.warns(UserWarning, match="indexed by position"):
+        mf.jit(lambda s: s / s[1])(TABLE["a"][1:])
     with pytest.warns(UserWarning, match="which pandas skips"):
         sums(TABLE.replace(3, np.nan))
 
@@ -245,8 +262,21 @@ def test_labels_and_gaps_are_looked_at_in_every_call():
 def test_tables_where_nothing_is_in_doubt():
     def function(t, y):
         known = np.where(np.isnan(t), 0, t)
-        return np.nanmean(t, axis=0), known.sum(), known.T @ y, known.std(axis=0, ddof=1)
+        return (
+            np.nanmean(t, axis=0),
+            known.sum(),
+            known.T @ y,
+            known.std(axis=0, ddof=1),
+            np.isnan(t).sum(axis=0),
+            (known.T @ y).std(),
+            y[1],
+        )
 
     given = TABLE.replace(3, np.nan), TABLE["a"]
     for ours, expected in zip(mf.jit(function)(*given), function(*given)):
         np.testing.assert_allclose(ours, expected)
+
+
+def test_todense_of_a_scipy_matrix_is_a_matrix_too():
+    with pytest.warns(UserWarning, match="keep it a column"):
+        mf.jit(lambda X: X / X.todense().sum(1))(sp.csr_matrix(SQUARE))

@@ -20,6 +20,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
         WRITE,
         f"for (i in 1:3) print(i)\nif (c) stop('no')\n{WRITE}",
         f"if (2 > 1) {WRITE}",
+        f"while (c) L = append(L, 3)\nfor (i in 1:3) L[1] = i\n{WRITE}",
         f"for (i in 1:as.integer(c)) {WRITE}",
         f"parfor (i in seq(1, 5, 2)) {WRITE}",
         f"i = 0; while (i < 3) {{ i = i + 1; {WRITE} }}",
@@ -48,6 +49,8 @@ def test_an_error_that_is_sure_to_come(rest, capsys):
         f"for (i in 1:2) if (i == 3) {WRITE}",
         f"save = function(list[unknown] L) {{ {WRITE} }}\nif (c) save(L)",
         f"if (!c) L = 1\n{WRITE}",
+        f"for (i in 1:2) L = length(L) * matrix(1, 2, 2)\n{WRITE}",
+        f"for (L in 1:2) i = L\n{WRITE}",
         "X = matrix(1, 3, 2); for (i in 1:2) X = cbind(X[, 1], X[, 1:2])\nY = X %*% X",
     ],
 )

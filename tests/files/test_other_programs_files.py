@@ -93,11 +93,12 @@ def test_the_row_numbers_of_dask_and_pandas_are_no_column(capsys):
 @pytest.mark.parametrize("labels", [[9, 7, 5, 2], list("wxyz")])
 def test_a_named_index_is_left_out_of_a_matrix_only(labels, capsys):
     TABLE.set_index(pd.Index(labels, name="id")).to_parquet("x.parquet")
-    assert plain(io.read("x.parquet", {"cols": 2})) == plain(TABLE.to_numpy())
+    assert plain(io.read("x.parquet", {"cols": 2, "data_type": "matrix"})) == plain(TABLE.to_numpy())
     assert plain(io.read("x.parquet", {"data_type": "frame"}))[2][::2] == ("id", labels)
     assert capsys.readouterr().err == ""
-    assert plain(io.read("x.parquet")) == plain(TABLE.to_numpy())
+    assert plain(io.read("x.parquet", {"data_type": "matrix"})) == plain(TABLE.to_numpy())
     assert "index (id) is left out" in capsys.readouterr().err
+    assert io.read("x.parquet").shape == (4, 3 if labels[0] == "w" else 2)  # text makes it a frame
 
 
 def test_a_stated_size_may_count_a_named_index():

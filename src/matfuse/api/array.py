@@ -6,6 +6,7 @@ import math
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from copy import copy as shallow_copy
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -116,7 +117,12 @@ class Array(NDArrayOperatorsMixin, NdarrayMethods, SparseMethods):
         """The same, but computed as a `csr_array`."""
         return Array(self._term, self.shape, self.dtype, sparse=True)
 
-    todense = toarray
+    def todense(self) -> Array:
+        """The same, but computed as an ndarray."""
+        term = shallow_copy(self._term)
+        term.origins |= Origin.NP_MATRIX * bool(term.origins & Origin.SPMATRIX)  # as SciPy would give
+        return Array(term, self.shape, self.dtype)
+
     tocoo = tocsc = tolil = tocsr
 
     # NumPy's protocols

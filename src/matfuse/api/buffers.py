@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import weakref
 import zlib
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from matfuse.api.errors import TraceError
 from matfuse.api.exchange import is_labelled
+from matfuse.api.places import here, users_frame
 from matfuse.values import Sparse
 
 if TYPE_CHECKING:
@@ -18,7 +21,8 @@ if TYPE_CHECKING:
 NDArray = np.ndarray[Any, Any]
 
 LARGEST_COPIED = 1 << 25  # bytes
-CELLS_SAMPLED = 1021  # a prime, so that the samples do not all fall in one column
+CELLS_SAMPLED = 1000
+BYTECODE_TO_STORE = 24  # the most bytes from the instruction of a `+=` to the one that rebinds its name
 
 
 def buffers_of(value: Any) -> list[NDArray]:
@@ -30,7 +34,7 @@ def buffers_of(value: Any) -> list[NDArray]:
         return [stored.data, *(stored.coords if stored.format == "coo" else (stored.indices, stored.indptr))]
     if is_labelled(value):
         table = value.to_frame() if value.ndim == 1 else value
-        return [table.select_dtypes(["number", "bool"]).to_numpy(np.float64, na_value=np.nan)]
+        return [table.select_dtypes(["number", "bool"], "complex").to_numpy(np.float64, na_value=np.nan)]
     return []
 
 
@@ -38,10 +42,17 @@ def fingerprint(value: Any, sampled: bool = False) -> Hashable:
     """What changes when the value's cells do; if `sampled`, when many of them do."""
     prints: list[Hashable] = []
     for buffer in buffers_of(value):
-        cells = buffer.ravel("K")[:: max(buffer.size // CELLS_SAMPLED, 1) | 1 if sampled else 1]
+        cells = buffer.ravel("K")
+        cells = cells[_places(len(cells))] if sampled and len(cells) > CELLS_SAMPLED else cells
         is_vast = cells.nbytes > LARGEST_COPIED and not cells.dtype.hasobject
         prints += [buffer.shape, zlib.crc32(cells.view(np.uint8).data) if is_vast else cells.tobytes()]
     return tuple(prints)
+
+
+@lru_cache(maxsize=64)
+def _places(size: int) -> NDArray:
+    """At random, since any fixed stride misses whole columns of some width."""
+    return np.sort(np.random.default_rng(0).integers(size, size=CELLS_SAMPLED))
 
 
 def bytes_of(value: Any) -> int:
@@ -52,47 +63,70 @@ def overlap(a: Any, b: Any) -> bool:
     return any(np.may_share_memory(x, y) for x in buffers_of(a) for y in buffers_of(b))
 
 
-class Buffers:
-    """Those of one trace.
+class Overwrite:
+    """An ndarray whose name `+=` could only rebind. If no other name leads to it, it dies right then."""
 
-    `total += traced` cannot write to an ndarray, and only rebinds the name. To find out whether anything
-    reads the old array afterwards, a second trace `scrambles` it there: the two must come out the same.
-    """
+    def __init__(self, array: NDArray) -> None:
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        frame = users_frame()
+        place, start = id(frame), frame.f_lasti
+        self.has_alias = True
+
+        def on_death(_: object) -> None:
+            now = users_frame()
+            self.has_alias = not (id(now) == place and 0 <= now.f_lasti - start <= BYTECODE_TO_STORE)
+
+        self.array = weakref.ref(array, on_death)
+
+
+class Buffers:
+    """Those of one trace. One that `scrambles` spoils each overwritten array, to show who still reads it."""
 
     def __init__(self, scrambles: bool = False) -> None:
         self._scrambles = scrambles
-        self._reads: list[tuple[Term, Hashable, Any]] = []  # with the data's fingerprint and a copy, then
-        self._latest: dict[int, tuple[Hashable, Any]] = {}
-        self.overwritten: list[NDArray] = []
-        self._unscrambled: list[NDArray] = []
+        self._reads: list[Read] = []
+        self._latest: dict[int, Read] = {}
+        self.overwrites: list[Overwrite] = []
 
     def note_read(self, term: Term) -> None:
-        is_vast = bytes_of(term.data) > LARGEST_COPIED
-        cells = fingerprint(term.data, is_vast)
-        if self._latest.get(id(term.data), (None,))[0] != cells:
-            self._latest[id(term.data)] = cells, None if is_vast and not self._scrambles else term.data.copy()
-        self._reads.append((term, *self._latest[id(term.data)]))
+        term.span = here()
+        cells, latest = _cells_now(term.data), self._latest.get(id(term.data))
+        if latest is None or latest.cells != cells:
+            is_vast = bytes_of(term.data) > LARGEST_COPIED
+            latest = self._latest[id(term.data)] = Read(term, cells, None if is_vast else term.data.copy())
+        self._reads.append(latest._replace(term=term))
 
     def note_overwrite(self, array: NDArray) -> None:
-        self.overwritten.append(array)
-        if self._scrambles and array.flags.writeable:
-            self._unscrambled.append(array.copy())
+        self.overwrites.append(overwrite := Overwrite(array))
+        for term, _, copy in self._reads:  # which must not keep it alive
+            if overlap(term.data, overwrite.array()):
+                term.data = term.data.copy() if copy is None else copy
+        if self._scrambles:
             noise = np.random.default_rng(0).choice([-99, -7, 7, 99], array.shape)
-            array[...] = ~array if array.dtype == bool else array + noise
+            array[...] = ~array if array.dtype == bool else np.nan_to_num(array, posinf=0, neginf=0) + noise
 
     def settle(self) -> None:
         """Give each term the cells that it read, if they have been edited since."""
         for term, cells, copy in self._reads:
-            if fingerprint(term.data, bytes_of(term.data) > LARGEST_COPIED) != cells:
+            if _cells_now(term.data) != cells:
                 if copy is None:
                     raise TraceError(
                         "the function edits a large ndarray after combining it with a traced array",
                         hint="edit a copy of it",
                     )
                 term.data = copy
-        self._reads, self._latest = [], {}
 
-    def restore(self) -> None:
-        writeable = [array for array in self.overwritten if array.flags.writeable]
-        for array, cells in reversed(list(zip(writeable, self._unscrambled))):
-            array[...] = cells
+    def count_reads(self, value: Any) -> int:
+        """At how many places of the user's code the trace reads the value itself."""
+        return len({read.term.span for read in self._reads if overlap(read.term.data, value)})
+
+
+class Read(NamedTuple):
+    term: Term
+    cells: Hashable  # the fingerprint of its data, then
+    copy: Any  # None if that is too large
+
+
+def _cells_now(data: Any) -> Hashable:
+    return fingerprint(data, sampled=bytes_of(data) > LARGEST_COPIED)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
-from matfuse.api.exchange import BOOL, FLOAT, INT, Form
-from matfuse.api.terms import Term, apply, in_order, is_cheap_to_store
-from matfuse.ir import VARIABLE
+from matfuse.api.exchange import BOOL, FLOAT, INT, Form, plane
+from matfuse.api.terms import Term, apply, in_order, is_cheap_to_store, transposed
+from matfuse.ir import LITERAL, VARIABLE
 from matfuse.ops.aggregates import AGGREGATES, Axis
 from matfuse.ops.arithmetic import ABS, ADD, MAXIMUM, MULTIPLY, SQUARE, SUBTRACT
+from matfuse.ops.core import FILL
 from matfuse.ops.cumulative import CUMSUM, ROW_CUMSUM
 from matfuse.ops.numpy_arrays import SCATTER, NumpyCall
 from matfuse.ops.numpy_cells import POWER, Ufunc
@@ -17,7 +17,7 @@ from matfuse.ops.products import MATMUL, TRANSPOSE
 
 FIRST_INEXACT = 2.0**53  # 2^53 + 1 rounds to it
 INEXACT = (
-    "an integer reaches 2**53, where matfuse's float64 arithmetic loses its last digits: subtract an offset "
+    "an integer may reach 2**53, where float64 arithmetic loses its last digits: subtract an offset "
     "or take a remainder before the call, or write astype(float) if rounding is fine"
 )
 GROWING = {
@@ -35,11 +35,13 @@ def largest_integer(roots: Sequence[Term], whole_roots: Sequence[Term]) -> Term 
     for term in reversed(order):
         if term in matters if term.op is TRANSPOSE else _form(term).dtype is not FLOAT:
             matters.update(term.inputs)
-    largest, known = None, dict[Term, Term]()
+    largest, bounds = None, dict[Term, Term]()
     for term in order:
         if term in matters and _may_be_large(term):
-            known[term] = _magnitude(term, known)
-            largest = known[term] if largest is None else apply(MAXIMUM, largest, known[term])
+            if (bound := _bound(term, bounds)) is not None:
+                bounds[term] = bound
+            magnitude = bound or _largest_cell(term)
+            largest = magnitude if largest is None else apply(MAXIMUM, largest, magnitude)
     return largest
 
 
@@ -48,20 +50,40 @@ def _form(term: Term) -> Form:
 
 
 def _may_be_large(term: Term) -> bool:
+    if term.op is LITERAL:
+        return _form(term).dtype is INT and abs(term.data) >= FIRST_INEXACT
     grows = term.op in GROWING or isinstance(term.op, NumpyCall | Ufunc)
     only_counts = bool(term.inputs) and all(_form(source).dtype is BOOL for source in term.inputs)
     return grows and _form(term).dtype is INT and 0 not in _form(term).shape and not only_counts
 
 
-def _magnitude(term: Term, known: dict[Term, Term]) -> Term:
-    """A product that the optimiser may never form is bounded by its operands instead."""
-    if is_cheap_to_store(term, _form(term)) or term.op not in (ADD, SUBTRACT, MULTIPLY, SQUARE, MATMUL):
-        return _largest_cell(term)
-    bounds = [known.get(source) or _largest_cell(source) for source in term.inputs]
-    if term.op is not MATMUL:
-        return apply(ADD if term.op is SUBTRACT else term.op, *bounds)
-    left, right, product = (math.prod(_form(each).shape) for each in (*term.inputs, term))
-    return apply(MULTIPLY, apply(MULTIPLY, *bounds), math.sqrt(left * right / product))
+def _bound(term: Term, bounds: dict[Term, Term]) -> Term | None:
+    """For what the optimiser may never form: a product, and arithmetic on one or on a broadcast."""
+    if term.op is MATMUL:
+        ones = apply(FILL, 1.0, plane(_form(term).shape)[1], 1)
+        return apply(AGGREGATES[MAXIMUM, Axis.ALL], _magnitudes_times(term, ones))
+    operands = [source.inputs[0] if source.op is TRANSPOSE else source for source in term.inputs]
+    is_formed = is_cheap_to_store(term, _form(term)) and bounds.keys().isdisjoint(operands)
+    if is_formed or term.op not in (ADD, SUBTRACT, MULTIPLY, SQUARE):
+        return None
+    return apply(
+        ADD if term.op is SUBTRACT else term.op, *[bounds.get(x) or _largest_cell(x) for x in operands]
+    )
+
+
+def _magnitudes_times(term: Term, column: Term) -> Term:
+    """`|A| @ (|B| @ column)` for `A @ B`, and so on down a chain. With ones, it bounds a row's cells."""
+    pending = [(term, False)]
+    while pending:
+        term, is_flipped = pending.pop()
+        if term.op is TRANSPOSE:
+            pending.append((term.inputs[0], not is_flipped))
+        elif term.op is MATMUL:
+            pending += [(factor, is_flipped) for factor in term.inputs[:: -1 if is_flipped else 1]]
+        else:
+            magnitudes = apply(ABS, term)
+            column = apply(MATMUL, transposed(magnitudes) if is_flipped else magnitudes, column)
+    return column
 
 
 def _largest_cell(term: Term) -> Term:

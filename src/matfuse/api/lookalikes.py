@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from matfuse.api.exchange import Origin, is_labelled
 from matfuse.api.places import activity, warn
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 REDUCTIONS = frozenset({"sum", "mean", "prod", "min", "max", "std", "var", "any", "all", "argmin", "argmax"})
 SCANS = frozenset({"cumsum", "cumprod"})
+KEEP_TABLES = frozenset({"transpose", "astype", "copy", "clip", "round", "dot"})
 AS_AN_ARRAY = "or pass `.to_numpy()` for NumPy's meaning"
 
 
@@ -22,7 +25,7 @@ class Tables:
 
     def __init__(self) -> None:
         self.captured: list[Any] = []
-        self.are_reduced = False
+        self.are_reduced = self.are_indexed = False
         self._has_warned = False
 
     def review(self, arguments: Iterable[Any]) -> None:
@@ -33,6 +36,8 @@ class Tables:
             self._warn(
                 "are matched by position here, and by label in pandas: `align` or `reindex` them first"
             )
+        elif self.are_indexed and any(table.ndim == 1 and _is_renumbered(table.index) for table in tables):
+            self._warn("are indexed by position here, and by label in pandas: `reset_index` them first")
         elif self.are_reduced and any(table.isna().any(axis=None) for table in tables):
             self._warn(
                 "hold NaN, which spreads here but which pandas skips: use np.nansum, np.nanmean and so on"
@@ -43,8 +48,17 @@ class Tables:
         warn(f"the pandas operands {difference}, {AS_AN_ARRAY}")
 
 
+def _is_renumbered(index: Any) -> bool:
+    return bool(index.dtype.kind in "iu" and (index != np.arange(len(index))).any())
+
+
 def _misaligned(a: Any, b: Any) -> bool:
     return len(a) == len(b) and not a.equals(b) and a.nlevels == b.nlevels and bool(a.isin(b).any())
+
+
+def _is_matrix(array: Array) -> bool:
+    """A dense product or copy of a SciPy matrix is a plain ndarray."""
+    return bool(array._term.origins & (Origin.ANY_MATRIX if array._form.sparse else Origin.NP_MATRIX))
 
 
 def review_method(name: str, array: Array, arguments: Sequence[Any], named: dict[str, Any]) -> None:
@@ -60,24 +74,27 @@ def review_method(name: str, array: Array, arguments: Sequence[Any], named: dict
 def review_call(name: str, array: Array, axis: Any, result: Array) -> None:
     """Follow what a NumPy function would have made of a table or a matrix."""
     term = array._term
-    if term.trace and term.origins & Origin.TABLE and name in REDUCTIONS | SCANS:
+    if term.trace and term.origins & Origin.TABLE and name in REDUCTIONS | SCANS and array.dtype != bool:
         term.trace.tables.are_reduced = True
-    if name == "where":
+    if name not in REDUCTIONS | SCANS | KEEP_TABLES and result._term is not term:
         result._term.origins &= ~Origin.TABLE
     if result.ndim != 1:
         return
-    if name in REDUCTIONS and term.origins & Origin.ANY_MATRIX and array.ndim == 2:
+    if name in REDUCTIONS and _is_matrix(array) and array.ndim == 2:
         result._lies = "down" if axis in (1, -1, (1,), (-1,)) else "across"
     elif name in ("astype", "copy") or (name == "transpose" and array._lies):
         result._lies = array._lies if name != "transpose" else "across" if array._lies == "down" else "down"
 
 
 def review_item(array: Array, key: Any, result: Array) -> None:
-    origins = array._term.origins
-    if array.ndim == 2 and origins & Origin.ANY_MATRIX and result.ndim == 1:
+    if array.ndim == 2 and _is_matrix(array) and result.ndim == 1:
         is_column = isinstance(key, tuple) and isinstance(key[0], slice)
         result._lies = "down" if is_column else "across"
-    if array.ndim == 2 and origins & Origin.TABLE and isinstance(key, int | list):
+    if not (array._term.trace and array._term.origins & Origin.TABLE and isinstance(key, int | list)):
+        return
+    if array.ndim == 1:
+        array._term.trace.tables.are_indexed = True
+    else:
         warn(f"`table[...]` picks rows here, and columns in pandas: write `table[:, j]`, {AS_AN_ARRAY}")
 
 
@@ -94,9 +111,7 @@ def review_cells(operands: Sequence[Array], result: Array) -> None:
 
 
 def review_product(operator: str, method: str, a: Array, b: Array) -> None:
-    is_matrix = any(
-        x._term.origins & (Origin.ANY_MATRIX if x._form.sparse else Origin.NP_MATRIX) for x in (a, b)
-    )
+    is_matrix = _is_matrix(a) or _is_matrix(b)
     if is_matrix and a.shape and b.shape and a.shape[-1] == b.shape[0] and activity() == "operator":
         warn(
             f"{operator} is cell by cell here, but a matrix product for SciPy's csr_matrix and its kin: "

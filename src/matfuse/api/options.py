@@ -56,6 +56,10 @@ class Layers:
 
     def add(self, layer: Layer) -> Settings:
         with self._lock:
+            # Plain calls are merged, or they would pile up behind a block that is still open.
+            plain = [each for each in self._layers[-2:] if each.handle() is None]
+            if len(plain) == 2 and plain[0].thread == plain[1].thread:
+                plain[0].changes |= self._layers.pop().changes
             self._layers.append(layer)
             self._resolve()
             return self.for_all

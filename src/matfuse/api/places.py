@@ -25,13 +25,13 @@ REGISTRY = "__warningregistry__"  # where `warnings` remembers what a module has
 
 def here() -> Span:
     """The expression that the user's code is evaluating."""
-    frame = _users_frame()
+    frame = users_frame()
     return _spans(Same(frame.f_code))[frame.f_lasti // 2]
 
 
 def activity() -> Literal["calling", "operator", "reading an item", "writing an item", "other"]:
     """What the user's code is doing. NumPy does not say why it wants a value, or has an `out` argument."""
-    frame = _users_frame()
+    frame = users_frame()
     instructions = _instructions(frame.f_code)
     instruction = instructions[bisect(instructions, frame.f_lasti, key=attrgetter("offset")) - 1]
     if instruction.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or instruction.argrepr == "[]":
@@ -45,7 +45,7 @@ def activity() -> Literal["calling", "operator", "reading an item", "writing an 
 
 def library_function() -> str | None:
     """The NumPy or SciPy function, if it is written in Python, that the user's code has called."""
-    frame, users = sys._getframe(1), _users_frame()
+    frame, users = sys._getframe(1), users_frame()
     while frame.f_back and frame.f_back is not users:
         frame = frame.f_back
     return _public_name(frame)
@@ -80,18 +80,18 @@ class blaming_the_user:
 
 def warn(message: str, frame: FrameType | None = None) -> None:
     """Warn at the user's line: in `frame`, which may be another thread's, or else on this thread."""
-    frame = frame or _users_frame()
+    frame = frame or users_frame()
     module, registry = frame.f_globals.get("__name__", ""), frame.f_globals.setdefault(REGISTRY, {})
     warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno, module, registry)
 
 
 def warning_the_user() -> AbstractContextManager[None]:
     """Inside it, what DML and the file readers warn of goes through `warnings`."""
-    return output.sent_to(output.Console(output.current(), partial(warn, frame=_users_frame())))
+    return output.sent_to(output.Console(output.current(), partial(warn, frame=users_frame())))
 
 
-def _users_frame() -> FrameType:
-    frame = sys._getframe(2)
+def users_frame() -> FrameType:
+    frame = sys._getframe(1)
     while frame.f_back and not is_the_users(frame):
         frame = frame.f_back
     return frame

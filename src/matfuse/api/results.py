@@ -51,12 +51,15 @@ class Results:
         self.template = map_tree(slot, tree)
         self.computation = Computation(roots, arguments, whole)
 
+    def plain_values(self) -> list[Any]:
+        """What the trace took from outside itself: the data that it reads, and what it returns as it is."""
+        return [*self.computation.captured, *[x for x in leaves_of(self.template) if type(x) is not Slot]]
+
     def fingerprint(self) -> Hashable:
-        """What two traces share if they compute the same."""
-        plain = [leaf for leaf in leaves_of(self.template) if type(leaf) is not Slot]
-        return self.computation.listing, *[
-            repr(value) if np.isscalar(value) else fingerprint(value, sampled=True)
-            for value in (*self.computation.captured, *plain)
+        """What two traces share if they compute the same. As text, so that a NaN equals itself."""
+        lines = [(line.op, repr(line.operands)) for line in self.computation.listing.lines]
+        return *lines, *[
+            repr(value) if np.isscalar(value) else fingerprint(value) for value in self.plain_values()
         ]
 
     def compute(self, arguments: Sequence[Any] = ()) -> Any:

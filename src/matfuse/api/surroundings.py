@@ -5,21 +5,21 @@ from __future__ import annotations
 import pickle
 import random
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dis import get_instructions
 from functools import partial
 from inspect import ismemberdescriptor
 from itertools import pairwise
-from operator import is_
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from matfuse.api.array import Array
-from matfuse.api.buffers import bytes_of, fingerprint, overlap
+from matfuse.api.buffers import Buffers, buffers_of
+from matfuse.api.contents import Contents, count_uses, has_contents
 from matfuse.api.errors import TraceError
-from matfuse.api.exchange import is_labelled
 from matfuse.api.places import warn
 from matfuse.api.terms import Term
 from matfuse.api.trees import has_weak_references, is_dict, leaves_of
@@ -28,7 +28,6 @@ from matfuse.values import Sparse
 UNSET = object()
 MOST_WATCHED = 200
 MOST_ITEMS_WATCHED = 32
-LARGEST_ALWAYS_COMPARED = 1 << 20  # bytes
 SAME_DRAWS = "the function draws random numbers, which would be the same at every call"
 DRAW_OUTSIDE = "draw them outside `jit`, and pass them in"
 
@@ -38,34 +37,31 @@ Reader = Callable[[], Any]
 class Surroundings:
     """Tells when a global, an enclosing variable, or an attribute or item of one has been assigned or edited.
 
-    It follows the names in the function's code, and in the functions of the same module that it names.
+    It follows the names in its code, and in the methods and the functions of its module that it names.
     """
 
     def __init__(self, function: Callable[..., Any], arguments: Iterable[Any]) -> None:
         self.watched: list[tuple[Reader, Any]] = []
         home = getattr(function, "__module__", None)
-        names = {"__wrapped__": None}  # decorators lead to their functions
+        code = Code({home}, {"__wrapped__": None}, {})  # decorators lead to their functions
+        names = code.names
         found = {id(value): value for value in (function, *arguments)}
-        named: set[int] = set()  # the values that the code may read, as opposed to their fellows in a dict
-        followed: set[tuple[int, object]] = set()
+        followed: dict[tuple[int, object], int] = {}
         progress = -1
         # Over and over, since a name met later may open an object met earlier.
         while progress < len(followed) + len(names) and len(followed) < MOST_WATCHED:
             progress = len(followed) + len(names)
             for owner in list(found.values()):
-                is_by_key = is_dict(owner) and not _is_iterated(owner, names)
-                for key, read in _links(owner, names, home):
-                    if not is_by_key or key in names:
-                        named.add(id(read()))
+                for key, read in _links(owner, code):
                     if (id(owner), key) not in followed:
-                        followed.add((id(owner), key))
                         value = read()
-                        found[id(value)] = value
+                        followed[id(owner), key], found[id(value)] = id(value), value
                         if not isinstance(value, ModuleType) and not isinstance(owner, MethodType | partial):
                             self.watched.append((read, value))
-        self._contents = [
-            Contents(value) for key, value in found.items() if key in named and _has_contents(value)
-        ]
+        uses, self._uses = sum(code.uses.values(), Counter()), Counter[int]()
+        for (_, key), value in followed.items():
+            self._uses[value] += uses[key] if isinstance(key, str) else 1
+        self._contents = [Contents(value) for value in found.values() if has_contents(value)]
         generators = [value for value in found.values() if type(value).__module__.startswith("numpy.random")]
         self._generators = [*generators, np.random] if "random" in names else generators
         self._random_states = _states(self._generators)
@@ -75,11 +71,8 @@ class Surroundings:
             for value in found.values()
         )
 
-    def finish(self, captured: Sequence[Any], overwritten: Sequence[Any]) -> None:
-        """After tracing: refuse a draw or an update that calls could not repeat; forget what it assigned.
-
-        The trace reads the `captured` data at each call, and took `+=` on the `overwritten` for `+`.
-        """
+    def finish(self, buffers: Buffers) -> None:
+        """After tracing: refuse a draw or an update that calls could not repeat; forget what it assigned."""
         if _states(self._generators) != self._random_states:
             raise TraceError(SAME_DRAWS, hint=DRAW_OUTSIDE)
         # These are only signs of a draw: another thread may have drawn, or the generator may go unused.
@@ -91,12 +84,8 @@ class Surroundings:
             raise TraceError(message, hint="return the new value, and assign it outside `jit`")
         self.watched = [(read, value) for read, value in self.watched if read() is value]
         self._contents = [contents for contents in self._contents if contents.are_unchanged()]
-        outer = [contents.value for contents in self._contents]
-        if any(overlap(array, value) for array in overwritten for value in outer):
-            warn("an outer array is updated in place, but calls will not do that: return the new value")
-        derived = {bytes_of(data) for data in captured if not any(overlap(data, value) for value in outer)}
         for contents in self._contents:
-            contents.watch(any(overlap(data, contents.value) for data in captured), derived)
+            contents.watch(self._uses[id(contents.value)], buffers.count_reads(contents.value))
 
     def are_unchanged(self) -> bool:
         for read, value in self.watched:
@@ -105,70 +94,50 @@ class Surroundings:
         return not self._contents or all(contents.are_unchanged() for contents in self._contents)
 
 
-class Contents:
-    """What an outer array or container holds. Whatever plain Python worked out from that is in the trace."""
+class Code(NamedTuple):
+    """The user's functions, as far as they have been found."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        self._is_sampled = bytes_of(value) > LARGEST_ALWAYS_COMPARED
-        self._seen = self._now()
-
-    def watch(self, is_read_in_place: bool, derived_sizes: Collection[int]) -> None:
-        """Only a large matrix that each call reads afresh stays sampled: comparing it would cost a call."""
-        if self._is_sampled and (
-            not is_read_in_place or self.value.ndim < 2 or bytes_of(self.value) in derived_sizes
-        ):
-            self._is_sampled = False
-            self._seen = self._now()
-
-    def are_unchanged(self) -> bool:
-        now = self._now()
-        if isinstance(now, list):
-            return len(now) == len(self._seen) and all(map(is_, now, self._seen))
-        return bool(now == self._seen)
-
-    def _now(self) -> Any:
-        if is_dict(self.value):
-            return [*self.value, *self.value.values()]
-        return list(self.value) if isinstance(self.value, list) else fingerprint(self.value, self._is_sampled)
+    modules: set[str | None]
+    names: dict[str, None]  # that they use
+    uses: dict[CodeType, Counter[str]]
 
 
-def _has_contents(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        owner = value.base if isinstance(value.base, np.ndarray) else value
-        return bool(value.flags.writeable or owner.flags.writeable)
-    return isinstance(value, list | dict) or Sparse.is_scipy(value) or is_labelled(value)
-
-
-def _is_iterated(mapping: dict[Any, Any], names: Collection[str]) -> bool:
-    """Whether the code may reach entries that it does not name."""
-    return "values" in names or "items" in names or not any(key in names for key in mapping)
-
-
-def _links(owner: Any, names: dict[str, None], home: str | None) -> Iterator[tuple[object, Reader]]:
-    """What code that uses `names` could reach from `owner`. A function adds the names that it uses."""
+def _links(owner: Any, code: Code) -> Iterator[tuple[object, Reader]]:
+    """What the code could reach from `owner`. A function adds the names that it uses."""
+    names = code.names
     if isinstance(owner, MethodType):
         yield from (("self", lambda: owner.__self__), ("function", lambda: owner.__func__))
     elif isinstance(owner, partial):
-        yield "function", lambda: owner.func
+        yield from enumerate((lambda: owner.func, lambda: owner.args, lambda: owner.keywords))
     elif isinstance(owner, FunctionType):
-        if owner.__module__ == home or home is None:
-            used = [step for code in _nested(owner.__code__) for step in get_instructions(code)]
+        if not code.modules.isdisjoint((owner.__module__, None)):
+            used = [step for nested in _nested(owner.__code__) for step in get_instructions(nested)]
             names.update(dict.fromkeys(step.argval for step in used if isinstance(step.argval, str)))
+            code.uses[owner.__code__] = count_uses(used)
             yield from _entries(owner.__globals__, [s.argval for s in used if s.opname == "LOAD_GLOBAL"])
-            for position, cell in enumerate(owner.__closure__ or ()):
-                yield position, partial(_contents, cell)
+            for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or ()):
+                yield name, partial(_contents, cell)
+            for defaults in ("__defaults__", "__kwdefaults__"):
+                if any(map(buffers_of, leaves_of(getattr(owner, defaults)))):
+                    yield defaults, partial(getattr, owner, defaults)
     elif is_dict(owner):
-        yield from _entries(owner, list(owner) if len(owner) <= MOST_ITEMS_WATCHED else names)
-    elif isinstance(owner, list | tuple):
-        if len(owner) <= MOST_ITEMS_WATCHED:
-            yield from ((position, partial(_item, owner, position)) for position in range(len(owner)))
+        is_short = len(owner) <= MOST_ITEMS_WATCHED
+        yield from _entries(
+            owner, [key for key in owner if is_short or key in names or buffers_of(owner[key])]
+        )
+    elif isinstance(owner, list | tuple | deque):
+        for position, item in enumerate(owner):
+            if len(owner) <= MOST_ITEMS_WATCHED or buffers_of(item):
+                yield position, partial(_item, owner, position)
     elif isinstance(owner, Array):
         yield "cells", lambda: owner._term
     elif isinstance(owner, property):
         yield "getter", lambda: owner.fget
-    elif not isinstance(owner, ModuleType):
-        kinds = [kind for kind in type(owner).__mro__ if kind.__module__ == home]
+    elif isinstance(owner, ModuleType):
+        yield from _entries(vars(owner), [name for name in names if buffers_of(vars(owner).get(name))])
+    else:
+        kinds = type(owner).__mro__[:-1] if type(owner).__module__ in code.modules else ()
+        code.modules.update(kind.__module__ for kind in kinds if kind.__module__ != "builtins")
         slots = [name for kind in kinds for name, kept in vars(kind).items() if ismemberdescriptor(kept)]
         own = [name for name in names if name in slots or name in getattr(owner, "__dict__", ())]
         # Weakly, or a method's traces would keep its instance alive.

@@ -14,13 +14,13 @@ import numpy as np
 
 from matfuse.api import terms
 from matfuse.api.array import Array, as_array
-from matfuse.api.buffers import Buffers
+from matfuse.api.buffers import Buffers, overlap
 from matfuse.api.errors import TraceError, UnsupportedError, explain_scipy_failure
 from matfuse.api.exchange import DTYPE_OF_KIND, FLOAT, Origin, Shape, borrow, origin_of
 from matfuse.api.explanation import Explanation
 from matfuse.api.lazy import data_of
 from matfuse.api.lookalikes import Tables
-from matfuse.api.places import blaming_the_user, here
+from matfuse.api.places import blaming_the_user, here, warn
 from matfuse.api.results import Results
 from matfuse.api.surroundings import Surroundings
 from matfuse.api.terms import Pin, Trace, active_trace
@@ -165,12 +165,13 @@ class Function(Generic[P, R]):
         leaves = leaves_of((arguments, named))
         surroundings = Surroundings(self._function, [leaf for leaf in leaves if not _is_data(leaf)])
         record = partial(self._record, arguments, named, layouts)
-        trace = Trace(data, Buffers())
-        results = record(trace)
-        surroundings.finish(results.computation.captured, trace.buffers.overwritten)
-        if trace.buffers.overwritten and not surroundings.may_draw:  # whose second trace would differ anyway
-            _require_no_stale_read(results, record, data)
-        trace.buffers.overwritten.clear()
+        buffers = Buffers()
+        results = record(trace := Trace(data, buffers))
+        trace.buffers = Buffers()  # so that its copies go
+        surroundings.finish(buffers)
+        if aliased := [overwrite for overwrite in buffers.overwrites if overwrite.has_alias]:
+            again = None if surroundings.may_draw else lambda: record(Trace(data, Buffers(scrambles=True)))
+            _review_aliases([overwrite.array() for overwrite in aliased], results, again)
         has_tables = trace.tables.captured or any(layout[-1] == Origin.TABLE for layout in layouts)
         return Traced(results, trace.pins, surroundings, trace.tables if has_tables else None)
 
@@ -222,20 +223,22 @@ class Function(Generic[P, R]):
         return function(*positional, **by_name), updates
 
 
-def _require_no_stale_read(results: Results, record: Callable[[Trace], Results], data: list[Any]) -> None:
-    expected, buffers = results.fingerprint(), Buffers(scrambles=True)
-    try:
-        is_same = record(Trace(data, buffers)).fingerprint() == expected
-    except Exception:
-        is_same = False
-    finally:
-        buffers.restore()
-    if not is_same:
-        raise TraceError(
-            "an ndarray is updated in place with a traced value, and then read under another name, "
-            "which would not see the update",
-            hint="start from mf.matrix(np.zeros(...)) or np.zeros_like(x), which are traced",
-        )
+def _review_aliases(arrays: list[Any], results: Results, again: Callable[[], Results] | None) -> None:
+    """`total += traced` only rebinds `total`, so other names for these ndarrays miss the update.
+
+    Those that were the function's own are None by now. Only then may a second trace scramble them.
+    """
+    is_read = any(overlap(array, value) for array in arrays for value in results.plain_values())
+    if not is_read and again and all(array is None for array in arrays):
+        try:
+            is_read = again().fingerprint() != results.fingerprint()
+        except Exception:
+            is_read = True
+    problem = "an ndarray is updated in place with a traced value, which its other names do not see"
+    way_out = "start from mf.matrix(np.zeros(...)), which is traced, or write `a = a + b`"
+    if is_read:
+        raise TraceError(f"{problem}, and is then read under another name", hint=way_out)
+    warn(f"{problem}: {way_out}")
 
 
 def _find(module: str, name: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from matfuse import ir
 from matfuse.errors import Error, Stopped
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Builder, Facts, Kind, Node
 from matfuse.ir.program import all_writes, writes
 from matfuse.ops.control import STOP
 
@@ -71,13 +71,21 @@ class _Checker:
     def _loop(self, loop: ir.While | ir.For, known: Known, depth: int) -> list[Error]:
         errors = self.body(loop.test, known, depth) if isinstance(loop, ir.While) else []
         is_entered = _is_entered(loop, known)
-        _forget(known, changed := all_writes((loop,)))
-        if is_entered or not depth:
-            errors += self.body(
+        changed = all_writes((loop,))
+        own = {loop.variable} if isinstance(loop, ir.For) else set()
+        # A list that grows in the loop is still a list. That is assumed, and then seen to hold or not.
+        lists = [name for name in changed - own if name in known and known[name].kind is Kind.LIST]
+        _forget(known, changed)
+        known.update(dict.fromkeys(lists, Facts(Kind.LIST)))
+        inside = []
+        if is_entered or lists or not depth:
+            inside = self.body(
                 loop.test + loop.body if isinstance(loop, ir.While) else loop.body, known, depth
             )
+        holds = all(known.get(name, Facts()).kind is Kind.LIST for name in lists)
         _forget(known, changed)
-        return errors
+        known.update(dict.fromkeys(lists if holds else (), Facts(Kind.LIST)))
+        return errors + inside if holds and (is_entered or not depth) else errors
 
     def _call(self, call: ir.Call, known: Known, depth: int) -> list[Error]:
         function, errors = self.functions[call.function], []

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.api.array import Array, as_array
-from matfuse.api.exchange import BOOL, FLOAT
+from matfuse.api.exchange import BOOL, FLOAT, Origin
 from matfuse.api.functions.dispatch import FUNCTIONS, common_type, implements, unsupported
 from matfuse.api.functions.reductions import total
 from matfuse.api.functions.shapes import diagonal, ravel
@@ -38,6 +38,8 @@ def matmul(x1: Any, x2: Any) -> Any:
         return total(a * b).astype(dtype)
     term = apply(MATMUL, transposed(b._term), a._term) if a.ndim == 1 else apply(MATMUL, a._term, b._term)
     product = Array(term, a.shape[:-1] + b.shape[1:], dtype, a._form.sparse and b._form.sparse)
+    if not a._term.origins & Origin.TABLE:  # an ndarray times a table is an ndarray
+        term.origins &= ~Origin.TABLE
     return product.astype(FLOAT).astype(BOOL) if dtype is BOOL else product
 
 

@@ -144,7 +144,7 @@ def _is_number(type: Any) -> bool:
 def _with_kind_and_labels(given: Description, schema: Any) -> Description:
     """`layout` becomes the columns that are a data frame's named index, and so no part of a matrix.
 
-    A frame keeps them, as does a matrix whose stated size counts them.
+    A frame keeps them, as does a matrix whose stated size counts them, or that has no other column.
     """
     try:
         index = (schema.pandas_metadata or {}).get("index_columns", ())
@@ -153,11 +153,11 @@ def _with_kind_and_labels(given: Description, schema: Any) -> Description:
         named = set()
     given = replace(given, layout=sorted(named.intersection(schema.names)))
     cols = sum(not _is_label(given, name) for name in schema.names)
-    has_text = not all(_is_number(field.type) or _is_label(given, field.name) for field in schema)
+    has_text = not all(_is_number(field.type) or field.name.startswith(UNNAMED_INDEXES) for field in schema)
     if given.data_type is None and has_text:
         given = replace(given, data_type="frame")
     stated = given.cols or len(given.schema or ())
-    return replace(given, layout=[]) if (stated != cols if stated else given.is_frame) else given
+    return replace(given, layout=[]) if (stated != cols if stated else given.is_frame or not cols) else given
 
 
 def _is_label(source: Description, name: str) -> bool:

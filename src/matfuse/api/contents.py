@@ -1,0 +1,68 @@
+"""What an outer array or container holds. Whatever plain Python worked out from that is in the trace."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from dis import Instruction
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from matfuse.api.buffers import bytes_of, fingerprint
+from matfuse.api.exchange import is_labelled
+from matfuse.api.trees import is_dict
+from matfuse.values import Sparse
+
+LARGEST_ALWAYS_COMPARED = 1 << 20  # bytes
+SIZES = ("shape", "size", "ndim", "dtype", "nnz")
+
+
+class Contents:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._is_sampled = bytes_of(value) > LARGEST_ALWAYS_COMPARED
+        self._seen = self._now()
+
+    def watch(self, uses: int, traced_uses: int) -> None:
+        """A large array is only sampled if the trace accounts for all its uses, and so reads it afresh."""
+        if self._is_sampled and uses > traced_uses:
+            self._is_sampled = False
+            self._seen = self._now()
+
+    def are_unchanged(self) -> bool:
+        now = self._now()
+        if isinstance(now, list):
+            return len(now) == len(self._seen) and all(map(is_, now, self._seen))
+        return bool(now == self._seen)
+
+    def _now(self) -> Any:
+        if is_dict(self.value):
+            return [*self.value, *self.value.values()]
+        if isinstance(self.value, list | deque):
+            return list(self.value)
+        return fingerprint(self.value, self._is_sampled)
+
+
+def has_contents(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        owner = value.base if isinstance(value.base, np.ndarray) else value
+        return bool(value.flags.writeable or owner.flags.writeable)
+    return isinstance(value, list | dict | deque) or Sparse.is_scipy(value) or is_labelled(value)
+
+
+def count_uses(steps: Sequence[Instruction]) -> Counter[str]:
+    """How often some code loads each name for more than its sizes. `X = self.X` hands on the uses of `X`."""
+    uses: Counter[str] = Counter()
+    copies = []
+    for before, step, after in zip([*steps[:1], *steps], steps, [*steps[1:], *steps[-1:]]):
+        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)  # 3.13 loads two at once
+        for name in names if step.opname.startswith("LOAD") else ():
+            if not isinstance(name, str) or before.argval == "len" or after.argval in SIZES:
+                continue
+            if after.opname == "STORE_FAST":
+                copies.append((name, after.argval))
+            else:
+                uses[name] += 1
+    return uses + Counter({name: uses[local] for name, local in copies if local != name})

@@ -51,6 +51,13 @@ def through_a_few_cells_of_many(x):
     return 2 * G @ x
 
 
+def through_a_second_update(x):
+    m = v = np.zeros(3)
+    m += x
+    v += x
+    return m + v
+
+
 def through_a_helper(x):
     def add(total):
         total += x > 1
@@ -62,7 +69,14 @@ def through_a_helper(x):
 
 @pytest.mark.parametrize(
     "function",
-    [through_an_alias, through_numpy_alone, through_the_base, through_a_few_cells_of_many, through_a_helper],
+    [
+        through_an_alias,
+        through_numpy_alone,
+        through_the_base,
+        through_a_few_cells_of_many,
+        through_a_second_update,
+        through_a_helper,
+    ],
 )
 def test_reading_an_ndarray_that_missed_a_traced_update_is_refused(function):
     with pytest.raises(mf.TraceError, match="under another name"):

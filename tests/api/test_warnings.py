@@ -280,3 +280,9 @@ def test_tables_where_nothing_is_in_doubt():
 def test_todense_of_a_scipy_matrix_is_a_matrix_too():
     with pytest.warns(UserWarning, match="keep it a column"):
         mf.jit(lambda X: X / X.todense().sum(1))(sp.csr_matrix(SQUARE))
+
+
+@pytest.mark.parametrize("function", [lambda X: X.sum(1) * X.sum(0), lambda X: X.sum(1) @ X.sum(0)])
+def test_a_column_and_a_row_of_a_scipy_matrix_that_meet_as_vectors(function):
+    with pytest.warns(UserWarning, match="a column and a row"):
+        np.testing.assert_array_equal(mf.jit(function)(sp.csr_matrix(SQUARE)), function(SQUARE))

@@ -12,7 +12,7 @@ import numpy as np
 
 from matfuse.api.errors import TraceError
 from matfuse.api.exchange import is_labelled
-from matfuse.api.places import here, users_frame
+from matfuse.api.places import here, next_store, users_frame
 from matfuse.values import Sparse
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ NDArray = np.ndarray[Any, Any]
 
 LARGEST_COPIED = 1 << 25  # bytes
 CELLS_SAMPLED = 1000
-BYTECODE_TO_STORE = 24  # the most bytes from the instruction of a `+=` to the one that rebinds its name
 
 
 def buffers_of(value: Any) -> list[NDArray]:
@@ -70,12 +69,12 @@ class Overwrite:
         while isinstance(array.base, np.ndarray):
             array = array.base
         frame = users_frame()
-        place, start = id(frame), frame.f_lasti
+        rebinding = id(frame), next_store(frame)
         self.has_alias = True
 
         def on_death(_: object) -> None:
             now = users_frame()
-            self.has_alias = not (id(now) == place and 0 <= now.f_lasti - start <= BYTECODE_TO_STORE)
+            self.has_alias = (id(now), now.f_lasti) != rebinding
 
         self.array = weakref.ref(array, on_death)
 

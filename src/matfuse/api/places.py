@@ -43,6 +43,12 @@ def activity() -> Literal["calling", "operator", "reading an item", "writing an 
     return "operator" if instruction.opname in ("BINARY_OP", "COMPARE_OP") else "other"
 
 
+def next_store(frame: FrameType) -> int | None:
+    """The offset of the instruction that ends the assignment under way."""
+    later = (step for step in _instructions(frame.f_code) if step.offset > frame.f_lasti)
+    return next((step.offset for step in later if step.opname.startswith("STORE")), None)
+
+
 def library_function() -> str | None:
     """The NumPy or SciPy function, if it is written in Python, that the user's code has called."""
     frame, users = sys._getframe(1), users_frame()

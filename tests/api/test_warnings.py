@@ -136,6 +136,7 @@ THOUSANDS = np.arange(5000, 5003)
         (lambda k: np.outer(k, k)[5] % 7, np.arange(1000) + 10**8),
         (lambda k: np.where(k > 0, 2**60 + 1, 0) % 10, THOUSANDS),
         (lambda K: (K.T @ K @ K.T @ K).T[0] + 1, np.diag(THOUSANDS * 2)),
+        (lambda k: k.astype(np.uint64) % 10, -THOUSANDS),
         (lambda x: x.astype(int) + 1, np.array([1e17])),
     ],
 )

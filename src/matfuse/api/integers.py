@@ -12,7 +12,7 @@ from matfuse.ops.arithmetic import ABS, ADD, MAXIMUM, MULTIPLY, SQUARE, SUBTRACT
 from matfuse.ops.core import FILL
 from matfuse.ops.cumulative import CUMSUM, ROW_CUMSUM
 from matfuse.ops.numpy_arrays import SCATTER, NumpyCall
-from matfuse.ops.numpy_cells import POWER, Ufunc
+from matfuse.ops.numpy_cells import NARROWINGS, POWER, Ufunc
 from matfuse.ops.products import MATMUL, TRANSPOSE
 
 FIRST_INEXACT = 2.0**53  # 2^53 + 1 rounds to it
@@ -22,6 +22,7 @@ INEXACT = (
 )
 GROWING = {
     *(VARIABLE, ADD, SUBTRACT, MULTIPLY, SQUARE, POWER, MATMUL, CUMSUM, ROW_CUMSUM, SCATTER),
+    NARROWINGS["uint64"],
     *(AGGREGATES[ADD, axis] for axis in Axis),
 }
 

@@ -78,6 +78,7 @@ NARROWINGS = {
         fusable=False,
     ),
     **{f"{sign}int{bits}": _wrapping(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32)},
+    "uint64": _wrapping("uint64"),
 }
 
 

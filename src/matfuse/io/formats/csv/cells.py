@@ -86,7 +86,11 @@ class Parser:
         (runs, rows), dialect = self._strings(text), self.dialect
         types = self.source.schema or ["STRING"] * dialect.cols
         names = [name or default for name, default in zip(dialect.names or self.names, self.names)]
-        strings = (runs[0].slice(at * rows, rows) for at in range(dialect.cols)) if dialect.is_wide else runs
+        strings = (
+            (_copied(runs[0].slice(at * rows, rows)) for at in range(dialect.cols))
+            if dialect.is_wide
+            else runs
+        )
         columns = [
             Column.of(name, type, self._typed(text, cells, type, at, rows))
             for at, (name, type, cells) in enumerate(zip(names, types, strings))
@@ -259,6 +263,11 @@ def _numbers(columns: list[Any], rows: int, null_value: float) -> Dense:
                 run[is_valid == 0] = null_value
             row += len(chunk)
     return matrix
+
+
+def _copied(cells: Any) -> Any:
+    """Arrow 17's `if_else` misreads strings that are a slice of others."""
+    return pa.concat_arrays(cells.chunks) if len(cells) else cells
 
 
 def _without(cells: Any, words: tuple[str, ...], any_case: bool = False) -> Any:

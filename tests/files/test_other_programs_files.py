@@ -204,3 +204,20 @@ def test_a_million_columns_are_read_under_a_cap():
     assert (
         subprocess.check_output([sys.executable, "-c", program], text=True) == f"(1, 1000000) {row.sum()}\n"
     )
+
+
+EXITS_AFTER_READING = """
+import ctypes, os, signal, pandas, pyarrow.parquet, matfuse.io.formats.parquet
+for _ in range(30):  # it takes a race to hang
+    if not (child := os.fork()):
+        signal.alarm(30)
+        assert matfuse.io.read("x.parquet").shape == (5, 3)
+        ctypes.PyDLL(None).exit(0)  # with the interpreter's lock, as a program that embeds Python may
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_process_can_exit_right_after_it_has_read_parquet():
+    pd.DataFrame(np.ones((5, 3)), columns=list("abc")).to_parquet("x.parquet")
+    assert subprocess.run([sys.executable, "-c", EXITS_AFTER_READING]).returncode == 0

@@ -224,8 +224,9 @@ def _opened(source: Description, path: str) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     try:
-        with open(path, "rb") as stream:
-            size = stream.seek(0, os.SEEK_END)
+        # Arrow's threads need the interpreter to let go of a Python file's bytes, and can hang its exit.
+        with pa.OSFile(os.fsencode(path)) as stream:
+            size = stream.size()
             stream.seek(max(size - 8, 0))
             footer = min(int.from_bytes(stream.read(4), "little"), size)
             require_memory(BYTES_PER_FOOTER_BYTE * footer, f"the list of the columns of {source.path}")
@@ -234,6 +235,7 @@ def _opened(source: Description, path: str) -> Iterator[Any]:
             file = pq.ParquetReader()
             file.open(
                 stream,
+                pre_buffer=False,
                 page_checksum_verification=True,
                 thrift_container_size_limit=limit,
                 thrift_string_size_limit=limit,

@@ -185,22 +185,10 @@ def test_a_model_that_either_could_have_fitted_is_warned_of(name, guess):
 def test_a_model_that_the_release_saved(name, file):
     given = {"K": np.column_stack([np.tile([1, 2, 3, 4], 3), np.repeat([1, 2, 3], 4)]), "at": STORED / file}
     predict = f"R = {name}Predict(X=K, ctypes=matrix(2, 1, 3), M=read(at)"
+    expected = [1, 2, 1, 1, 1, 2, 3, 1, 1, 2, 1, 1]
     with pytest.warns(UserWarning, match="is read by equality") as caught:
         for end in (")", ', categories="equality")'):
-            assert scores(predict + end, "ours", given).ravel().tolist() == [
-                1,
-                2,
-                1,
-                1,
-                1,
-                2,
-                3,
-                1,
-                1,
-                2,
-                1,
-                1,
-            ]
+            assert scores(predict + end, "ours", given).ravel().tolist() == expected
     assert len(caught) == 1
 
 

@@ -24,8 +24,12 @@ LARGEST_COPIED = 1 << 25  # bytes
 CELLS_SAMPLED = 1000
 
 
+def has_buffers(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or Sparse.is_scipy(value) or is_labelled(value)
+
+
 def buffers_of(value: Any) -> list[NDArray]:
-    """The arrays that hold the numbers of an ndarray, a sparse array or a pandas table."""
+    """The arrays that hold the numbers of an ndarray, a sparse array or a pandas table. May be copies."""
     if isinstance(value, np.ndarray):
         return [np.asarray(value)]
     if Sparse.is_scipy(value):

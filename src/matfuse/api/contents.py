@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.api.buffers import bytes_of, fingerprint
-from matfuse.api.exchange import is_labelled
+from matfuse.api.buffers import bytes_of, fingerprint, has_buffers
 from matfuse.api.trees import is_dict
-from matfuse.values import Sparse
 
 LARGEST_ALWAYS_COMPARED = 1 << 20  # bytes
 SIZES = ("shape", "size", "ndim", "dtype", "nnz")
@@ -49,7 +47,7 @@ def has_contents(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         owner = value.base if isinstance(value.base, np.ndarray) else value
         return bool(value.flags.writeable or owner.flags.writeable)
-    return isinstance(value, list | dict | deque) or Sparse.is_scipy(value) or is_labelled(value)
+    return isinstance(value, list | dict | deque) or has_buffers(value)
 
 
 def count_uses(steps: Sequence[Instruction]) -> Counter[str]:

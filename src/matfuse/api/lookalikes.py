@@ -100,8 +100,13 @@ def review_item(array: Array, key: Any, result: Array) -> None:
 
 def review_cells(operands: Sequence[Array], result: Array) -> None:
     """A vector broadcasts as a row, even where a matrix type would have kept it a column."""
-    _review_vectors(operands)
-    for vector in [operand for operand in operands if operand._lies]:
+    vectors = [operand for operand in operands if operand._lies]
+    if len({vector._lies for vector in vectors}) > 1:
+        warn(
+            "these are two vectors here, but a column and a row for SciPy's csr_matrix and np.matrix: "
+            "write `v[:, None]` and `v[None]` for those, or `v.ravel()` for vectors"
+        )
+    for vector in vectors:
         if result.ndim == 1:
             result._lies = vector._lies
         elif vector._lies == "down" and len(vector) == len(result) > 1:
@@ -109,14 +114,6 @@ def review_cells(operands: Sequence[Array], result: Array) -> None:
                 "this vector spreads along the rows here, but SciPy's csr_matrix and np.matrix keep it a "
                 "column: write `v[:, None]` for one value a row, or `v.ravel()` for one value a column"
             )
-
-
-def _review_vectors(operands: Sequence[Array]) -> None:
-    if {operand._lies for operand in operands} >= {"down", "across"}:
-        warn(
-            "these are two vectors here, but a column and a row for SciPy's csr_matrix and np.matrix: "
-            "write `v[:, None]` and `v[None]` for those, or `v.ravel()` for vectors"
-        )
 
 
 def review_product(operator: str, method: str, a: Array, b: Array) -> None:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matfuse.api.array import Array
-from matfuse.api.buffers import Buffers, buffers_of
+from matfuse.api.buffers import Buffers, has_buffers
 from matfuse.api.contents import Contents, count_uses, has_contents
 from matfuse.api.errors import TraceError
 from matfuse.api.places import warn
@@ -118,23 +118,23 @@ def _links(owner: Any, code: Code) -> Iterator[tuple[object, Reader]]:
             for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or ()):
                 yield name, partial(_contents, cell)
             for defaults in ("__defaults__", "__kwdefaults__"):
-                if any(map(buffers_of, leaves_of(getattr(owner, defaults)))):
+                if any(map(has_buffers, leaves_of(getattr(owner, defaults)))):
                     yield defaults, partial(getattr, owner, defaults)
     elif is_dict(owner):
         is_short = len(owner) <= MOST_ITEMS_WATCHED
         yield from _entries(
-            owner, [key for key in owner if is_short or key in names or buffers_of(owner[key])]
+            owner, [key for key in owner if is_short or key in names or has_buffers(owner[key])]
         )
     elif isinstance(owner, list | tuple | deque):
         for position, item in enumerate(owner):
-            if len(owner) <= MOST_ITEMS_WATCHED or buffers_of(item):
+            if len(owner) <= MOST_ITEMS_WATCHED or has_buffers(item):
                 yield position, partial(_item, owner, position)
     elif isinstance(owner, Array):
         yield "cells", lambda: owner._term
     elif isinstance(owner, property):
         yield "getter", lambda: owner.fget
     elif isinstance(owner, ModuleType):
-        yield from _entries(vars(owner), [name for name in names if buffers_of(vars(owner).get(name))])
+        yield from _entries(vars(owner), [name for name in names if has_buffers(vars(owner).get(name))])
     else:
         kinds = type(owner).__mro__[:-1] if type(owner).__module__ in code.modules else ()
         code.modules.update(kind.__module__ for kind in kinds if kind.__module__ != "builtins")

@@ -210,9 +210,8 @@ def _numbers(table: Any) -> Dense:
     from matfuse.values.frame_cells import as_doubles
 
     shape, types = table.shape[::-1], set(table.schema.types)
-    if (
-        shape[0] > shape[1] and len(types) == 1 and _is_number(type := types.pop())
-    ):  # convert them all at once
+    # Many short columns of one type are converted as one.
+    if shape[0] > shape[1] and len(types) == 1 and _is_number(type := types.pop()):
         cells = pa.chunked_array([chunk for column in table.columns for chunk in column.chunks], type)
         table = pa.table([cells], table.column_names[:1])
     return np.array([as_doubles(column) for column in Frame.from_arrow(table).columns]).reshape(shape)

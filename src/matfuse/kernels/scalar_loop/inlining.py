@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from matfuse.ir import Block, Body, Builder, Call, For, Function, Graph, If, Node, Statement, While
-from matfuse.ir.program import all_reads, all_writes, map_bodies
+from matfuse.ir.program import all_writes, map_bodies, mentions
 from matfuse.kernels.scalar_loop.values import Unsupported
 from matfuse.ops.casts import DECLARED
 
@@ -41,7 +41,7 @@ def inline(call: Call, function: Function, prefix: str) -> Inlined:
     body = _renamed(body, renamed, frozenset(shared))
     if not all_writes(body).isdisjoint(shared.values()):
         raise Unsupported
-    names = all_reads(body) | all_writes(body) | {*copied, *results.values()}
+    names = mentions(body) | {*copied, *results.values()}
     return Inlined(
         (_assignments(copied, *shared.values()), *body, _assignments(results)),
         frozenset(names.difference(shared.values())),

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from matfuse.ir import Block, Body, Builder, For, Function, Graph, If, Node, Statement, While
 from matfuse.ir.graph import reachable
-from matfuse.ir.program import all_reads, all_writes, map_bodies, reads, walk
+from matfuse.ir.program import all_writes, map_bodies, mentions, reads, walk
 from matfuse.ops.aggregates import Aggregate, Mean
 from matfuse.ops.arithmetic import SUBTRACT
 from matfuse.ops.calls import usual_meaning
@@ -120,9 +120,8 @@ def _divide(graph: Graph, soon: set[str], readers: Counter[str]) -> tuple[Graph,
     if not wanted:
         return None
     needed = [node for name, node in graph.outputs.items() if readers[name] and name not in wanted]
-    sizes = {
-        node for node in graph.nodes if usual_meaning(node.op) in (NROW, NCOL, LENGTH)
-    }  # these need no cells
+    # These need no cells.
+    sizes = {node for node in graph.nodes if usual_meaning(node.op) in (NROW, NCOL, LENGTH)}
     fixed = set(reachable([*graph.effects, *needed, *itertools.filterfalse(_is_movable, graph.nodes)], sizes))
     moved = {name: node for name, node in graph.outputs.items() if node not in fixed}
     nodes = reachable(moved.values(), stop=fixed)
@@ -175,8 +174,7 @@ def _can_pass(moves: Graph, branch: If) -> bool:
     inside: Iterable[Statement] = walk((branch,))
     if not all(isinstance(s, If) or (isinstance(s, Block) and not has_barrier(s.graph)) for s in inside):
         return False
-    written = all_writes((branch,))
-    return written.isdisjoint(moves.variables) and (written | all_reads((branch,))).isdisjoint(moves.outputs)
+    return all_writes((branch,)).isdisjoint(moves.variables) and mentions((branch,)).isdisjoint(moves.outputs)
 
 
 def _after(graph: Graph, body: Body) -> Body:

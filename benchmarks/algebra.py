@@ -88,9 +88,9 @@ def run_matfuse(folder, text):
     import llvmlite.binding  # noqa: F401
     import scipy.sparse  # noqa: F401
 
-    from matfuse.dml import translate
+    from matfuse.compiler.observer import Observer
+    from matfuse.frontends.dml import translate
     from matfuse.runtime import Runtime
-    from matfuse.runtime.observer import Observer
     from matfuse.values import Sparse
 
     class CompileTimer(Observer):

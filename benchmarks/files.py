@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from matfuse import io
-from matfuse.settings import machine_cores
+from matfuse.support.settings import machine_cores
 from matfuse.values import Sparse
 
 COLS = 50
@@ -32,9 +32,9 @@ SPEC = "{ids: true, recode: [1, 2], dummycode: [3], bin: [{id: 4, method: equi-w
 HARNESS = """
 import json, re, time
 import numpy as np, pyarrow as pa, pyarrow.csv, pyarrow.compute, scipy.io, scipy.sparse
-import matfuse.io.formats.csv.cells, matfuse.ops.frames.transform
+import matfuse.io.formats.csv.cells, matfuse.ops.library.frames.transform
 from matfuse import io
-from matfuse.ops.frames.transforms import TRANSFORM_ENCODE
+from matfuse.ops.library.frames.transforms import TRANSFORM_ENCODE
 def held(field): return 1024 * int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 pa.set_cpu_count({cores}); pa.array([0])
 {setup}

@@ -67,10 +67,10 @@ SHAPES: dict[str, tuple[int, Callable[[int], str]]] = {
 
 
 def processor_seconds(script: str, level: int) -> float:
-    from matfuse.dml import translate
-    from matfuse.dml.check import refuse_if_doomed
+    from matfuse.frontends.dml import translate
+    from matfuse.frontends.dml.check import refuse_if_doomed
     from matfuse.runtime import Runtime
-    from matfuse.settings import Settings
+    from matfuse.support.settings import Settings
 
     started = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):

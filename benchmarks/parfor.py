@@ -9,7 +9,7 @@ import argparse
 import time
 
 from matfuse.cli.process import take_over_process
-from matfuse.settings import Settings, machine_cores
+from matfuse.support.settings import Settings, machine_cores
 
 # name: (iterations at scale 1, a script in which LOOP is `for` or `parfor`)
 LOOPS = {
@@ -51,7 +51,7 @@ LOOPS = {
 
 def best_seconds(script: str, iterations: int, threads: int, repeats: int) -> tuple[float, float]:
     """The time of a warm run, and the sum of its result."""
-    from matfuse.dml import translate
+    from matfuse.frontends.dml import translate
     from matfuse.runtime import Runtime
 
     runtime = Runtime(translate(script + "\ntotal = sum(R)", inputs=["n"]), Settings(threads=threads))

@@ -106,8 +106,8 @@ def inside(script, options):
 def run_inside(path):
     import resource
 
-    from matfuse.dml import translate
-    from matfuse.kernels import jit
+    from matfuse.backends.cpu import jit
+    from matfuse.frontends.dml import translate
     from matfuse.runtime import Observer, Runtime
 
     class Compilations(Observer):

@@ -25,11 +25,11 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # as the command does: i
 import numpy as np
 import psutil
 
-from matfuse import settings
-from matfuse.distributed.connection import connect, disconnect_all
-from matfuse.distributed.partitioned import distribute
-from matfuse.dml import translate
+from matfuse.backends.distributed.connection import connect, disconnect_all
+from matfuse.backends.distributed.partitioned import distribute
+from matfuse.frontends.dml import translate
 from matfuse.runtime import Observer, Runtime
+from matfuse.support import settings
 
 WORKLOADS = Path(__file__).parent / "workloads"
 LOCAL = settings.Settings(threads=2, mode="singlenode")

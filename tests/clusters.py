@@ -8,11 +8,11 @@ from unittest import mock
 import cloudpickle
 import numpy as np
 
-from matfuse import settings
-from matfuse.distributed import choice, connection
-from matfuse.distributed.cluster import Cluster
-from matfuse.distributed.engine import Engine, take
-from matfuse.distributed.partitioned import distribute
+from matfuse.backends.distributed import choice, connection
+from matfuse.backends.distributed.cluster import Cluster
+from matfuse.backends.distributed.engine import Engine, take
+from matfuse.backends.distributed.partitioned import distribute
+from matfuse.support import settings
 from matfuse.values import as_dense
 
 

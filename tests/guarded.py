@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from matfuse.kernels.fused import launch, memory
+from matfuse.backends.cpu.fused import launch, memory
 
 NO_ACCESS = 0
 

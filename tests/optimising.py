@@ -6,16 +6,16 @@ from unittest import mock
 import numpy as np
 from support import dml_values
 
-from matfuse import optimize
-from matfuse.dml import translate
+from matfuse import transforms
+from matfuse.compiler.observer import Observer
+from matfuse.compiler.specialise import specialise
+from matfuse.frontends.dml import translate
 from matfuse.ir import Facts
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.ir.program import all_reads, all_writes
 from matfuse.ir.text import graph_text
 from matfuse.ir.verify import verify_body, verify_rewrite
-from matfuse.optimize import passes
-from matfuse.runtime.observer import Observer
-from matfuse.runtime.specialise import specialise
+from matfuse.transforms import passes
 from matfuse.values import Sparse, as_dense
 
 
@@ -32,7 +32,7 @@ class Recorder(Observer):
 @contextlib.contextmanager
 def verifying():
     """Check what each whole-program pass, and the rewriting of each block, returns."""
-    optimise_block = optimize.optimise_block
+    optimise_block = transforms.optimise_block
 
     def checked_block(graph, loop=None):
         optimised = optimise_block(graph, loop)
@@ -49,7 +49,7 @@ def verifying():
         return run
 
     with (
-        mock.patch.object(optimize, "optimise_block", checked_block),
+        mock.patch.object(transforms, "optimise_block", checked_block),
         mock.patch.object(passes, "PASSES", [checked(run_pass) for run_pass in passes.PASSES]),
     ):
         yield
@@ -100,6 +100,6 @@ def large_block(text):
 
 def rewritten(text, loop=None):
     graph = large_block(text)
-    optimised = optimize.optimise_block(graph, loop)
+    optimised = transforms.optimise_block(graph, loop)
     verify_rewrite(graph, optimised.graph)
     return graph_text(optimised.graph), optimised

@@ -3,9 +3,9 @@
 import contextlib
 import io
 
-from matfuse.dml import translate
+from matfuse.frontends.dml import translate
 from matfuse.runtime import Runtime
-from matfuse.settings import Settings
+from matfuse.support.settings import Settings
 
 LEVELS = (0, 2, 3)
 

@@ -24,10 +24,10 @@ sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "tests" / "dml")]
 with atheris.instrument_imports(include=["matfuse"]):
     from test_mutations import examine, mutated, pieces_of, seed_texts
 
-    import matfuse.dml.parfor  # noqa: F401 (imported late otherwise, and so not instrumented)
-    from matfuse.dml.parser import parse
-    from matfuse.dml.search_path import decode_script
-    from matfuse.errors import Error, FileError, Source
+    import matfuse.frontends.dml.parfor  # noqa: F401 (imported late otherwise, and so not instrumented)
+    from matfuse.frontends.dml.parser import parse
+    from matfuse.frontends.dml.search_path import decode_script
+    from matfuse.support.errors import Error, FileError, Source
 
 SEEDS = [text for text in seed_texts() if text]
 LONGEST_SCRIPT, MOST_TRIES = 2000, 5

@@ -33,14 +33,15 @@ sys.path.insert(0, str(TESTS))
 with atheris.instrument_imports(include=["matfuse"]):
     from file_samples import assert_sound, plain
 
-    from matfuse import io, settings
-    from matfuse.errors import Error
+    from matfuse import io
     from matfuse.io import formats, lines
     from matfuse.io.formats import csv
     from matfuse.io.formats.npy import as_doubles
     from matfuse.io.metadata import PARAMETERS
-    from matfuse.ops.frames import tokenizer, transform, transforms
-    from matfuse.ops.frames.transform import folder
+    from matfuse.ops.library.frames import tokenizer, transform, transforms
+    from matfuse.ops.library.frames.transform import folder
+    from matfuse.support import settings
+    from matfuse.support.errors import Error
     from matfuse.values import as_dense, memory
 
     for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):

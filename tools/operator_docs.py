@@ -3,9 +3,9 @@
 import inspect
 from pathlib import Path
 
-from matfuse.ops.catalogue import BUILTINS
+from matfuse.frontends.dml.catalogue import BUILTINS
+from matfuse.frontends.dml.refusals import REFUSED
 from matfuse.ops.definition import _ALL, Builtin
-from matfuse.ops.refusals import REFUSED
 from matfuse.ops.signature import REQUIRED, Parameter
 from matfuse.values.text import format_scalar
 
@@ -14,16 +14,16 @@ PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 # Each section, and the modules of `matfuse.ops` whose definitions it lists.
 SECTIONS = {
     "Cell by cell": "arithmetic selection bitwise outer",
-    "Aggregates": "aggregates statistics extremes distinct",
+    "Aggregates": "reduce moments extremes distinct",
     "Order statistics": "order_statistics",
-    "Running aggregates": "cumulative",
+    "Running aggregates": "scan",
     "Grouping": "grouping group_summaries",
-    "Making matrices": "construction random binding",
+    "Making matrices": "construction generators concat",
     "Indexing and rearranging": "indexing rearranging cleaning",
-    "Linear algebra": "products solvers factorisations einsum fourier",
+    "Linear algebra": "contract solvers factorisations einsum fourier",
     "Distributions": "distributions",
-    "Neural networks": "nn_convolution nn_pooling nn_channels nn_recurrent",
-    "Sizes and casts": "core casts",
+    "Neural networks": "convolution pooling channels recurrent",
+    "Sizes and casts": "basics casts",
     "Lists": "lists",
     "Printing and control": "printing control",
     "Files": "files",
@@ -111,7 +111,8 @@ def page() -> str:
             name for name, known in BUILTINS.items() if builtin in known and name not in SPELLED_BY_SYNTAX
         ]
         if names:
-            rows[builtin.key[0].split(".")[2]].append((builtin.key[0], builtin_row(builtin, names)))
+            module = "frames" if ".frames." in builtin.key[0] else builtin.key[0].rpartition(".")[2]
+            rows[module].append((builtin.key[0], builtin_row(builtin, names)))
     lines = [INTRODUCTION]
     for title, listed in SECTIONS.items():
         lines += [f"## {title}", "", row("Call", "Takes", "Gives"), "|---|---|---|"]

@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 
 from matfuse.ir.text import INFIX
-from matfuse.ops import guards
-from matfuse.optimize import rules  # noqa: F401  (importing them registers them)
-from matfuse.optimize.patterns import Apply, Computed, Constant, Unknown
-from matfuse.optimize.rule import RULES
+from matfuse.ops.library import guards
+from matfuse.transforms import rules  # noqa: F401  (importing them registers them)
+from matfuse.transforms.patterns import Apply, Computed, Constant, Unknown
+from matfuse.transforms.rule import RULES
 
 PAGE = Path(__file__).parent.parent / "docs" / "rewrites.md"
 
 OPENING = """\
-<!-- Written by tools/rewrite_docs.py from src/matfuse/optimize. Edit those, then run it. -->
+<!-- Written by tools/rewrite_docs.py from src/matfuse/transforms. Edit those, then run it. -->
 # Rewrites
 
 Write the textbook formula: the optimiser looks for the form that an expert would have written. `-explain`

@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     from matfuse.api.options import configure
     from matfuse.api.scripts import load, run
     from matfuse.api.tracing import jit
-    from matfuse.errors import ArgumentError, Error, FileError, LimitError, ParseError, ShapeError, Stopped
+    from matfuse.support.errors import (
+        ArgumentError,
+        Error,
+        FileError,
+        LimitError,
+        ParseError,
+        ShapeError,
+        Stopped,
+    )
 
 __version__ = "0.3.0"
 
@@ -34,7 +42,15 @@ _HOMES = {
     "api.options": ("configure",),
     "api.scripts": ("load", "run"),
     "api.tracing": ("jit",),
-    "errors": ("ArgumentError", "Error", "FileError", "LimitError", "ParseError", "ShapeError", "Stopped"),
+    "support.errors": (
+        "ArgumentError",
+        "Error",
+        "FileError",
+        "LimitError",
+        "ParseError",
+        "ShapeError",
+        "Stopped",
+    ),
 }
 
 if not TYPE_CHECKING:

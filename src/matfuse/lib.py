@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from matfuse import library
 from matfuse.api.scripts import Function, Runtimes
-from matfuse.dml import translate
-from matfuse.errors import did_you_mean
+from matfuse.frontends.dml import translate
+from matfuse.support.errors import did_you_mean
 
 
 def __getattr__(name: str) -> Function:

@@ -53,11 +53,11 @@ def shell(tmp_path, monkeypatch):
 @pytest.fixture
 def compilations(monkeypatch):
     """Grows by one for each plan that the optimiser is asked for."""
-    from matfuse import optimize
+    from matfuse import transforms
 
-    graphs, optimise_block = [], optimize.optimise_block
+    graphs, optimise_block = [], transforms.optimise_block
     monkeypatch.setattr(
-        optimize, "optimise_block", lambda g, loop: graphs.append(g) or optimise_block(g, loop)
+        transforms, "optimise_block", lambda g, loop: graphs.append(g) or optimise_block(g, loop)
     )
     with mf.configure(level=3):
         yield graphs

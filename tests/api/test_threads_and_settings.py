@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import matfuse as mf
 from matfuse.api import options
-from matfuse.runtime.blas import blas_threads
+from matfuse.backends.cpu.blas import blas_threads
 
 
 @pytest.fixture

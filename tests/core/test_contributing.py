@@ -10,7 +10,7 @@ USE = """
 import numpy as np
 from matfuse.cli import main
 main(["-O3", "-s", 'print(toString(softsign(mirror(matrix("1 -3", 1, 2)))))'])
-from matfuse.optimize.rule import RULES
+from matfuse.transforms.rule import RULES
 print(RULES[-1].name)
 """
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from matfuse import cgroups, settings
+from matfuse.support import cgroups, settings
 
 VERSION_2 = {
     "cgroup": "0::/jobs/7/step\n",

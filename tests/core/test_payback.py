@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import dml_values
 
-from matfuse.runtime import fused, payback
-from matfuse.runtime.payback import SECONDS_TO_IMPORT_LLVM, Account
-from matfuse.runtime.unfused import Unfused
+from matfuse.backends.reference.unfused import Unfused
+from matfuse.compiler import fused, payback
+from matfuse.compiler.payback import SECONDS_TO_IMPORT_LLVM, Account
 
 
 @pytest.fixture(params=[False, True], ids=["first kernel", "later kernel"])

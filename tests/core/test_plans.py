@@ -5,12 +5,12 @@ import pickle
 import numpy as np
 import pytest
 
-from matfuse.dml import translate
+from matfuse.compiler.specialise import specialise
+from matfuse.frontends.dml import translate
 from matfuse.ir import Block, Facts, Program
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.plan import Fused, make_plan
 from matfuse.runtime import Runtime
-from matfuse.runtime.specialise import specialise
 
 FACTS = {
     "X": Facts.matrix(1_000_000, 50),

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from support import LEVELS, dml_values, run_dml
 
-from matfuse.dml import translate
-from matfuse.errors import Error, LimitError, ShapeError
+from matfuse.backends.cpu.blas import blas_threads
+from matfuse.frontends.dml import translate
 from matfuse.runtime import Observer, Runtime
-from matfuse.runtime.blas import blas_threads
-from matfuse.settings import Settings
+from matfuse.support.errors import Error, LimitError, ShapeError
+from matfuse.support.settings import Settings
 from matfuse.values import Sparse, memory
 
 every_level = pytest.mark.parametrize("level", LEVELS)

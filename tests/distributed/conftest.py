@@ -1,8 +1,8 @@
 import pytest
 
-from matfuse.distributed import connection
-from matfuse.distributed.spark_engine import has_java
-from matfuse.settings import Settings
+from matfuse.backends.distributed import connection
+from matfuse.backends.distributed.spark_engine import has_java
+from matfuse.support.settings import Settings
 
 
 @pytest.fixture(scope="package", params=["dask", "spark"])

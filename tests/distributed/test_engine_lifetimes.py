@@ -18,7 +18,7 @@ from cases import run_command
 from clusters import assert_same_cells
 
 import matfuse
-from matfuse.distributed import connection, dask_engine, spark_engine
+from matfuse.backends.distributed import connection, dask_engine, spark_engine
 
 SCRIPT = "X = rand(rows=3000, cols=20, seed=1); print(sum(t(X) %*% X))"
 ENDLESS = """
@@ -102,7 +102,7 @@ def test_an_interrupt_at_any_point_of_a_call_to_java_logs_no_traceback():
 import logging
 from unittest.mock import Mock
 from py4j.clientserver import ClientServerConnection
-from matfuse.distributed import spark_engine
+from matfuse.backends.distributed import spark_engine
 spark_engine._silence_py4j()
 logging.basicConfig()
 ClientServerConnection.shutdown_socket(Mock(socket=None), 1, 2)

@@ -5,7 +5,7 @@ import pytest
 from clusters import assert_same_cells, cells_of, inline_cluster, recording_collections, spread
 from support import dml_values
 
-from matfuse.errors import ArgumentError, LimitError, ShapeError
+from matfuse.support.errors import ArgumentError, LimitError, ShapeError
 from matfuse.values import Sparse
 
 BLOCK = 2000  # bytes, so that X is in nine blocks
@@ -152,7 +152,7 @@ def test_carries_that_do_not_fit_stay_on_workers():
 
 
 def test_quantiles_take_several_rounds_on_a_long_column(monkeypatch):
-    monkeypatch.setattr("matfuse.distributed.forms.quantiles.PIVOTS_IN_A_ROUND", 8)
+    monkeypatch.setattr("matfuse.backends.distributed.forms.quantiles.PIVOTS_IN_A_ROUND", 8)
     for script in ("R = quantile(z, w, seq(0, 1, 0.125))", "R = interQuartileMean(z)", "R = median(z)"):
         with inline_cluster() as cluster:
             check(script, cluster, level=0)

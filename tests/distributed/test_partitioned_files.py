@@ -8,7 +8,7 @@ from clusters import assert_same_cells, inline_cluster, recording_collections, s
 from support import dml_values
 
 from matfuse import io
-from matfuse.errors import FileError
+from matfuse.support.errors import FileError
 from matfuse.values import Sparse
 
 RANDOM = np.random.default_rng(1)

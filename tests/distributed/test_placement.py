@@ -8,15 +8,15 @@ from cases import run_command
 from clusters import assert_same_cells, inline_cluster, spread
 from support import dml_values, run_dml
 
-from matfuse import settings
-from matfuse.distributed import choice, connection, storage
-from matfuse.errors import LimitError, ShapeError
+from matfuse.backends.distributed import choice, connection, storage
+from matfuse.compiler import remote
 from matfuse.ir import Builder, Facts
-from matfuse.ops.aggregates import SUM
-from matfuse.ops.indexing import INDEX
-from matfuse.ops.solvers import SOLVE
+from matfuse.ops.core.reduce import SUM
+from matfuse.ops.library.indexing import INDEX
+from matfuse.ops.library.linalg.solvers import SOLVE
 from matfuse.plan import Operation, placement
-from matfuse.runtime import remote
+from matfuse.support import settings
+from matfuse.support.errors import LimitError, ShapeError
 
 DESCENT = """
 X = rand(rows=20000, cols=20, seed=1)

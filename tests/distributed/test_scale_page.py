@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from cases import run_command
 
-from matfuse.distributed import connection
+from matfuse.backends.distributed import connection
 
 PAGE = (Path(__file__).parents[2] / "docs" / "scale.md").read_text("utf-8")
 

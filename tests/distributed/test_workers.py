@@ -14,10 +14,10 @@ import threadpoolctl
 from clusters import assert_same_cells, recording_collections, spread
 from support import dml_values
 
-from matfuse import settings
-from matfuse.distributed import partitioned, progress
-from matfuse.errors import ArgumentError
+from matfuse.backends.distributed import partitioned, progress
 from matfuse.runtime import Observer
+from matfuse.support import settings
+from matfuse.support.errors import ArgumentError
 from matfuse.values import Sparse
 
 RANDOM = np.random.default_rng(1)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from cases import apache_jar, run_command
 
-from matfuse.dml.parser import parse
-from matfuse.dml.program import Translation
-from matfuse.errors import Error, Source
+from matfuse.frontends.dml.parser import parse
+from matfuse.frontends.dml.program import Translation
+from matfuse.support.errors import Error, Source
 
 DOCS = Path(__file__).parents[2] / "docs" / "apache-library.md"
 REASONS = {

@@ -16,7 +16,7 @@ import pytest
 from cases import apache_jar, run_command
 
 from matfuse.cli.options import FLAGS
-from matfuse.ops.refusals import REFUSED
+from matfuse.frontends.dml.refusals import REFUSED
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = ("language", "command-line", "apache-library", "differences", "limits")

@@ -7,7 +7,7 @@ import pytest
 from support import run_dml
 
 from matfuse.ir.liveness import _Liveness
-from matfuse.optimize.passes.straightening import _Straightener
+from matfuse.transforms.passes.block_merging import _Straightener
 
 CPU_SECONDS, BYTES = 60, 3 << 30
 CAPPED = (

@@ -3,8 +3,8 @@
 import pytest
 from support import LEVELS, run_dml
 
-from matfuse.dml import translate
-from matfuse.errors import Error
+from matfuse.frontends.dml import translate
+from matfuse.support.errors import Error
 
 HALVE = "halve = function(double x) return (double y) { y = x / 2 }\n"
 

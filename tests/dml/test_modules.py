@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from cases import run_command
 
-from matfuse.dml import translate
+from matfuse.frontends.dml import translate
 
 
 def says(name, text, body=""):

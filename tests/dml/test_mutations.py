@@ -9,11 +9,11 @@ import re
 import pytest
 from cases import CASES
 
-from matfuse.dml.check import certain_errors
-from matfuse.dml.parser import parse
-from matfuse.dml.program import Translation
-from matfuse.errors import Error, Source
-from matfuse.ops.catalogue import BUILTINS
+from matfuse.frontends.dml.catalogue import BUILTINS
+from matfuse.frontends.dml.check import certain_errors
+from matfuse.frontends.dml.parser import parse
+from matfuse.frontends.dml.program import Translation
+from matfuse.support.errors import Error, Source
 
 MUTATIONS = 1000
 ODD_WORDS = """

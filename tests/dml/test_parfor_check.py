@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from matfuse.dml import translate
-from matfuse.errors import ParseError
+from matfuse.frontends.dml import translate
+from matfuse.support.errors import ParseError
 
 SETUP = "R = matrix(0, 99, 99); X = R; n = nrow(X); k = ncol(X); s = 0\n"
 

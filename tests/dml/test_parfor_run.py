@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from support import LEVELS, dml_values, run_dml
 
-from matfuse import settings
-from matfuse.errors import Error
-from matfuse.runtime import Observer, parfor
+from matfuse.runtime import Observer
+from matfuse.runtime.parfor import loop as parfor
+from matfuse.support import settings
+from matfuse.support.errors import Error
 from matfuse.values import Sparse, as_dense
 
 FIBONACCI = "fib = function(int n) return (int r) { if (n < 2) r = n else r = fib(n - 1) + fib(n - 2) }\n"

@@ -15,8 +15,8 @@ from file_samples import PLAIN_TEXTS, assert_sound, frame, plain, random_frame, 
 from support import dml_values
 
 from matfuse import io
-from matfuse.errors import ArgumentError, Error, FileError, LimitError
-from matfuse.ops.frames.transforms import TRANSFORM_ENCODE
+from matfuse.ops.library.frames.transforms import TRANSFORM_ENCODE
+from matfuse.support.errors import ArgumentError, Error, FileError, LimitError
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 ROUNDS = 60

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import run_dml
 
-from matfuse.errors import Error
+from matfuse.support.errors import Error
 
 DOCS = Path(__file__).parents[2] / "docs"
 

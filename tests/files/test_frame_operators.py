@@ -9,7 +9,7 @@ import pytest
 from file_samples import frame, plain
 from support import LEVELS, dml_values, run_dml
 
-from matfuse.errors import Error
+from matfuse.support.errors import Error
 
 F = frame(s=["b", None, "10"], n=[2**53 + 1, None, 0], x=[0.5, np.inf, None], b=[True, None, False])
 
@@ -145,7 +145,7 @@ def test_mistakes(script, message):
 
 
 def test_only_a_script_with_files_or_frames_loads_their_libraries():
-    check = "import sys, matfuse.ops.catalogue; sys.exit(bool({'pyarrow', 'matfuse.io'} & set(sys.modules)))"
+    check = "import sys, matfuse.frontends.dml; sys.exit(bool({'pyarrow', 'matfuse.io'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

@@ -10,7 +10,7 @@ import pytest
 from file_samples import frame, plain, read_content
 
 from matfuse import io
-from matfuse.errors import FileError
+from matfuse.support.errors import FileError
 
 pytestmark = pytest.mark.usefixtures("either_parser")
 

@@ -19,8 +19,8 @@ from sklearn.datasets import dump_svmlight_file
 
 import matfuse as mf
 from matfuse import io
-from matfuse.errors import FileError
 from matfuse.io.formats import binary
+from matfuse.support.errors import FileError
 from matfuse.values import Sparse, as_dense
 
 TABLE = pd.DataFrame({"a": [1.0, 2, 3, 4], "b": [5, 6, 7, 8]})

@@ -22,10 +22,11 @@ from file_samples import (
     read_content,
 )
 
-from matfuse import io, settings
+from matfuse import io
 from matfuse.io import progress
 from matfuse.io.assembly import assemble
-from matfuse.ops.frames.transforms import TRANSFORM_ENCODE
+from matfuse.ops.library.frames.transforms import TRANSFORM_ENCODE
+from matfuse.support import settings
 from matfuse.values import Sparse, as_dense, count_nonzeros
 from matfuse.values.frame import Frame, default_names
 from matfuse.values.frame_cells import format_doubles

@@ -21,9 +21,9 @@ from file_samples import frame, plain
 
 import matfuse as mf
 from matfuse import io
-from matfuse.errors import FileError, LimitError
 from matfuse.io import reading
 from matfuse.io.formats import all_formats
+from matfuse.support.errors import FileError, LimitError
 
 OLD, NEW, NEWER = np.arange(6.0).reshape(3, 2), np.arange(8.0).reshape(2, 4), np.eye(5)
 FORMS = {"file": {"format": "csv", "sep": ";"}, "mm": {"format": "mm"}, "folder": {"format": "text"}}

@@ -11,7 +11,7 @@ from file_samples import frame, plain
 
 from matfuse import io
 from matfuse.io.formats import all_formats
-from matfuse.ops.frames.transforms import TRANSFORM_APPLY
+from matfuse.ops.library.frames.transforms import TRANSFORM_APPLY
 from matfuse.values.frame import Column, Frame, default_names
 
 STORED = Path(__file__).parent / "stored"

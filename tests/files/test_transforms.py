@@ -10,10 +10,10 @@ import pytest
 from file_samples import frame, plain
 from support import dml_values
 
-from matfuse.errors import ArgumentError, Error
-from matfuse.ops.frames.hashing import string_hashes
-from matfuse.ops.frames.tokenizer import tokenize
-from matfuse.ops.frames.transform import decode, encode, fit, parse_spec, summarise
+from matfuse.ops.library.frames.hashing import string_hashes
+from matfuse.ops.library.frames.tokenizer import tokenize
+from matfuse.ops.library.frames.transform import decode, encode, fit, parse_spec, summarise
+from matfuse.support.errors import ArgumentError, Error
 from matfuse.values import Sparse, as_dense
 
 NAN = np.nan

@@ -7,10 +7,11 @@ import pytest
 from guarded import guard_pages
 from support import dml_values
 
-from matfuse.kernels import jit
+from matfuse.backends.cpu import jit
+from matfuse.backends.reference import unfused
+from matfuse.backends.reference.unfused import Unfused
 from matfuse.plan import Fused
-from matfuse.runtime import Observer, unfused
-from matfuse.runtime.unfused import Unfused
+from matfuse.runtime import Observer
 from matfuse.values import Sparse, as_dense
 
 # A, B dense and S, T, Q sparse, all m x n; u is m x 1, r is 1 x n, w is n x 1; U is m x k and V is n x k.

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from matfuse.kernels import jit
+from matfuse.backends.cpu import jit
 
 # Linux 6.3's memory-deny-write-execute, which is what systemd's MemoryDenyWriteExecute= sets.
 FORBIDDING = """

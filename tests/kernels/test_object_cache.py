@@ -1,6 +1,6 @@
 import pytest
 
-from matfuse.kernels.object_cache import cached
+from matfuse.backends.cpu.object_cache import cached
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 from guarded import guard_pages
 from support import dml_values
 
-from matfuse.kernels.fused import compiled, tiling
-from matfuse.runtime import fused
+from matfuse.backends.cpu.fused import compiled, tiling
+from matfuse.compiler import fused
 from matfuse.values import Sparse, as_dense
 
 EXAMPLES, SEED = int(os.environ.get("MATFUSE_EXAMPLES", "25")), int(os.environ.get("MATFUSE_SEED", "1"))

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from matfuse.kernels.builder import Kernel
-from matfuse.kernels.jit import target_named
-from matfuse.kernels.vector_math import VectorMath
+from matfuse.backends.cpu.builder import Kernel
+from matfuse.backends.cpu.jit import target_named
+from matfuse.backends.cpu.vector_math import VectorMath
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider float as the truth")
 

@@ -8,10 +8,10 @@ import pytest
 from guarded import between_fences
 from support import dml_values
 
-from matfuse.kernels import routines
-from matfuse.kernels.routines import compiling
-from matfuse.runtime import routine_table
-from matfuse.runtime import routines as chooser
+from matfuse.backends.cpu import routines
+from matfuse.backends.cpu.routines import compiling
+from matfuse.compiler import routine_table
+from matfuse.compiler import routines as chooser
 from matfuse.values import Sparse, as_dense
 
 MODULES = [

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import dml_values
 
-from matfuse.kernels.routines.random import draw_rows
-from matfuse.ops import random_blocks
+from matfuse.backends.cpu.routines.random import draw_rows
+from matfuse.ops.library.random import blocks as random_blocks
 from matfuse.values import as_dense
 
 pytestmark = pytest.mark.last_digits

@@ -13,8 +13,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import dml_values
 
-from matfuse.errors import Error
 from matfuse.runtime import Observer, functions, native_loops
+from matfuse.support.errors import Error
 from matfuse.values import Sparse, as_dense
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from support import dml_values
 
-from matfuse.errors import ShapeError
-from matfuse.ops.products import PRODUCTS
+from matfuse.compiler import blocks
+from matfuse.ops.core.contract import PRODUCTS
 from matfuse.plan import make_plan
-from matfuse.runtime import blocks
+from matfuse.support.errors import ShapeError
 from matfuse.values import Sparse
 
 RANDOM = np.random.default_rng(1)
@@ -107,7 +107,7 @@ def test_sparse_rows_are_joined_and_chosen(check):
 
 def test_64_bit_indices(check, monkeypatch):
     """As in a matrix with 2^31 non-zeros, which is too large for a test."""
-    for module in ("values.sparse", "kernels.routines.sparse", "kernels.routines.random"):
+    for module in ("values.sparse", "backends.cpu.routines.sparse", "backends.cpu.routines.random"):
         monkeypatch.setattr(f"matfuse.{module}.index_type", lambda *sizes: np.int64)
     monkeypatch.setattr(blocks, "make_plan", lambda graph, fuse=True: make_plan(graph, fuse=False))
     inputs = {"X": sparse(3000, 70, 9000), "D": RANDOM.integers(0, 2, (3000, 7)) * 1.0}

@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from ops.harness import INF, NAN, value_of
 
-from matfuse.ops.aggregates import Aggregate, Mean
-from matfuse.ops.catalogue import BUILTINS
-from matfuse.ops.cellwise import Cellwise, RightBroadcast
+from matfuse.frontends.dml.catalogue import BUILTINS
+from matfuse.ops.core.map import Cellwise, RightBroadcast
+from matfuse.ops.core.reduce import Aggregate, Mean
 from matfuse.values import as_dense, as_sparse
 
 

@@ -16,10 +16,10 @@ from ops.harness import value_of
 from ops.test_random_values import poissons, seeds_of_blocks, units
 from support import LEVELS, dml_values
 
-from matfuse.kernels.routines import random as compiled
-from matfuse.ops import random_blocks
-from matfuse.ops.random_blocks import Draw
-from matfuse.ops.rounding import nearest_cos, nearest_exp, nearest_log
+from matfuse.backends.cpu.routines import random as compiled
+from matfuse.ops.library.random import blocks as random_blocks
+from matfuse.ops.library.random.blocks import Draw
+from matfuse.ops.library.random.rounding import nearest_cos, nearest_exp, nearest_log
 from matfuse.values import as_dense
 
 pytestmark = pytest.mark.last_digits
@@ -49,7 +49,7 @@ def test_a_seed_gives_the_pattern_that_it_gives_in_systemds(level, capsys):
 
 def test_masks_are_the_same_without_the_wider_vector_code():
     program = (
-        "from matfuse.ops.random_blocks import Draw, block_seeds\n"
+        "from matfuse.ops.library.random.blocks import Draw, block_seeds\n"
         "print(Draw(30, 40, 0, 1, 0.2, 'normal', 1, 1).masks(block_seeds(1, 20_000)).tolist())"
     )
     narrow = {

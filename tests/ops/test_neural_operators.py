@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ops.harness import assert_close, check, column, matrix, results_of, scattered, value_of
 
-from matfuse.ops import nn_windows
+from matfuse.ops.library.nn import windows
 
 # images, channels, (height, width), window, stride, padding
 GEOMETRIES = [
@@ -19,7 +19,7 @@ GEOMETRIES = [
 
 @pytest.fixture(autouse=True)
 def several_batches(monkeypatch):
-    monkeypatch.setattr(nn_windows, "CELLS_IN_BATCH", 1000)
+    monkeypatch.setattr(windows, "CELLS_IN_BATCH", 1000)
 
 
 def windows_of(X, geometry, fill):

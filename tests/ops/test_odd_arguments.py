@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from ops.harness import INF, NAN, column, matrix, scattered
 
-from matfuse import errors
-from matfuse.ops.catalogue import BUILTINS
+from matfuse.frontends.dml.catalogue import BUILTINS
 from matfuse.ops.definition import Definition
 from matfuse.ops.signature import REQUIRED
+from matfuse.support import errors
 from matfuse.values import Sparse, as_dense, as_sparse
 from matfuse.values.lists import DmlList
 
@@ -61,7 +61,7 @@ DEFINITIONS = {
     for definitions in BUILTINS.values()
     for definition in definitions
     if isinstance(definition, Definition)
-    and not definition.key[0].startswith(("matfuse.ops.files", "matfuse.ops.frames"))
+    and not definition.key[0].startswith(("matfuse.ops.library.files", "matfuse.ops.library.frames"))
     and definition.name not in ("time", "named list")
 }
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support import run_dml
 
-from matfuse import errors
-from matfuse.ops.catalogue import BUILTINS
-from matfuse.ops.refusals import REFUSED
+from matfuse.frontends.dml.catalogue import BUILTINS
+from matfuse.frontends.dml.refusals import REFUSED
+from matfuse.support import errors
 
 # The builtins of SystemDS 3.4.0 that are not written in DML, less those that the language itself handles.
 SYSTEMDS = """
@@ -56,7 +56,7 @@ def test_every_builtin_is_itself_after_pickling():
 
 
 def test_the_catalogue_imports_nothing_slow():
-    code = "import sys, matfuse.ops.catalogue; print(*sys.modules)"
+    code = "import sys, matfuse.frontends.dml.catalogue; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import run_dml
 
-from matfuse import errors
+from matfuse.support import errors
 from matfuse.values.memory import refused_allocation
 
 PRELUDE = 'X = matrix(seq(1, 12), 4, 3); v = seq(1, 4); S = matrix("2 1 1 3", 2, 2); L = list(a=1, b=2)\n'

@@ -5,11 +5,11 @@ import random
 import pytest
 from cases import case_id, cases_in, check_case
 
+from matfuse.compiler.specialise import _Specialiser
 from matfuse.ir import Facts, Kind
 from matfuse.ops.calls import Choice
-from matfuse.ops.casts import DECLARED
-from matfuse.ops.core import RESULT
-from matfuse.runtime.specialise import _Specialiser
+from matfuse.ops.core.basics import RESULT
+from matfuse.ops.library.casts import DECLARED
 
 CLAIMS = ("rows", "cols", "scalar_type", "value")
 
@@ -21,7 +21,7 @@ def with_less_known(facts):
         vaguer = [Facts.scalar(facts.scalar_type), Facts.scalar()]
     else:
         sizes = [(facts.rows, None), (None, facts.cols), (None, None)]
-        vaguer = [Facts(facts.kind, rows, cols) for rows, cols in sizes]
+        vaguer = [Facts(facts.kind, (rows, cols)) for rows, cols in sizes]
     return [facts] * 3 + [Facts(), *vaguer]
 
 

@@ -9,7 +9,7 @@ import scipy.stats
 from ops.harness import assert_close, column, matrix, value_of
 from support import run_dml
 
-from matfuse.ops.random_blocks import Draw, block_seeds, draw_rows, skips
+from matfuse.ops.library.random.blocks import Draw, block_seeds, draw_rows, skips
 from matfuse.values import Sparse, as_dense
 
 pytestmark = pytest.mark.last_digits

@@ -5,8 +5,8 @@ import pytest
 from ops.harness import check, column, matrix, value_of, vast
 from support import run_dml
 
-from matfuse import errors
-from matfuse.ops.casts import DECLARED
+from matfuse.ops.library.casts import DECLARED
+from matfuse.support import errors
 
 
 @pytest.mark.parametrize(

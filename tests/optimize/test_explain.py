@@ -6,7 +6,7 @@ import numpy as np
 from support import dml_values
 
 from matfuse.cli import main
-from matfuse.runtime.explain import Explainer
+from matfuse.diagnostics.explain import Explainer
 
 INPUTS = {"A": np.ones((300, 300)), "x": np.ones((300, 1))}
 

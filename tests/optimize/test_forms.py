@@ -7,16 +7,16 @@ from unittest import mock
 import pytest
 from optimising import LARGE, large_block, rewritten
 
-from matfuse import settings
 from matfuse.ir import Builder, Facts
 from matfuse.ir.text import node_text
-from matfuse.ops.arithmetic import ADD, EXP, LOG, MULTIPLY
-from matfuse.ops.products import MATMUL
-from matfuse.optimize import Loop, optimise_block, rewriter, rule
-from matfuse.optimize.patterns import Apply
-from matfuse.optimize.rules import cell_chains
-from matfuse.optimize.rules.vocabulary import ALWAYS, Matrix
+from matfuse.ops.core.arithmetic import ADD, EXP, LOG, MULTIPLY
+from matfuse.ops.core.contract import MATMUL
 from matfuse.plan import make_plan
+from matfuse.support import settings
+from matfuse.transforms import Loop, optimise_block, rewriter, rule
+from matfuse.transforms.patterns import Apply
+from matfuse.transforms.rules import cell_chains
+from matfuse.transforms.rules.vocabulary import ALWAYS, Matrix
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 STRAIGHT_PAIRS = {

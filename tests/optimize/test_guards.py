@@ -5,7 +5,7 @@ import pytest
 from optimising import same_at_both_levels
 from support import dml_values
 
-from matfuse.errors import Error
+from matfuse.support.errors import Error
 from matfuse.values import as_dense, as_sparse
 
 RANDOM = np.random.default_rng(2)

@@ -5,13 +5,13 @@ import pytest
 from optimising import same_at_both_levels, verifying
 from support import dml_values, run_dml
 
-from matfuse.dml import translate
-from matfuse.errors import Error
+from matfuse.frontends.dml import translate
 from matfuse.ir import Block, Call, For, If, While
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.ir.program import walk
 from matfuse.ir.text import graph_text, node_text
-from matfuse.optimize import optimise_body
+from matfuse.support.errors import Error
+from matfuse.transforms import optimise_body
 
 TWICE = "twice = function(double x, double by = 2) return (double y) { y = x * by }\n"
 INPUTS = dict(zip("XUV", np.random.default_rng(3).uniform(0.5, 1, (3, 8, 8))), n=3)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from optimising import same_at_both_levels
 from random_programs import Program
 
-from matfuse.optimize.estimate import Estimator, Saving
+from matfuse.compiler import blocks
 from matfuse.plan import make_plan
-from matfuse.runtime import blocks
+from matfuse.transforms.estimate import Estimator, Saving
 
 EXAMPLES = int(os.environ.get("MATFUSE_EXAMPLES", "40"))
 SEED = int(os.environ.get("MATFUSE_SEED", "1"))

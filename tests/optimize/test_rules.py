@@ -8,12 +8,15 @@ import pytest
 from optimising import assert_same_value, same_at_both_levels
 
 from matfuse.ir.graph import reachable
-from matfuse.ops.arithmetic import GREATER
+from matfuse.ops.core.arithmetic import GREATER
 from matfuse.ops.signature import facts_of
-from matfuse.optimize import Loop, rules  # noqa: F401
-from matfuse.optimize.patterns import Apply, Unknown
-from matfuse.optimize.rewriter import Rewriter, can_replace
-from matfuse.optimize.rule import RULES
+from matfuse.transforms import (
+    Loop,
+    rules,  # noqa: F401
+)
+from matfuse.transforms.patterns import Apply, Unknown
+from matfuse.transforms.rewriter import Rewriter, can_replace
+from matfuse.transforms.rule import RULES
 from matfuse.values import as_sparse
 
 N = 240

@@ -7,7 +7,7 @@ import pytest
 from optimising import Recorder, assert_same_value, verifying
 from support import dml_values
 
-from matfuse.errors import Error
+from matfuse.support.errors import Error
 from matfuse.values import as_sparse
 
 RANDOM = np.random.default_rng(4)

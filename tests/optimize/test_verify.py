@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from optimising import large_block
 
-from matfuse.dml import translate
+from matfuse.frontends.dml import translate
 from matfuse.ir import Facts, Node
 from matfuse.ir.verify import Malformed, verify_body, verify_graph, verify_rewrite
 

@@ -30,9 +30,9 @@ from matfuse.api.exchange import (
 from matfuse.api.methods import NdarrayMethods, SparseMethods
 from matfuse.api.places import activity, blaming_the_user, here
 from matfuse.api.terms import Term, active_trace
-from matfuse.errors import ShapeError
-from matfuse.ops.core import AS_MATRIX
-from matfuse.ops.products import TRANSPOSE
+from matfuse.ops.core.basics import AS_MATRIX
+from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.support.errors import ShapeError
 
 if TYPE_CHECKING:
     from matfuse.api.explanation import Explanation

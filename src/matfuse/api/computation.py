@@ -12,10 +12,10 @@ from matfuse.api import integers, options
 from matfuse.api.exchange import to_value
 from matfuse.api.places import warn
 from matfuse.api.terms import Term, in_order
-from matfuse.errors import Span
 from matfuse.ir import LITERAL, VARIABLE, Block, Builder, Graph, Node, Operator, Program
 from matfuse.runtime import Runtime
-from matfuse.settings import Settings
+from matfuse.support.errors import Span
+from matfuse.support.settings import Settings
 from matfuse.values import Value
 
 MOST_PROGRAMS_KEPT = 256

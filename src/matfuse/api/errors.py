@@ -3,7 +3,7 @@
 import numpy as np
 
 from matfuse.api.places import activity, failed_library_function, here, library_function
-from matfuse.errors import BoundsError, Error, KindError
+from matfuse.support.errors import BoundsError, Error, KindError
 
 INSTEAD = {
     "logsumexp": "np.logaddexp.reduce(X, axis) is the same",

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matfuse import settings
 from matfuse.api import options
 from matfuse.api.errors import UnsupportedError
-from matfuse.errors import ArgumentError
+from matfuse.support import settings
+from matfuse.support.errors import ArgumentError
 from matfuse.values import Sparse, Value, as_dense, as_sparse
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
@@ -154,7 +154,7 @@ def to_value(data: Any) -> Value:
     if kind is float or kind is Owned:
         return data if kind is float else data.value
     if is_dask(data):
-        from matfuse.distributed.dask_arrays import from_dask_array
+        from matfuse.backends.distributed.dask_arrays import from_dask_array
 
         with settings.use(options.chosen()):
             return from_dask_array(data)
@@ -169,7 +169,7 @@ def to_python(value: Value, form: Form, taken: list[Value]) -> Any:
     if not form.shape:
         return np.float64(value) if form.dtype is FLOAT else np.float64(value).astype(form.dtype)
     if type(value) is not np.ndarray and value.is_remote:
-        from matfuse.distributed.dask_arrays import hand_over
+        from matfuse.backends.distributed.dask_arrays import hand_over
 
         was_given_one = any(getattr(other, "is_remote", False) for other in taken)
         with settings.use(options.chosen()):

@@ -5,17 +5,17 @@ from __future__ import annotations
 from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
-from matfuse import settings
 from matfuse.api import options
 from matfuse.api.computation import Computation
+from matfuse.compiler.specialise import Doomed, cut_at_unknowns, specialise
+from matfuse.diagnostics.explain import explanation
 from matfuse.ir import Block, Facts, Graph, Program
 from matfuse.ir.text import node_text
 from matfuse.ops.signature import facts_of
-from matfuse.optimize import Optimised, optimise_block
 from matfuse.plan import Plan, make_plan
 from matfuse.runtime import Runtime
-from matfuse.runtime.explain import explanation
-from matfuse.runtime.specialise import Doomed, cut_at_unknowns, specialise
+from matfuse.support import settings
+from matfuse.transforms import Optimised, optimise_block
 from matfuse.values import Value
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Explanation:
         return text in str(self)
 
     def _repr_html_(self) -> str:
-        from matfuse.runtime.picture import plan_svg
+        from matfuse.diagnostics.picture import plan_svg
 
         return "".join([*[plan_svg(stage.plan) for stage in self._stages], f"<pre>{escape(str(self))}</pre>"])
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from matfuse.api.exchange import BOOL, FLOAT, INT, Form, plane
 from matfuse.api.terms import Term, apply, in_order, is_cheap_to_store, transposed
 from matfuse.ir import LITERAL, VARIABLE
-from matfuse.ops.aggregates import AGGREGATES, Axis
-from matfuse.ops.arithmetic import ABS, ADD, MAXIMUM, MULTIPLY, SQUARE, SUBTRACT
-from matfuse.ops.core import FILL
-from matfuse.ops.cumulative import CUMSUM, ROW_CUMSUM
-from matfuse.ops.numpy_arrays import SCATTER, NumpyCall
-from matfuse.ops.numpy_cells import NARROWINGS, POWER, Ufunc
-from matfuse.ops.products import MATMUL, TRANSPOSE
+from matfuse.ops.core.arithmetic import ABS, ADD, MAXIMUM, MULTIPLY, SQUARE, SUBTRACT
+from matfuse.ops.core.basics import FILL
+from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.elementary import NARROWINGS, POWER, Ufunc
+from matfuse.ops.core.gather import SCATTER, NumpyCall
+from matfuse.ops.core.reduce import AGGREGATES, Axis
+from matfuse.ops.core.scan import CUMSUM, ROW_CUMSUM
 
 FIRST_INEXACT = 2.0**53  # 2^53 + 1 rounds to it
 INEXACT = (

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from matfuse.api.scripts import run
-from matfuse.errors import ArgumentError, Error
+from matfuse.support.errors import ArgumentError, Error
 
 
 def load_ipython_extension(shell: Any) -> None:

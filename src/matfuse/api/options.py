@@ -10,10 +10,10 @@ from threading import Lock, get_ident
 from typing import Any, Literal
 
 from matfuse.api.places import blaming_the_user, here
-from matfuse.byte_sizes import parse_bytes
-from matfuse.errors import ArgumentError
-from matfuse.paths import require_local
-from matfuse.settings import Settings
+from matfuse.support.byte_sizes import parse_bytes
+from matfuse.support.errors import ArgumentError
+from matfuse.support.paths import require_local
+from matfuse.support.settings import Settings
 
 MODES = ("hybrid", "singlenode", "dask", "spark")
 

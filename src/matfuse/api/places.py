@@ -15,9 +15,9 @@ from traceback import walk_tb
 from types import CodeType, FrameType
 from typing import Literal
 
-from matfuse import output
 from matfuse.api.trees import Same
-from matfuse.errors import Error, Source, Span
+from matfuse.support import output
+from matfuse.support.errors import Error, Source, Span
 
 NOT_THE_USERS = frozenset({"matfuse", "numpy", "scipy"})
 REGISTRY = "__warningregistry__"  # where `warnings` remembers what a module has shown

@@ -18,12 +18,12 @@ from matfuse.api.exchange import FLOAT, Form, borrow, holds_text, is_table, to_p
 from matfuse.api.lazy import data_of
 from matfuse.api.places import blaming_the_user, here, warning_the_user
 from matfuse.api.trees import is_dict
-from matfuse.dml import translate
-from matfuse.dml.check import refuse_if_doomed
-from matfuse.dml.search_path import read_script
-from matfuse.errors import ArgumentError, Error, KindError, did_you_mean
-from matfuse.ops.products import TRANSPOSE
+from matfuse.frontends.dml import translate
+from matfuse.frontends.dml.check import refuse_if_doomed
+from matfuse.frontends.dml.search_path import read_script
+from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.runtime import Runtime
+from matfuse.support.errors import ArgumentError, Error, KindError, did_you_mean
 from matfuse.values import Scalar, Sparse, Value
 from matfuse.values.frame import Frame
 from matfuse.values.lists import DmlList
@@ -206,7 +206,7 @@ class Exchange:
             return next(kind(value) for kind in (bool, int, float, str) if isinstance(value, kind))
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        if declared is not ir.Kind.MATRIX:
+        if declared is not ir.Kind.TENSOR:
             if is_table(value) or declared is ir.Kind.FRAME or holds_text(value):
                 return _frame(value)
             if is_dict(value):

@@ -15,9 +15,9 @@ from matfuse.api.errors import TraceError
 from matfuse.api.exchange import Form, Owned
 from matfuse.api.lookalikes import Tables
 from matfuse.api.places import here
-from matfuse.errors import Span
 from matfuse.ir import LITERAL, VARIABLE, Constant, Operator
-from matfuse.ops.products import TRANSPOSE
+from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.support.errors import Span
 
 ALWAYS_WORTH_STORING = 1 << 16  # cells
 

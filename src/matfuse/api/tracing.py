@@ -26,7 +26,7 @@ from matfuse.api.surroundings import Surroundings
 from matfuse.api.terms import Pin, Trace, active_trace
 from matfuse.api.trees import Same, WeaklySame, has_weak_references, is_dict, leaves_of, map_tree
 from matfuse.api.updates import Updates
-from matfuse.errors import ArgumentError, Error, did_you_mean
+from matfuse.support.errors import ArgumentError, Error, did_you_mean
 from matfuse.values import Sparse
 
 P = ParamSpec("P")

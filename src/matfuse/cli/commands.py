@@ -9,7 +9,7 @@ from matfuse.cli.failures import FAILED, complain
 from matfuse.cli.options import Options, UsageError
 
 if TYPE_CHECKING:
-    from matfuse.errors import Source
+    from matfuse.support.errors import Source
 
 
 def perform(options: Options) -> int:
@@ -37,8 +37,8 @@ def wants_prompt(options: Options) -> bool:
 
 
 def _script(options: Options) -> Source:
-    from matfuse.dml.search_path import LARGEST_SCRIPT, decode_script, read_script
-    from matfuse.errors import Source
+    from matfuse.frontends.dml.search_path import LARGEST_SCRIPT, decode_script, read_script
+    from matfuse.support.errors import Source
 
     if options.text is not None:
         return Source("<script>", options.text)
@@ -53,9 +53,9 @@ def _script(options: Options) -> Source:
 
 
 def _check(options: Options) -> int:
-    from matfuse.dml.check import certain_errors
-    from matfuse.dml.parser import parse
-    from matfuse.dml.program import Translation
+    from matfuse.frontends.dml.check import certain_errors
+    from matfuse.frontends.dml.parser import parse
+    from matfuse.frontends.dml.program import Translation
 
     source = _script(options)
     translation = Translation(parse(source), options.arguments, options.path)

@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 
 from matfuse.cli.options import UsageError
-from matfuse.errors import Error
-from matfuse.output import is_terminal
+from matfuse.support.errors import Error
+from matfuse.support.output import is_terminal
 
 FAILED, INTERNAL_ERROR, INTERRUPTED, PIPE_CLOSED = 1, 70, 130, 141
 TRACEBACK_VARIABLE = "MATFUSE_TRACEBACK"

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from matfuse.cli.options import FLAGS, Options
 
 if TYPE_CHECKING:
-    from matfuse.errors import Span
     from matfuse.ops.definition import Builtin
+    from matfuse.support.errors import Span
 
 WIDTH = 100
 USAGE = """\
@@ -60,10 +60,10 @@ def _function_list() -> str:
 def _function_help(name: str, path: Sequence[str]) -> str:
     """Of the function that a script would get."""
     from matfuse import library
-    from matfuse.dml.modules import Modules
-    from matfuse.dml.parser import parse
-    from matfuse.errors import Source
-    from matfuse.ops.catalogue import BUILTINS
+    from matfuse.frontends.dml.catalogue import BUILTINS
+    from matfuse.frontends.dml.modules import Modules
+    from matfuse.frontends.dml.parser import parse
+    from matfuse.support.errors import Source
 
     if name in SPECIAL_FORMS:
         return SPECIAL_FORMS[name]
@@ -90,7 +90,7 @@ def _own_words(definition: Span) -> str:
 
 
 def _builtin_names() -> list[str]:
-    from matfuse.ops.catalogue import BUILTINS
+    from matfuse.frontends.dml.catalogue import BUILTINS
 
     spellable = [name for name in BUILTINS if name.replace(".", "_").isidentifier()]
     return sorted([*spellable, *SPECIAL_FORMS], key=str.lower)

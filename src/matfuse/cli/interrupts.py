@@ -63,7 +63,7 @@ def watch_for_interrupts() -> None:
 
 
 def exit_interrupted() -> NoReturn:
-    if remote := sys.modules.get("matfuse.runtime.remote"):
+    if remote := sys.modules.get("matfuse.compiler.remote"):
         remote.shut_down()
     os._exit(INTERRUPTED)  # threads may be deep in a kernel, which an orderly exit would free under them
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from matfuse.byte_sizes import parse_bytes
-from matfuse.errors import did_you_mean
+from matfuse.support.byte_sizes import parse_bytes
+from matfuse.support.errors import did_you_mean
 
 MODES = ("singlenode", "hybrid", "dask", "spark")
 TARGETS = ("host", "avx2", "128", "512")

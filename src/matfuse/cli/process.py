@@ -7,7 +7,7 @@ import io
 import os
 import sys
 
-from matfuse.settings import machine_cores
+from matfuse.support.settings import machine_cores
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 LARGEST_RECYCLED = (192 << 20, 32 << 20)  # older versions of glibc refuse the first

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any, TextIO, cast
 
-from matfuse import output
+from matfuse.backends.distributed import progress as task_progress
 from matfuse.cli.interrupts import if_abandoned
-from matfuse.distributed import progress as task_progress
-from matfuse.errors import Span
 from matfuse.io import progress as file_progress
 from matfuse.runtime import Observer
+from matfuse.support import output
+from matfuse.support.errors import Span
 
 QUIET_SECONDS = 1.0  # since the start, or since the script last printed
 SECONDS_BETWEEN_DRAWS = 0.2

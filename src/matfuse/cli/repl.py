@@ -9,16 +9,16 @@ from matfuse.cli.failures import report_failure
 from matfuse.cli.help import help_on
 from matfuse.cli.options import Options
 from matfuse.cli.running import observed
-from matfuse.dml import syntax
-from matfuse.dml.expression_parser import ExpressionParser
-from matfuse.dml.lexer import END, IncompleteError
-from matfuse.dml.parser import parse
-from matfuse.dml.program import Translation
-from matfuse.errors import ParseError, Source
+from matfuse.frontends.dml import syntax
+from matfuse.frontends.dml.expression_parser import ExpressionParser
+from matfuse.frontends.dml.lexer import END, IncompleteError
+from matfuse.frontends.dml.parser import parse
+from matfuse.frontends.dml.program import Translation
 from matfuse.ir import Program
 from matfuse.ir.program import all_writes
 from matfuse.runtime import Runtime, Variables
-from matfuse.settings import Settings
+from matfuse.support.errors import ParseError, Source
+from matfuse.support.settings import Settings
 
 PROMPT, CONTINUATION = "dml> ", "...> "
 GREETING = (

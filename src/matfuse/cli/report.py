@@ -10,12 +10,12 @@ from pathlib import Path
 
 from matfuse.cli.statistics import costliest, summary
 from matfuse.cli.stored import reasons_for_storing
-from matfuse.errors import FileError, Source, Span
+from matfuse.diagnostics.picture import plan_svg
+from matfuse.diagnostics.profile import Cost, Line, Planned, Profile
 from matfuse.io.storage import is_stream, replacing
 from matfuse.plan import Plan
 from matfuse.plan.text import step_lines, value_names
-from matfuse.runtime.picture import plan_svg
-from matfuse.runtime.profile import Cost, Line, Planned, Profile
+from matfuse.support.errors import FileError, Source, Span
 from matfuse.values.memory import format_bytes
 
 MOST_PLANS = 100

@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 
 from matfuse.cli.interrupts import if_abandoned
 from matfuse.cli.options import Options
-from matfuse.dml import translate
-from matfuse.dml.check import refuse_if_doomed
-from matfuse.errors import Error, Source
-from matfuse.output import Console, is_terminal, sent_to
-from matfuse.paths import require_local
+from matfuse.frontends.dml import translate
+from matfuse.frontends.dml.check import refuse_if_doomed
 from matfuse.runtime import Observer, Runtime
-from matfuse.settings import Settings
+from matfuse.support.errors import Error, Source
+from matfuse.support.output import Console, is_terminal, sent_to
+from matfuse.support.paths import require_local
+from matfuse.support.settings import Settings
 
 
 def run_script(source: Source, options: Options) -> None:
@@ -35,7 +35,7 @@ def observed(source: Source, options: Options) -> Iterator[Observer | None]:
         if options.statistics or options.report:
             observers.append(stack.enter_context(_profiled(source, options)))
         if options.explain:
-            from matfuse.runtime.explain import Explainer
+            from matfuse.diagnostics.explain import Explainer
 
             observers.append(Explainer(sys.stdout, dot=options.explain == "dot"))
         elif is_terminal(sys.stderr):
@@ -43,7 +43,7 @@ def observed(source: Source, options: Options) -> Iterator[Observer | None]:
 
             observers.append(stack.enter_context(ProgressLine(sys.stderr).shown()))
         if len(observers) > 1:
-            from matfuse.runtime.several_observers import SeveralObservers
+            from matfuse.diagnostics.several_observers import SeveralObservers
 
             observers = [SeveralObservers(observers)]
         yield observers[0] if observers else None
@@ -54,7 +54,7 @@ def _profiled(source: Source, options: Options) -> Iterator[Observer]:
     """A run that fails or is interrupted is reported too: that is often when one wants to know."""
     from matfuse.cli.report import check_writable, write_report
     from matfuse.cli.statistics import statistics_text
-    from matfuse.runtime.profile import Profile
+    from matfuse.diagnostics.profile import Profile
 
     if options.report:
         check_writable(options.report, source)

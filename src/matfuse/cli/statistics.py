@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable
 from typing import TypeVar
 
-from matfuse.errors import Source, Span
-from matfuse.runtime.profile import Cost, Profile, peak_memory
+from matfuse.diagnostics.profile import Cost, Profile, peak_memory
+from matfuse.support.errors import Source, Span
 from matfuse.values.memory import format_bytes
 
 K = TypeVar("K")

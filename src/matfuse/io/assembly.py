@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from matfuse import settings
 from matfuse.io.description import Block, Cells, Description
+from matfuse.support import settings
 from matfuse.values import (
     Dense,
     Matrix,

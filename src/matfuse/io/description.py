@@ -6,8 +6,8 @@ import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from matfuse.errors import FileError
-from matfuse.output import Notice
+from matfuse.support.errors import FileError
+from matfuse.support.output import Notice
 from matfuse.values import Value
 from matfuse.values.sparse import Doubles, Indices
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, TypeVar
 
-from matfuse.errors import FileError
 from matfuse.io import progress
 from matfuse.io.description import Damage, Description, Piece
 from matfuse.io.threads import in_parallel
+from matfuse.support.errors import FileError
 
 B = TypeVar("B")
 Cut = Callable[[bytes], int]  # how many of these bytes are whole records

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from matfuse.errors import ArgumentError, FileError
 from matfuse.io.description import AUTHOR, Description
+from matfuse.support.errors import ArgumentError, FileError
 
 VALUE_TYPES = {"fp64": "double", "fp32": "double", "int64": "int", "int32": "int", "integer": "int"}
 

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from matfuse import output
-from matfuse.errors import FileError
 from matfuse.io import assembly, metadata, scalar, storage
 from matfuse.io.description import Block, Cells, Description, Piece
 from matfuse.io.formats import format_by_extension, format_by_signature, format_named
 from matfuse.io.lines import TextFile
-from matfuse.paths import require_local
+from matfuse.support import output
+from matfuse.support.errors import FileError
+from matfuse.support.paths import require_local
 from matfuse.values import Value
 
 T = TypeVar("T")

@@ -21,7 +21,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from matfuse.errors import FileError, did_you_mean
+from matfuse.support.errors import FileError, did_you_mean
 
 PART_FILE = re.compile(r"(part-(\w-)?\d+|\d+-[mr]-\d+)([-.][-.\w]*)?")
 BESIDE_PARTS = re.compile(r"_SUCCESS|\..+\.crc")

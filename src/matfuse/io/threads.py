@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from itertools import chain, islice
 from typing import TypeVar
 
-from matfuse import settings
-from matfuse.threads import Pool
+from matfuse.support import settings
+from matfuse.support.threads import Pool
 
 A = TypeVar("A")
 B = TypeVar("B")

@@ -11,11 +11,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import IO, Any
 
-from matfuse.errors import ArgumentError, FileError, LimitError
 from matfuse.io import metadata, scalar, storage
 from matfuse.io.description import Description
 from matfuse.io.formats import format_by_extension, format_named
-from matfuse.paths import require_local
+from matfuse.support.errors import ArgumentError, FileError, LimitError
+from matfuse.support.paths import require_local
 from matfuse.values import Scalar, Value, count_nonzeros
 from matfuse.values.frame import Frame
 from matfuse.values.memory import format_bytes

@@ -2,6 +2,7 @@
 
 from matfuse.ir.facts import Constant, Facts, Kind
 from matfuse.ir.graph import Builder, Graph
+from matfuse.ir.index_maps import IndexMaps
 from matfuse.ir.node import LITERAL, VARIABLE, Node, Operator
 from matfuse.ir.program import (
     Block,
@@ -21,6 +22,6 @@ from matfuse.ir.program import (
 
 __all__ = [
     "LITERAL", "VARIABLE", "Block", "Body", "Builder", "Call", "Constant", "Evaluate", "Facts", "For", "Free",
-    "Function", "Graph", "If", "Kind", "Node", "Operator", "Parallel", "Parameter", "Program", "Statement",
-    "While",
+    "Function", "Graph", "If", "IndexMaps", "Kind", "Node", "Operator", "Parallel", "Parameter", "Program",
+    "Statement", "While",
 ]  # fmt: skip

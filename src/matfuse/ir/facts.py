@@ -1,12 +1,18 @@
-"""What is known about a value before it is computed."""
+"""A value's type, with all else that is known about it before it is computed."""
 
 from __future__ import annotations
 
+import math
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-Constant = bool | int | float | str
+import numpy as np
 
+Dtype = np.dtype[Any]
+Constant = bool | int | float | str | np.bool_ | np.number[Any]
+Size = int | None
+
+BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 SCALAR_TYPE_NAMES: dict[type, str] = {bool: "boolean", int: "int", float: "double", str: "string"}
 
 
@@ -14,7 +20,7 @@ class Kind(StrEnum):
     UNKNOWN = "unknown"
     NOTHING = "nothing"  # an omitted argument, an unset variable, or the result of `print`
     SCALAR = "scalar"
-    MATRIX = "matrix"
+    TENSOR = "matrix"  # of any rank but 0; messages use DML's word
     FRAME = "frame"
     LIST = "list"
     TUPLE = "tuple"  # the several results of one operator
@@ -23,43 +29,67 @@ class Kind(StrEnum):
 class Facts(NamedTuple):
     """None always means "not known".
 
-    Kinds, sizes and values are proved. `sparse` and `density` only guide plans: whatever depends on a
+    Kinds, sizes, dtypes and values are proved. `sparse` and `density` only guide plans: whatever depends on a
     storage converts its operand, and no density proves a cell zero.
     """
 
     kind: Kind = Kind.UNKNOWN
-    rows: int | None = None
-    cols: int | None = None
-    sparse: bool | None = None
+    sizes: tuple[Size, ...] = ()  # one for each axis of a tensor or a frame
+    dtype: Dtype = FLOAT64  # of a tensor's cells or a NumPy scalar; Python's own numbers count as float64
+    sparse: bool | None = None  # compressed rows, which only a matrix can have
     density: float = 1.0  # the expected share of cells that are stored
-    scalar_type: type | None = None
+    scalar_type: type | None = None  # bool, int, float, str, or NumPy's type for any dtype but float64
     value: Any = None  # a scalar's value
     parts: tuple[Facts, ...] = ()  # a tuple's members
     remote: bool = False  # partitioned over workers
 
     @staticmethod
-    def matrix(
-        rows: int | None = None, cols: int | None = None, sparse: bool | None = False, density: float = 1.0
+    def tensor(
+        sizes: tuple[Size, ...], dtype: Dtype = FLOAT64, sparse: bool | None = False, density: float = 1.0
     ) -> Facts:
-        return Facts(Kind.MATRIX, rows, cols, sparse, 1.0 if sparse is False else min(density, 1.0))
+        """With no sizes, a scalar."""
+        if not sizes:
+            return Facts.scalar(float if dtype == FLOAT64 else dtype.type)
+        sparse = sparse if len(sizes) == 2 else False
+        return Facts(Kind.TENSOR, sizes, dtype, sparse, 1.0 if sparse is False else min(density, 1.0))
+
+    @staticmethod
+    def matrix(
+        rows: Size = None, cols: Size = None, sparse: bool | None = False, density: float = 1.0
+    ) -> Facts:
+        """Of doubles."""
+        return Facts(
+            Kind.TENSOR, (rows, cols), FLOAT64, sparse, 1.0 if sparse is False else min(density, 1.0)
+        )
 
     @staticmethod
     def scalar(scalar_type: type | None = None) -> Facts:
-        return Facts(Kind.SCALAR, scalar_type=scalar_type)
+        is_numpys = scalar_type is not None and scalar_type not in SCALAR_TYPE_NAMES
+        return Facts(Kind.SCALAR, (), np.dtype(scalar_type) if is_numpys else FLOAT64, None, 1.0, scalar_type)
 
     @staticmethod
     def constant(value: Constant | None) -> Facts:
         if value is None:
             return Facts(Kind.NOTHING)
-        return Facts(Kind.SCALAR, scalar_type=type(value), value=value)
+        dtype = value.dtype if isinstance(value, np.generic) else FLOAT64
+        return Facts(Kind.SCALAR, (), dtype, None, 1.0, type(value), value)
+
+    @staticmethod
+    def of_kind(kind: Kind) -> Facts:
+        """Any value of one of DML's kinds."""
+        return Facts(kind, (None, None) if kind in (Kind.TENSOR, Kind.FRAME) else ())
 
     @staticmethod
     def several(*parts: Facts) -> Facts:
         return Facts(Kind.TUPLE, parts=parts)
 
     @property
+    def is_tensor(self) -> bool:
+        return self.kind is Kind.TENSOR
+
+    @property
     def is_matrix(self) -> bool:
-        return self.kind is Kind.MATRIX
+        return self.kind is Kind.TENSOR and len(self.sizes) == 2
 
     @property
     def is_scalar(self) -> bool:
@@ -68,22 +98,34 @@ class Facts(NamedTuple):
     @property
     def is_opaque(self) -> bool:
         """Whether too little is known to plan the work that reads this value."""
-        if self.kind is Kind.MATRIX:
-            return self.rows is None or self.cols is None or self.sparse is None
+        if self.kind is Kind.TENSOR:
+            return self.sparse is None or None in self.sizes
         return self.kind is Kind.UNKNOWN
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def rows(self) -> int | None:
+        return self.sizes[0] if self.sizes else None
+
+    @property
+    def cols(self) -> int | None:
+        return self.sizes[1] if len(self.sizes) > 1 else None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
         """The sizes once they are known, as they are in every graph that is optimised or planned.
 
         What has no sizes counts as 1 x 1.
         """
-        return 1 if self.rows is None else self.rows, 1 if self.cols is None else self.cols
+        sizes: Any = self.sizes
+        return tuple([1 if size is None else size for size in sizes]) if None in sizes else sizes or (1, 1)
 
     @property
     def cells(self) -> int:
-        rows, cols = self.shape
-        return rows * cols
+        return math.prod(self.shape)
 
     @property
     def stored(self) -> float:
@@ -92,20 +134,24 @@ class Facts(NamedTuple):
 
     @property
     def bytes(self) -> float:
-        return 12 * self.stored + 4 * self.shape[0] if self.sparse else 8 * self.cells
+        cell = self.dtype.itemsize
+        return (cell + 4) * self.stored + 4 * self.shape[0] if self.sparse else cell * self.cells
 
     @property
     def size_text(self) -> str:
-        return " x ".join("?" if size is None else str(size) for size in (self.rows, self.cols))
+        return " x ".join("?" if size is None else str(size) for size in self.sizes or (None, None))
 
     def __str__(self) -> str:
-        if self.kind is Kind.MATRIX:
+        dtype = "" if self.dtype == FLOAT64 else f" {self.dtype}"
+        if self.kind is Kind.TENSOR:
             storage = f"sparse {self.density:.2g}" if self.sparse else "dense"
-            return f"{self.size_text} {'matrix' if self.sparse is None else storage}"
+            return f"{self.size_text} {'matrix' if self.sparse is None else storage}{dtype}"
         if self.kind is Kind.FRAME:
             return f"{self.size_text} frame"
-        return SCALAR_TYPE_NAMES[self.scalar_type] if self.scalar_type else self.kind.value
+        return (
+            SCALAR_TYPE_NAMES.get(self.scalar_type, str(self.dtype)) if self.scalar_type else self.kind.value
+        )
 
 
-def known_unequal(a: int | None, b: int | None) -> bool:
+def known_unequal(a: Size, b: Size) -> bool:
     return a is not None and b is not None and a != b

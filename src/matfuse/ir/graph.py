@@ -8,9 +8,9 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-from matfuse.errors import Error, Span
 from matfuse.ir.facts import Constant, Facts
 from matfuse.ir.node import LITERAL, VARIABLE, Node, Operator
+from matfuse.support.errors import Error, Span
 
 NOTHING_KNOWN = Facts()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from matfuse.ir.facts import Facts
+from matfuse.ir.index_maps import IndexMaps
 
 if TYPE_CHECKING:
     from matfuse.ir.graph import Builder
@@ -44,6 +45,10 @@ class Operator:
 
     def expand(self, build: Builder, *inputs: Node) -> Node | None:
         """The same in terms of simpler operators, asked once the inputs' shapes are known and checked."""
+        return None
+
+    def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps | None:
+        """How it reads its operands, once their sizes are known. None if any cell may depend on any."""
         return None
 
     def work(self, result: Facts, *inputs: Facts) -> float:
@@ -97,8 +102,12 @@ class Node:
         return self.facts.value
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, ...]:
         return self.facts.shape
+
+    @property
+    def index_maps(self) -> IndexMaps | None:
+        return self.op.index_maps(self.facts, *[source.facts for source in self.inputs])
 
     def __repr__(self) -> str:
         return f"<{repr(self.value) if self.is_literal else self.name or self.op.name}: {self.facts}>"

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from matfuse.errors import Span
 from matfuse.ir.facts import Facts
 from matfuse.ir.graph import Graph
+from matfuse.support.errors import Span
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from matfuse.errors import Error
-from matfuse.ir.facts import Facts, Kind
+from matfuse.ir.facts import Facts
 from matfuse.ir.graph import Graph
 from matfuse.ir.node import Node
 from matfuse.ir.program import Block, Body, Call, Function, all_reads, all_writes, walk
+from matfuse.support.errors import Error
 
 
 class Malformed(Exception):
@@ -75,8 +75,8 @@ def _verify_call(call: Call, functions: Mapping[str, Function]) -> None:
     _require(len(call.results) <= len(callee.results), f"`{callee.name}` has fewer results")
 
 
-def _type(facts: Facts) -> tuple[Kind, int | None, int | None, type | None]:
-    return facts.kind, facts.rows, facts.cols, facts.scalar_type
+def _type(facts: Facts) -> tuple[object, ...]:
+    return facts.kind, facts.sizes, facts.dtype, facts.scalar_type
 
 
 def _require(holds: bool, complaint: str, node: Node | None = None) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from matfuse.errors import ArgumentError, Error
 from matfuse.ir import Builder, Facts, Kind, Node, Operator
 from matfuse.ops.definition import BUILTINS, Builtin
 from matfuse.ops.signature import Parameter, arrange, facts_of
+from matfuse.support.errors import ArgumentError, Error
 from matfuse.values import Value
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Choice(Operator):
         kinds = {facts.kind for facts in results}
         if len(results) == 1:
             return results.pop()
-        return Facts(kinds.pop()) if len(kinds) == 1 and Kind.TUPLE not in kinds else Facts()
+        return Facts.of_kind(kinds.pop()) if len(kinds) == 1 and Kind.TUPLE not in kinds else Facts()
 
     def has_effect(self, *arguments: Facts) -> bool:
         return any(c.builtin.has_effect(*c.inputs(arguments, Facts.constant)) for c in self.candidates)

@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
-from matfuse.errors import ArgumentError, ShapeError, did_you_mean
 from matfuse.ir import Builder, Facts, Node
 from matfuse.ir.facts import known_unequal
+from matfuse.support.errors import ArgumentError, ShapeError, did_you_mean
 from matfuse.values import Matrix, as_dense, as_sparse, prefers_sparse
 
 

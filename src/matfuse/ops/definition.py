@@ -17,7 +17,7 @@ from typing import Any
 
 from matfuse.ir import Builder, Facts, Kind, Node, Operator
 from matfuse.ops.signature import Parameter, facts_from_annotation, facts_of, parameters_of
-from matfuse.settings import machine_memory
+from matfuse.support.settings import machine_memory
 from matfuse.values import Value
 from matfuse.values.memory import require_dense
 
@@ -66,7 +66,7 @@ _ALL: list[Builtin] = []
 def _builtin_by_key(key: tuple[str, str]) -> Builtin:
     import importlib
 
-    importlib.import_module("matfuse.ops.catalogue")
+    importlib.import_module("matfuse.frontends.dml.catalogue")
     importlib.import_module(key[0])
     return next(builtin for builtin in _ALL if builtin.key == key)
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matfuse.errors import ArgumentError, KindError, did_you_mean
 from matfuse.ir import Facts, Kind
+from matfuse.support.errors import ArgumentError, KindError, did_you_mean
 from matfuse.values import Structured, Value, as_dense
 
 REQUIRED: Any = object()
 FRAME_TO_MATRIX = "as.matrix converts a frame of numbers, and transformencode any"
 
 KIND_OF_ANNOTATION = {
-    **dict.fromkeys(["Matrix", "Dense"], Kind.MATRIX),
+    **dict.fromkeys(["Matrix", "Dense"], Kind.TENSOR),
     **dict.fromkeys(["Scalar", "bool", "int", "float", "str"], Kind.SCALAR),
     "Frame": Kind.FRAME,
     "DmlList": Kind.LIST,
@@ -38,11 +38,13 @@ DESCRIPTIONS = {
 def facts_of(value: Value) -> Facts:
     """All that can be known of a value."""
     if isinstance(value, np.ndarray):
-        return Facts(Kind.MATRIX, value.shape[0], value.shape[1], False)
+        return Facts(Kind.TENSOR, value.shape, value.dtype, False)
     if isinstance(value, Structured):
         if value.kind == Kind.LIST:
             return Facts(Kind.LIST)
-        return Facts(Kind(value.kind), *value.shape, value.is_sparse, value.density, remote=value.is_remote)
+        return Facts(
+            Kind(value.kind), value.shape, value.dtype, value.is_sparse, value.density, remote=value.is_remote
+        )
     if isinstance(value, tuple):
         return Facts.several(*map(facts_of, value))
     return Facts.constant(value)
@@ -53,9 +55,9 @@ def facts_from_annotation(annotation: str) -> Facts:
     if annotation.startswith("tuple["):
         return Facts.several(*[facts_from_annotation(part.strip()) for part in annotation[6:-1].split(",")])
     kind = KIND_OF_ANNOTATION.get(annotation, Kind.UNKNOWN)
-    if kind is Kind.MATRIX:
+    if kind is Kind.TENSOR:
         return Facts.matrix(sparse=False if annotation == "Dense" else None)
-    return Facts(kind, scalar_type=SCALAR_TYPES.get(annotation))
+    return Facts.scalar(SCALAR_TYPES.get(annotation)) if kind is Kind.SCALAR else Facts.of_kind(kind)
 
 
 def describe(facts: Facts) -> str:
@@ -94,7 +96,7 @@ class Parameter(NamedTuple):
         if "Value" in accepts or value is None:
             return value
         if not isinstance(value, int | float | str):
-            if "Matrix" in accepts or getattr(value, "kind", Kind.MATRIX) != Kind.MATRIX:
+            if "Matrix" in accepts or getattr(value, "kind", Kind.TENSOR) != Kind.TENSOR:
                 return value
             if "Dense" in accepts:
                 return as_dense(value)

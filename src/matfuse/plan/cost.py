@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 
 from matfuse.ir import Facts, Node, Operator
-from matfuse.ops.aggregates import Aggregate
-from matfuse.ops.cellwise import Cellwise
-from matfuse.ops.core import FILL
-from matfuse.ops.indexing import INDEX, LEFT_INDEX
-from matfuse.ops.products import TRANSPOSE, Product
+from matfuse.ops.core.basics import FILL
+from matfuse.ops.core.contract import TRANSPOSE, Product
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.reduce import Aggregate
+from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
 
 BYTES_PER_SECOND = 20e9
 PRODUCT_OPERATIONS_PER_SECOND = 70e9  # register-blocked, as in BLAS

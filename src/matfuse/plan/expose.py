@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from matfuse.ir import Builder, Graph, Node
-from matfuse.ops.cellwise import Cellwise
-from matfuse.ops.indexing import INDEX, shares_rows
-from matfuse.ops.products import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.library.indexing import INDEX, shares_rows
 from matfuse.plan.cost import CELLS_IN_CACHE
 from matfuse.plan.roles import is_sparse
 

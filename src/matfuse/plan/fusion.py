@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Container
 from operator import attrgetter
 
-from matfuse import settings
 from matfuse.ir import Graph, Node
-from matfuse.ops.arithmetic import DIVIDE
-from matfuse.ops.cellwise import Cellwise
-from matfuse.ops.products import MATMUL, TRANSPOSE
+from matfuse.ops.core.arithmetic import DIVIDE
+from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.map import Cellwise
 from matfuse.plan import roles
 from matfuse.plan.cost import CELLS_IN_CACHE
 from matfuse.plan.roles import is_sparse
 from matfuse.plan.steps import Operation
+from matfuse.support import settings
 
 MOST_NODES = 48  # in one kernel, which bounds its compile time
 MOST_NODES_TO_AVOID_A_PRODUCT = 150

@@ -13,10 +13,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from matfuse.ir import Node
-from matfuse.ops.aggregates import Aggregate, Axis
-from matfuse.ops.cellwise import Cellwise
-from matfuse.ops.indexing import BOUNDS
-from matfuse.ops.products import MATMUL
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.reduce import Aggregate, Axis
+from matfuse.ops.library.indexing import BOUNDS
 from matfuse.plan import cost, roles
 from matfuse.plan.fusion import DENSEST_SAMPLE
 from matfuse.plan.recipe import COLUMN_SPACE, SCALAR_SPACE, Do, Instruction, Recipe, Space

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from matfuse.ir import Facts, Kind, Operator
-from matfuse.ops.aggregates import Aggregate, Mean
-from matfuse.ops.cellwise import Cellwise, RightBroadcast
+from matfuse.ops.core.contract import TRANSPOSE, Product
+from matfuse.ops.core.map import Cellwise, RightBroadcast
+from matfuse.ops.core.reduce import Aggregate, Mean
 from matfuse.ops.definition import Builtin
-from matfuse.ops.indexing import INDEX, LEFT_INDEX
-from matfuse.ops.products import TRANSPOSE, Product
+from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
 from matfuse.plan.steps import Fused, Step
-from matfuse.settings import Settings
+from matfuse.support.settings import Settings
 
 DRIVER_SHARE = 1 / 3  # of the budget, once workers run on this machine
 LEAST_FOR_A_WORKER = 512 << 20  # its interpreter takes a third of that
@@ -63,7 +63,7 @@ def parts_for(size: float, workers: int, settings: Settings) -> int:
 
 def bytes_of(facts: Facts) -> float:
     """Dense, where the storage is not known."""
-    if facts.kind is Kind.MATRIX:
+    if facts.kind is Kind.TENSOR:
         return facts.bytes
     if facts.kind is Kind.FRAME:
         return BYTES_IN_A_FRAME_CELL * facts.cells

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from matfuse.ir import Facts, Node
-from matfuse.ops.aggregates import Aggregate, Axis
-from matfuse.ops.arithmetic import ADD, MULTIPLY
-from matfuse.ops.cellwise import Cellwise
-from matfuse.ops.indexing import INDEX
-from matfuse.ops.products import MATMUL, TRANSPOSE
+from matfuse.ops.core.arithmetic import ADD, MULTIPLY
+from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.reduce import Aggregate, Axis
+from matfuse.ops.library.indexing import INDEX
 from matfuse.plan.cost import CELLS_IN_CACHE
 
 

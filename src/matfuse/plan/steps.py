@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from matfuse.errors import Span
 from matfuse.ir import Builder, Graph, Node, Operator
-from matfuse.ops.cellwise import Cellwise
-from matfuse.ops.indexing import INDEX
-from matfuse.ops.products import MATMUL, PRODUCTS, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL, PRODUCTS, TRANSPOSE
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.library.indexing import INDEX
 from matfuse.plan import cost
+from matfuse.support.errors import Span
 
 if TYPE_CHECKING:
     from matfuse.plan.lowering import Lowered

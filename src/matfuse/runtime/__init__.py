@@ -1,7 +1,7 @@
 """Running programs: specialise each block, plan it, keep the plan, and drive the control flow."""
 
-from matfuse.runtime.observer import Observer
+from matfuse.backends.reference.variables import Variables
+from matfuse.compiler.observer import Observer
 from matfuse.runtime.runtime import Runtime
-from matfuse.runtime.variables import Variables
 
 __all__ = ["Observer", "Runtime", "Variables"]

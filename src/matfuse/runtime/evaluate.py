@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from matfuse.errors import ArgumentError, Error
+from matfuse.backends.reference.variables import Runner, Variables, unset_variable
 from matfuse.ir import Evaluate, Function, Kind
 from matfuse.ops.calls import Choice
 from matfuse.ops.signature import REQUIRED, Parameter, arrange, describe, facts_of
 from matfuse.runtime.functions import DEPTH, deeper
-from matfuse.runtime.variables import Runner, Variables, unset_variable
+from matfuse.support.errors import ArgumentError, Error
 from matfuse.values import Value
 from matfuse.values.lists import DmlList
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from matfuse.errors import Error, KindError, LimitError
+from matfuse.backends.reference.variables import Runner, Variables, unset_variable
 from matfuse.ir import Call, Function
-from matfuse.runtime.variables import Runner, Variables, unset_variable
+from matfuse.support.errors import Error, KindError, LimitError
 from matfuse.values import Value
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from matfuse.backends.reference.variables import Variables
+from matfuse.compiler.blocks import LoopScope
+from matfuse.compiler.payback import SECONDS_TO_COMPILE, Account
 from matfuse.ir import Block, Body, Call, For, If, While
-from matfuse.runtime.blocks import LoopScope
-from matfuse.runtime.payback import SECONDS_TO_COMPILE, Account
-from matfuse.runtime.variables import Variables
 
 if TYPE_CHECKING:
     from matfuse.runtime.native_loops import NativeLoop

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from matfuse.errors import ArgumentError, Error, Span
+from matfuse.backends.reference.variables import Runner, Variables, unset_variable
+from matfuse.compiler.blocks import LoopScope
+from matfuse.compiler.observer import Observer
 from matfuse.ir import For, While
 from matfuse.ir.program import all_writes
 from matfuse.ops.signature import Parameter, describe, facts_of
-from matfuse.runtime.blocks import LoopScope
 from matfuse.runtime.hot_loops import HotLoop
-from matfuse.runtime.observer import Observer
-from matfuse.runtime.variables import Runner, Variables, unset_variable
+from matfuse.support.errors import ArgumentError, Error, Span
 
 if TYPE_CHECKING:
     from matfuse.runtime.runtime import Runtime

@@ -5,14 +5,14 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
+from matfuse.backends.cpu import jit
+from matfuse.backends.cpu.scalar_loop.nest import FINISHED, OUTERMOST_TOP, Nest
+from matfuse.backends.cpu.scalar_loop.state import COLS, COUNT, DONE, FIRST, FUEL, ROWS, STEP, Layout, State
+from matfuse.backends.cpu.scalar_loop.values import LARGEST_COUNT, Tag
+from matfuse.backends.reference.variables import Runner, Variables, is_unshared
+from matfuse.compiler.blocks import LoopScope
 from matfuse.ir import Block, For, Statement, While
-from matfuse.kernels import jit
-from matfuse.kernels.scalar_loop.nest import FINISHED, OUTERMOST_TOP, Nest
-from matfuse.kernels.scalar_loop.state import COLS, COUNT, DONE, FIRST, FUEL, ROWS, STEP, Layout, State
-from matfuse.kernels.scalar_loop.values import LARGEST_COUNT, Tag
-from matfuse.runtime.blocks import LoopScope
 from matfuse.runtime.loops import holds
-from matfuse.runtime.variables import Runner, Variables, is_unshared
 
 if TYPE_CHECKING:
     from matfuse.runtime.runtime import Runtime

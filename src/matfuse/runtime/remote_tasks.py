@@ -5,10 +5,10 @@ from __future__ import annotations
 import pickle
 from functools import lru_cache
 
-from matfuse.distributed.formula import Formula
+from matfuse.backends.distributed.formula import Formula
 from matfuse.ir import Block, Program
 from matfuse.runtime.runtime import Runtime
-from matfuse.settings import Settings, current
+from matfuse.support.settings import Settings, current
 from matfuse.values import Value
 
 

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from matfuse import optimize
+from matfuse import transforms
+from matfuse.backends.cpu.blas import blas_threads
+from matfuse.backends.reference.variables import Runner, Variables
+from matfuse.compiler import remote
+from matfuse.compiler.binding import Binder
+from matfuse.compiler.blocks import BlockRunner, LoopScope
+from matfuse.compiler.observer import Observer
+from matfuse.frontends.dml import catalogue  # noqa: F401  (workers unpickle operators by name)
 from matfuse.ir import Block, Body, Call, Evaluate, For, Free, If, Program, Statement, While
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.ir.program import walk
-from matfuse.ops import catalogue  # noqa: F401  (workers unpickle operators by name)
-from matfuse.runtime import loops, remote
-from matfuse.runtime.binding import Binder
-from matfuse.runtime.blas import blas_threads
-from matfuse.runtime.blocks import BlockRunner, LoopScope
+from matfuse.runtime import loops
 from matfuse.runtime.functions import FunctionRunner, compile_call
-from matfuse.runtime.observer import Observer
-from matfuse.runtime.variables import Runner, Variables
-from matfuse.settings import Settings, current, is_chosen, machine_cores, use
+from matfuse.support.settings import Settings, current, is_chosen, machine_cores, use
 from matfuse.values import Value
 
 
@@ -68,7 +69,7 @@ class Runtime:
     def compile_routine(self, body: Body, results: Iterable[str]) -> Runner:
         """A whole main body or function, of which only `results` are needed afterwards."""
         if self.settings.level > 0:
-            body = optimize.optimise_body(body, self.program.functions)
+            body = transforms.optimise_body(body, self.program.functions)
         return self.compile_body(mark_last_uses(body, results))
 
     def compile_body(self, body: Body, loop: LoopScope | None = None) -> Runner:
@@ -95,7 +96,7 @@ class Runtime:
             case For(parallel=None):
                 return loops.compile_for(self, statement)
             case For():
-                from matfuse.runtime.parfor import compile_parfor
+                from matfuse.runtime.parfor.loop import compile_parfor
 
                 return compile_parfor(self, statement, loops.iterations_of(statement))
             case While():

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from decimal import MAX_PREC, ROUND_HALF_UP, Context, Decimal, localcontext
 
-from matfuse.errors import ArgumentError
+from matfuse.support.errors import ArgumentError
 from matfuse.values.kinds import Scalar
 from matfuse.values.text import format_double, format_scalar
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from matfuse.errors import ArgumentError
+from matfuse.support.errors import ArgumentError
 from matfuse.values.kinds import Structured
 
 ARROW_TYPES = {

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from matfuse.errors import ArgumentError
+from matfuse.support.errors import ArgumentError
 from matfuse.values.frame import ARROW_TYPES, Column
 from matfuse.values.sparse import Doubles
 from matfuse.values.spellings import MISSING, NUMBER, quoted

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+
 Scalar: TypeAlias = bool | int | float | str
-Value: TypeAlias = Any
+Number: TypeAlias = bool | int | float | np.bool_ | np.number[Any]
 
 
 class Structured:
@@ -14,6 +16,7 @@ class Structured:
     kind: ClassVar[str]  # "matrix", "frame" or "list"
     is_remote: ClassVar[bool] = False
     shape: tuple[int, int]  # a list has none
+    dtype: np.dtype[Any] = np.dtype(np.float64)  # of a matrix's cells
 
     @property
     def is_sparse(self) -> bool:
@@ -23,3 +26,7 @@ class Structured:
     def density(self) -> float:
         """The share of cells that are stored."""
         return 1.0
+
+
+# None is an omitted argument, and a tuple the several results of one operator.
+Value: TypeAlias = Number | str | np.ndarray[Any, Any] | Structured | tuple["Value", ...] | None

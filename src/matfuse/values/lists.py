@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from matfuse.errors import BoundsError, did_you_mean
+from matfuse.support.errors import BoundsError, did_you_mean
 from matfuse.values.kinds import Structured, Value
 
 

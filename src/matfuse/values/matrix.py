@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from matfuse.values.sparse import Sparse
 
 Dense: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = Dense | Sparse
+Tensor: TypeAlias = NDArray[Any] | Sparse  # of any dtype and, if dense, of any rank
 
 # Vector loops over every cell are about this much cheaper, cell for cell, than loops over stored ones.
 DENSEST_SPARSE = 0.25

@@ -4,9 +4,12 @@ import ctypes
 import math
 import os
 from contextlib import suppress
+from typing import Any
 
-from matfuse.errors import LimitError
-from matfuse.settings import machine_memory
+import numpy as np
+
+from matfuse.support.errors import LimitError
+from matfuse.support.settings import machine_memory
 
 LEAST_WORTH_ASKING = 32 << 20  # bytes, beside which it costs nothing to ask the system what is in use
 LONGEST_DENSE_SIDE = 2**60 - 1  # NumPy counts the bytes of a side even when the other is empty
@@ -30,11 +33,15 @@ def require_memory(count: float, what: str, existing: float = 0) -> None:
         raise _shortage(f"{what} needs {format_bytes(count)} of memory beside the {held} in use")
 
 
-def require_dense(rows: int, cols: int, existing: float = 0) -> None:
-    if _is_large(8 * rows * cols):
-        require_memory(8 * rows * cols, f"a dense {rows} x {cols} matrix", existing)
-    if rows > LONGEST_DENSE_SIDE or cols > LONGEST_DENSE_SIDE:
-        raise LimitError(f"a dense matrix has fewer than 2^60 rows and columns, not {rows} x {cols}")
+def require_dense(*shape: int, dtype: np.dtype[Any] | None = None, existing: float = 0) -> None:
+    count = (8 if dtype is None else dtype.itemsize) * math.prod(shape)
+    if _is_large(count):
+        what = "matrix" if len(shape) == 2 else "array"
+        require_memory(count, f"a dense {' x '.join(map(str, shape))} {what}", existing)
+    if not count and max(shape) > LONGEST_DENSE_SIDE:
+        raise LimitError(
+            f"a dense matrix has fewer than 2^60 rows and columns, not {' x '.join(map(str, shape))}"
+        )
 
 
 def require_sparse(rows: int, nonzeros: float = 0) -> None:

@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matfuse.errors import LimitError
+from matfuse.support.errors import LimitError
 from matfuse.values.kinds import Structured
 from matfuse.values.memory import require_dense, require_sparse
 
 Indices = NDArray[np.signedinteger[Any]]
 Doubles = NDArray[np.float64]
+Cells = NDArray[Any]
+Dtype = np.dtype[Any]
+
+FLOAT64 = np.dtype(np.float64)
 
 
 def index_type(*sizes: int) -> type[np.signedinteger[Any]]:
@@ -29,59 +33,66 @@ class Sparse(Structured):
     """Each row's columns ascend without repeats, and no stored cell is zero.
 
     The constructor trusts its arrays, and so may share them: matrices with one pattern hold the same
-    `indptr` and `indices`. The `from_` methods make anything else canonical.
+    `indptr` and `indices`. The `from_` methods make anything else canonical. Cells are converted to `dtype`.
     """
 
     kind = "matrix"
 
-    def __init__(self, shape: tuple[int, int], indptr: Indices, indices: Indices, data: Doubles) -> None:
+    def __init__(
+        self, shape: tuple[int, int], indptr: Indices, indices: Indices, data: Cells, dtype: Dtype = FLOAT64
+    ) -> None:
         index = index_type(*shape, len(data))
         self.shape = (int(shape[0]), int(shape[1]))
         self.indptr = np.ascontiguousarray(indptr, index)
         self.indices = np.ascontiguousarray(indices, index)
-        self.data = np.ascontiguousarray(data, np.float64)
+        self.data = np.ascontiguousarray(data, dtype)
+        self.dtype = dtype
         self.derived: dict[object, Any] = {}  # what kernels work out once and keep while the matrix lives
 
     @staticmethod
-    def zeros(rows: int, cols: int) -> Sparse:
+    def zeros(rows: int, cols: int, dtype: Dtype = FLOAT64) -> Sparse:
         require_sparse(rows)
         index = index_type(rows, cols)
-        return Sparse((rows, cols), np.zeros(rows + 1, index), np.empty(0, index), np.empty(0))
+        return Sparse((rows, cols), np.zeros(rows + 1, index), np.empty(0, index), np.empty(0), dtype)
 
     @staticmethod
-    def from_dense(array: Doubles) -> Sparse:
+    def from_dense(array: Cells) -> Sparse:
         at = np.flatnonzero(array != 0)
-        return Sparse.from_positions((array.shape[0], array.shape[1]), at, array.reshape(-1)[at])
+        return Sparse.from_positions((array.shape[0], array.shape[1]), at, array.reshape(-1)[at], array.dtype)
 
     @staticmethod
-    def from_positions(shape: tuple[int, int], positions: Indices, data: Doubles) -> Sparse:
+    def from_positions(
+        shape: tuple[int, int], positions: Indices, data: Cells, dtype: Dtype = FLOAT64
+    ) -> Sparse:
         """From ascending, distinct `row * cols + col` positions."""
         rows, cols = shape
         if not len(positions):
-            return Sparse.zeros(rows, cols)
+            return Sparse.zeros(rows, cols, dtype)
         require_sparse(rows)
         _require_positions(rows, cols)
         indptr = np.searchsorted(positions, np.arange(rows + 1, dtype=np.int64) * cols)
-        return Sparse(shape, indptr, positions % max(cols, 1), data).without_zeros()
+        return Sparse(shape, indptr, positions % max(cols, 1), data, dtype).without_zeros()
 
     @staticmethod
-    def from_cells(shape: tuple[int, int], rows: Indices, cols: Indices, data: Doubles) -> Sparse:
+    def from_cells(
+        shape: tuple[int, int], rows: Indices, cols: Indices, data: Cells, dtype: Dtype = FLOAT64
+    ) -> Sparse:
         """From cells in any order, counting from 0. Those in one place add up."""
         import scipy.sparse
 
         require_sparse(shape[0])
-        return Sparse.from_scipy(scipy.sparse.coo_array((data, (rows, cols)), shape=shape))
+        return Sparse.from_scipy(scipy.sparse.coo_array((data, (rows, cols)), shape=shape), dtype)
 
     @staticmethod
-    def from_scipy(matrix: Any) -> Sparse:
+    def from_scipy(matrix: Any, dtype: Dtype = FLOAT64) -> Sparse:
         """From any SciPy format. A canonical CSR's arrays are shared, and nothing of the caller's changes."""
         csr = matrix.tocsr()
         # A view of our own, since SciPy remembers that a matrix is canonical even after edits to its arrays.
-        view = type(csr)((csr.data.astype(np.float64, copy=False), csr.indices, csr.indptr), shape=csr.shape)
+        view = type(csr)((csr.data.astype(dtype, copy=False), csr.indices, csr.indptr), shape=csr.shape)
         if not view.has_canonical_format:
             view = view.copy() if csr is matrix else view
             view.sum_duplicates()
-        return Sparse(view.shape, view.indptr, view.indices, view.data).without_zeros()
+        return Sparse(view.shape, view.indptr, view.indices, view.data, dtype).without_zeros()
 
     @staticmethod
     def is_scipy(value: object) -> bool:
@@ -108,9 +119,9 @@ class Sparse(Structured):
         view.has_canonical_format = True
         return view
 
-    def to_dense(self) -> Doubles:
-        require_dense(*self.shape)
-        array = np.zeros(self.shape)
+    def to_dense(self) -> Cells:
+        require_dense(*self.shape, dtype=self.dtype)
+        array = np.zeros(self.shape, self.dtype)
         array.reshape(-1)[self.positions()] = self.data
         return array
 
@@ -130,24 +141,28 @@ class Sparse(Structured):
         """Rows `start` to `stop - 1`, sharing their cells."""
         first, last = self.indptr[start], self.indptr[stop]
         indptr = self.indptr[start : stop + 1] - first
-        return Sparse((stop - start, self.shape[1]), indptr, self.indices[first:last], self.data[first:last])
+        return Sparse(
+            (stop - start, self.shape[1]), indptr, self.indices[first:last], self.data[first:last], self.dtype
+        )
 
     def has_pattern_of(self, other: Sparse) -> bool:
         """Whether the two are known, without looking at the cells, to store the same ones."""
         return self.indices is other.indices and self.indptr is other.indptr
 
-    def with_data(self, data: Doubles) -> Sparse:
+    def with_data(self, data: Cells, dtype: Dtype = FLOAT64) -> Sparse:
         """Other values in the same cells. The pattern is shared unless some are zero."""
-        return Sparse(self.shape, self.indptr, self.indices, data).without_zeros()
+        return Sparse(self.shape, self.indptr, self.indices, data, dtype).without_zeros()
 
     def without_zeros(self) -> Sparse:
         if self.data.all():
             return self
         kept = np.flatnonzero(self.data)
-        return Sparse(self.shape, np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept])
+        return Sparse(
+            self.shape, np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept], self.dtype
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sparse, (self.shape, self.indptr, self.indices, self.data)
+        return Sparse, (self.shape, self.indptr, self.indices, self.data, self.dtype)
 
     def __repr__(self) -> str:
         return f"<{self.shape[0]} x {self.shape[1]} sparse matrix with {self.nnz} non-zeros>"

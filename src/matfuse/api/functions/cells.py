@@ -14,12 +14,12 @@ from matfuse.api.errors import UnsupportedError
 from matfuse.api.exchange import BOOL, FLOAT, INT, Dtype, Shape, dtype_for
 from matfuse.api.functions.dispatch import FUNCTIONS, common_type, implements, number_type, unsupported
 from matfuse.api.terms import Term, apply, transposed
-from matfuse.errors import ArgumentError, KindError, ShapeError
 from matfuse.ir import LITERAL, VARIABLE, Facts
-from matfuse.ops import arithmetic as core
-from matfuse.ops import numpy_cells as own
-from matfuse.ops.cellwise import Cellwise
-from matfuse.ops.products import TRANSPOSE
+from matfuse.ops.core import arithmetic as core
+from matfuse.ops.core import elementary as own
+from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.map import Cellwise
+from matfuse.support.errors import ArgumentError, KindError, ShapeError
 
 LARGEST = float(np.finfo(np.float64).max)
 ROUNDING_KEEPS_INTS = np.floor(np.int64(0)).dtype == INT  # from NumPy 2.1

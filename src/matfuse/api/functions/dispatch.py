@@ -17,9 +17,9 @@ from matfuse.api.errors import AxisError, TraceError, UnsupportedError
 from matfuse.api.exchange import BOOL, FLOAT, INT, Dtype, Shape, dtype_for
 from matfuse.api.places import activity
 from matfuse.api.terms import apply
-from matfuse.errors import KindError, ShapeError
-from matfuse.ops.core import RESULT
-from matfuse.ops.numpy_arrays import NumpyCall
+from matfuse.ops.core.basics import RESULT
+from matfuse.ops.core.gather import NumpyCall
+from matfuse.support.errors import KindError, ShapeError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

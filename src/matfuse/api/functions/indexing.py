@@ -15,9 +15,9 @@ from matfuse.api.functions.dispatch import implements, one_axis, unsupported
 from matfuse.api.functions.masks import Selected
 from matfuse.api.functions.shapes import along, arange, broadcast_to, ravel, reshaped
 from matfuse.api.terms import Term, active_trace, apply
-from matfuse.errors import BoundsError, KindError
-from matfuse.ops.indexing import INDEX, LEFT_INDEX
-from matfuse.ops.numpy_arrays import GATHER, SCATTER, STRIDE, TAKE
+from matfuse.ops.core.gather import GATHER, SCATTER, STRIDE, TAKE
+from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
+from matfuse.support.errors import BoundsError, KindError
 from matfuse.values import Sparse
 
 MASK_HINT = "np.where(mask, X, 0) keeps the shape; or find the indices outside `jit`, and pass them in"

@@ -13,9 +13,9 @@ from matfuse.api.functions.dispatch import FUNCTIONS, implements, left_to_numpy,
 from matfuse.api.functions.reductions import Reduction, count_nonzero, largest, smallest, total
 from matfuse.api.functions.shapes import reshaped
 from matfuse.api.terms import apply
-from matfuse.errors import ShapeError
 from matfuse.ops.checks import NotSquareError
-from matfuse.ops.solvers import DETERMINANT, INVERSE, SOLVE
+from matfuse.ops.library.linalg.solvers import DETERMINANT, INVERSE, SOLVE
+from matfuse.support.errors import ShapeError
 
 
 class Eigh(NamedTuple):

@@ -15,8 +15,8 @@ from matfuse.api.functions.dispatch import FUNCTIONS, common_type, implements, u
 from matfuse.api.functions.reductions import total
 from matfuse.api.functions.shapes import diagonal, ravel
 from matfuse.api.terms import apply, transposed
-from matfuse.errors import ArgumentError, ShapeError
-from matfuse.ops.products import MATMUL
+from matfuse.ops.core.contract import MATMUL
+from matfuse.support.errors import ArgumentError, ShapeError
 
 Labelled = tuple[str, Any]  # an array, with a letter for each axis
 

@@ -14,14 +14,14 @@ from matfuse.api.functions.cells import astype, cells, where
 from matfuse.api.functions.dispatch import FUNCTIONS, implements, left_to_numpy, number_type, one_axis
 from matfuse.api.functions.shapes import broadcast_to, ravel, reshaped
 from matfuse.api.terms import apply, transposed
-from matfuse.errors import ShapeError
 from matfuse.ir import Operator
-from matfuse.ops.aggregates import AGGREGATES, Axis
-from matfuse.ops.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, NEGATE
-from matfuse.ops.cellwise import Cellwise
-from matfuse.ops.cumulative import CUMMAX, CUMMIN, CUMSUM, ROW_CUMSUM
-from matfuse.ops.numpy_arrays import ROW_ARGMAX
-from matfuse.ops.products import TRANSPOSE
+from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, NEGATE
+from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.gather import ROW_ARGMAX
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.reduce import AGGREGATES, Axis
+from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMSUM, ROW_CUMSUM
+from matfuse.support.errors import ShapeError
 
 
 class Reduction:

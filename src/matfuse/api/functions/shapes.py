@@ -14,12 +14,12 @@ from matfuse.api.exchange import INT, Shape, dtype_for, plane, require_dimension
 from matfuse.api.functions.cells import cells, common_shape, where
 from matfuse.api.functions.dispatch import FUNCTIONS, common_type, implements, one_axis, unsupported
 from matfuse.api.terms import Term, apply, transposed
-from matfuse.errors import ShapeError
-from matfuse.ops.arithmetic import ADD
-from matfuse.ops.binding import CBIND, RBIND
-from matfuse.ops.construction import DIAG, RESHAPE
-from matfuse.ops.core import AS_MATRIX, AS_SCALAR, FILL
-from matfuse.ops.numpy_arrays import ARANGE
+from matfuse.ops.core.arithmetic import ADD
+from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, FILL
+from matfuse.ops.core.concat import CBIND, RBIND
+from matfuse.ops.core.gather import ARANGE
+from matfuse.ops.library.construction import DIAG, RESHAPE
+from matfuse.support.errors import ShapeError
 
 
 def relaid(term: Term, old: tuple[int, int], new: tuple[int, int]) -> Term:

@@ -15,10 +15,10 @@ from matfuse.api.functions.dispatch import FUNCTIONS, implements, left_to_numpy,
 from matfuse.api.functions.reductions import Reduction, mean, nanmean, total
 from matfuse.api.functions.shapes import broadcast_to, ravel, reshaped, vstack
 from matfuse.api.terms import apply
-from matfuse.errors import ShapeError
-from matfuse.ops.aggregates import Axis
-from matfuse.ops.arithmetic import DIVIDE
-from matfuse.ops.statistics import COL_VARS, ROW_VARS, VAR
+from matfuse.ops.core.arithmetic import DIVIDE
+from matfuse.ops.core.reduce import Axis
+from matfuse.ops.library.statistics.moments import COL_VARS, ROW_VARS, VAR
+from matfuse.support.errors import ShapeError
 
 SAMPLE_VARIANCES = {Axis.ALL: VAR, Axis.ROW: ROW_VARS, Axis.COL: COL_VARS}
 

@@ -14,8 +14,8 @@ from dataclasses import replace
 from functools import cache
 from typing import IO
 
-from matfuse.errors import ArgumentError, did_you_mean
 from matfuse.io.description import Block, Cells, Description, Piece
+from matfuse.support.errors import ArgumentError, did_you_mean
 from matfuse.values import Value
 
 

@@ -11,12 +11,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from matfuse import settings
-from matfuse.errors import ArgumentError
 from matfuse.io import progress
 from matfuse.io.description import Block, Description, Piece
 from matfuse.io.formats import Format, with_size
-from matfuse.output import Notice
+from matfuse.support import settings
+from matfuse.support.errors import ArgumentError
+from matfuse.support.output import Notice
 from matfuse.values import Dense, Sparse, Value, as_dense, require_memory
 from matfuse.values.frame import Column, Frame, default_names
 

@@ -12,12 +12,12 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from matfuse import output
 from matfuse.io import progress
 from matfuse.io.description import Block, Damage, Description, Piece
 from matfuse.io.formats import Format, matrix_memory
 from matfuse.io.formats.binary import matrix_block
 from matfuse.io.formats.binary.sequence_file import MAGIC, Cursor, Reader, Run, Writer
+from matfuse.support import output
 from matfuse.values import Value, require_memory
 from matfuse.values.frame import Frame
 from matfuse.values.sparse import Indices

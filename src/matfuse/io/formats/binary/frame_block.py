@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from matfuse.errors import ArgumentError
 from matfuse.io.description import Damage
 from matfuse.io.formats.binary.sequence_file import Cursor
+from matfuse.support.errors import ArgumentError
 from matfuse.values import require_memory
 from matfuse.values.frame import Column, Frame, default_names
 from matfuse.values.frame_cells import convert, whole

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from matfuse.io.description import Description
-from matfuse.output import Notice
+from matfuse.support.output import Notice
 from matfuse.values.frame import Column
 from matfuse.values.spellings import quoted
 

@@ -1,0 +1,96 @@
+"""Sharing the thread budget with BLAS."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from matfuse.ir import Facts
+from matfuse.ops.core.contract import PRODUCTS
+from matfuse.plan import Operation
+from matfuse.support import settings
+from matfuse.values import Dense, Value
+
+LEAST_WORK_TO_SPLIT = 4e9  # operations
+ROWS_PER_COLUMN = 8  # in each part, so that adding up the parts costs next to nothing
+PARTS_PER_THREAD = 3
+MOST_CALLERS = 64  # at once: the OpenBLAS in NumPy's wheels has buffers for that many threads
+
+_lock = threading.Lock()
+_requests: list[int] = []
+_limit: Any = None
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Inside it, BLAS uses at most `count` threads.
+
+    The limit is the whole process's, so the lowest holds, be it the caller's own or another thread's.
+    """
+    with _lock:
+        _requests.append(count)
+        _apply_lowest()
+    try:
+        yield
+    finally:
+        with _lock:
+            _requests.remove(count)
+            _apply_lowest()
+
+
+def _apply_lowest() -> None:
+    global _limit
+    if _limit is not None:
+        _limit.restore_original_limits()
+    controller = _controller("scipy.linalg" in sys.modules)
+    callers = [library["num_threads"] for library in controller.info()] if _requests else []
+    _limit = controller.limit(limits=min(_requests + callers)) if _requests else None
+    with controller.limit(limits=None):
+        pass  # since threadpoolctl 3.8, other threads cannot change the limit until this one leaves a `with`
+
+
+@cache
+def _controller(has_scipy: bool) -> Any:
+    """It knows the libraries that are loaded when it is made, and SciPy brings a BLAS of its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def is_tall_product(step: Operation) -> bool:
+    """Whether it is a large, dense `t(A) %*% B` with far more rows than columns."""
+    if step.op is not PRODUCTS[True, False] or any(node.facts.sparse is not False for node in step.inputs):
+        return False
+    A, B = (node.facts for node in step.inputs)
+    return 2 * A.cells * B.shape[1] >= LEAST_WORK_TO_SPLIT and _most_parts(A, B) >= 2
+
+
+def tall_product(A: Value, B: Value) -> Value:
+    """Each of our threads gives BLAS its own rows, since BLAS's own threads keep waiting for one another."""
+    from matfuse.backends.cpu import pool
+
+    threads = settings.current().threads
+    if not (type(A) is type(B) is np.ndarray and 1 < threads <= min(_most_parts(A, B), MOST_CALLERS)):
+        return PRODUCTS[True, False].reference(A, B)
+    count = threads * min(PARTS_PER_THREAD, _most_parts(A, B) // threads)
+    parts: dict[int, Dense] = {}
+
+    def multiply(index: int, worker: int) -> None:
+        rows = slice(len(A) * index // count, len(A) * (index + 1) // count)
+        parts[index] = PRODUCTS[True, False].reference(A[rows], B[rows])
+
+    with blas_threads(1), np.errstate(all="ignore"):
+        pool.run_tasks(multiply, count, threads)
+        for index in range(1, count):
+            parts[0] += parts.pop(index)
+    return parts[0]
+
+
+def _most_parts(A: Facts | Dense, B: Facts | Dense) -> int:
+    return int(A.shape[0] // (ROWS_PER_COLUMN * max(A.shape[1], B.shape[1], 1)))

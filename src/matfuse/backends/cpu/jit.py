@@ -1,0 +1,156 @@
+"""Turning LLVM's text into a function that Python can call. The only file that knows llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from matfuse.backends.cpu import object_cache
+from matfuse.support.errors import ArgumentError
+
+ENTRY = "kernel"
+CACHE_VERSION = 1  # to be raised whenever the same text is compiled in another way
+TARGETS = ("host", "avx2", "128", "512")
+
+# Elsewhere, a kernel that calls C's library is linked first, to see that it can be.
+TESTED_SYSTEMS = ("x86_64-unknown-linux", "x86_64-conda-linux", "x86_64-pc-linux")
+PROBE = f"""
+declare double @tan(double)
+define double @{ENTRY}(double %x) {{
+  %y = call double @tan(double %x)
+  ret double %y
+}}"""
+
+# Kernels read their arguments straight from Python's objects, which saves about a microsecond for each.
+# The first field after the header is an array's data pointer, or a float's value: NumPy's and Python's own
+# C macros compile these offsets into every extension.
+PAYLOAD_OFFSET = object.__basicsize__
+TUPLE_ITEMS_OFFSET = tuple.__basicsize__
+
+Compiled: TypeAlias = Callable[[tuple[Any, ...], int, int, int, int], int]
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, *[ctypes.c_int64] * 4)
+
+_lock = threading.Lock()
+_libraries = itertools.count()
+
+
+class Target(NamedTuple):
+    cpu: str
+    features: str
+    lanes: int  # doubles in a vector
+    registers: int  # vector registers
+
+
+@cache
+def is_available() -> bool:
+    """Whether this process can run code that it made. If not, says why, once."""
+    if obstacle := _obstacle():
+        print(f"matfuse: {obstacle}, so nothing is compiled", file=sys.stderr)
+    return not obstacle
+
+
+def _obstacle() -> str | None:
+    if not _objects_are_laid_out_as_expected():
+        return "this Python lays out its objects in an unknown way"
+    try:
+        llvm = _llvm()
+    except (ImportError, OSError):
+        return "`import llvmlite.binding` fails here"
+    try:
+        llvm.check_jit_execution()
+        if not llvm.get_process_triple().startswith(TESTED_SYSTEMS):
+            compile_text(PROBE, target_named("host"))
+    except OSError:
+        return "executable memory is forbidden here"
+    except RuntimeError as problem:
+        return f"LLVM cannot link code on this system ({problem})"
+    return None
+
+
+def _objects_are_laid_out_as_expected() -> bool:
+    array, number = pair = np.zeros(1), 1.5
+    return (
+        ctypes.c_void_p.from_address(id(array) + PAYLOAD_OFFSET).value == array.ctypes.data
+        and ctypes.c_double.from_address(id(number) + PAYLOAD_OFFSET).value == number
+        and ctypes.c_int64.from_address(id(pair) + TUPLE_ITEMS_OFFSET).value == id(array)
+    )
+
+
+@cache
+def target_named(name: str) -> Target:
+    """`host`; `avx2` or `128` for less than the host has; `512` for wide vectors, split if need be."""
+    if name not in TARGETS:
+        raise ArgumentError(f"there is no target `{name}`", hint=f"the targets are {', '.join(TARGETS)}")
+    llvm = _llvm()
+    features = llvm.get_host_cpu_features()
+    lanes = 8 if features.get("avx512f") else 4 if features.get("avx2") else 2
+    host = Target(
+        llvm.get_host_cpu_name(),
+        features.flatten(),
+        lanes,
+        32 if lanes == 8 or "sse2" not in features else 16,
+    )
+    if name == "avx2":
+        if not (features.get("avx2") and features.get("fma")):
+            raise ArgumentError("this processor has no AVX2")
+        return Target("haswell", "", 4, 16)
+    if name == "128":
+        return Target("x86-64", "", 2, 16) if "sse2" in features else host._replace(lanes=2)
+    return host._replace(lanes=8) if name == "512" else host
+
+
+def compile_text(text: str, target: Target) -> Compiled:
+    llvm = _llvm()
+    with _lock:
+        key = repr((CACHE_VERSION, llvm.llvm_version_info, llvm.get_process_triple(), target, text))
+        code = object_cache.cached(key, lambda: _machine_code(text, target))
+        linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        library = linker.export_symbol(ENTRY).link(_engine(), f"kernel{next(_libraries)}")
+    function = _SIGNATURE(library[ENTRY])
+    function.library = library  # type: ignore[attr-defined]  # the code lives as long as the function
+    return function
+
+
+def _machine_code(text: str, target: Target) -> bytes:
+    llvm, machine = _llvm(), _machine(target)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    # The builder has already laid out loops and vectors, so of the optimiser we need only the basics.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(machine.emit_object(module))
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@cache
+def _machine(target: Target) -> Any:
+    native = _llvm().Target.from_triple(_llvm().get_process_triple())
+    return native.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+
+
+@cache
+def _engine() -> Any:
+    return _llvm().create_lljit_compiler(use_jit_link=True)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -1,0 +1,143 @@
+"""A graph of cellwise work, aggregates and products, run on a grid.
+
+This is the one way in which the fused templates, broadcast and aligned products, products on a 2-D grid,
+transposes and aggregates are distributed. They differ only in which axes `Tiling` cuts.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from matfuse.backends.distributed.axes import Axis, Layout
+from matfuse.backends.distributed.blocks import Fate, Piece
+from matfuse.backends.distributed.cluster import Cluster, as_blocks
+from matfuse.backends.distributed.grid import Grid, assemble
+from matfuse.backends.distributed.partitioned import Partitioned, partitioned
+from matfuse.backends.distributed.tiling import Tiling
+from matfuse.ir import Graph, Node
+from matfuse.ops.core.arithmetic import ADD
+from matfuse.ops.core.map import Cellwise
+from matfuse.plan import placement
+from matfuse.support import settings
+from matfuse.values import Value
+
+WIDEST_FOLD = 16  # partial results that one task, or the driver, combines
+SCALARS_FOLDED_AT_ONCE = 1024
+BLOCKS_FOLDED_AT_ONCE = 2
+
+
+def tile(cluster: Cluster, graph: Graph, layout: Layout, values: Sequence[Value]) -> Tiling | None:
+    """How to cut the work, unless it cannot be cut, or not into tasks that fit a worker."""
+    given = {node: values[int(name)] for name, node in graph.variables.items()}
+    grids = {node: value.grid for node, value in given.items() if isinstance(value, Partitioned)}
+    parts = cluster.parts_for(max([node.facts.bytes for node in (*given, *graph.outputs.values())]))
+    tiling = Tiling(graph, layout, grids, parts, cluster.block_size)
+    room = max(placement.worker_memory(settings.current()), 16 * cluster.block_size)
+    return tiling if tiling.tasks > 1 and tiling.bytes_in_a_task <= room else None
+
+
+def run_tiled(
+    cluster: Cluster,
+    title: str,
+    graph: Graph,
+    tiling: Tiling,
+    routine: Callable[..., Sequence[Value]],
+    values: Sequence[Value],
+) -> list[Value]:
+    """The graph's outputs. `routine` computes them from any blocks of `values`."""
+    layout, outputs = tiling.layout, [graph.outputs[str(at)] for at in range(len(graph.outputs))]
+    windows = {
+        node: partitioned(cluster, values[int(node.name)]).windows(tiling.grid(node), tiling.readers(node))
+        for node in tiling.inputs
+    }
+    positions = [
+        dict(zip(tiling.cuts, runs))
+        for runs in itertools.product(*[range(len(cuts) - 1) for cuts in tiling.cuts.values()])
+    ]
+
+    def block_at(node: Node, position: dict[Axis, int]) -> int:
+        row, col = (position.get(axis, 0) if axis else 0 for axis in layout.of(node))
+        return row * tiling.count(layout.of(node)[1:]) + col
+
+    def is_wanted(node: Node, position: dict[Axis, int]) -> bool:
+        """Tasks that differ only along an axis that is nothing to this output would repeat it."""
+        return not any(position[axis] for axis in position.keys() - {*layout.of(node), *layout.folded(node)})
+
+    calls = []
+    for position in positions:
+        arguments = [value if isinstance(value, int | float | str) else None for value in values]
+        for node in tiling.inputs:
+            arguments[int(node.name)] = windows[node][block_at(node, position)]
+        calls.append([tuple(is_wanted(node, position) for node in outputs), *arguments])
+    fates = [
+        _fate(cluster, node.facts.bytes, tiling.copies(node), len(tiling.grid(node).boxes()))
+        for node in outputs
+    ]
+    made = cluster.run(title, partial(_wanted_outputs, routine), calls, fates)
+
+    results = []
+    for node, fate, parts in zip(outputs, fates, made):
+        groups = defaultdict(list)
+        for position, part in zip(positions, parts):
+            if part is not None:
+                groups[block_at(node, position)].append(part)
+        in_order = [groups[number] for number in range(len(groups))]
+        results.append(folded(cluster, title, layout.fold(node), tiling.grid(node), in_order, fate))
+    return results
+
+
+def is_folded_here(size: float, copies: int, block_size: int) -> bool:
+    """Whether the driver takes `copies` partial results of `size` bytes each, or workers fold them first."""
+    is_few = copies <= (SCALARS_FOLDED_AT_ONCE if size <= 64 else WIDEST_FOLD)
+    return is_few and size * copies <= BLOCKS_FOLDED_AT_ONCE * block_size
+
+
+def fate_of_partials(cluster: Cluster, size: float, copies: int) -> Fate:
+    if is_folded_here(size, copies, cluster.block_size):
+        return Fate.RETURN
+    return cluster.resting(size * copies)
+
+
+def folded(
+    cluster: Cluster, title: str, fold: Cellwise | None, grid: Grid, groups: list[list[Any]], fate: Fate
+) -> Value:
+    """The value whose every block is the fold of a group. A tree in a fixed order makes it repeatable."""
+    while fate is not Fate.RETURN and len(groups[0]) > 1:
+        largest = max([block.summary.size for group in groups for block in group])
+        width = int(max(2, min(WIDEST_FOLD, BLOCKS_FOLDED_AT_ONCE * cluster.block_size // max(largest, 1))))
+        starts = range(0, len(groups[0]), width)
+        calls = [
+            [fold, [Piece(block) for block in group[at : at + width]]] for group in groups for at in starts
+        ]
+        size = largest * len(groups)
+        fate = fate_of_partials(cluster, size, len(starts))
+        made = cluster.run(title, _fold_in_task, calls, [fate])[0]
+        groups = [made[at : at + len(starts)] for at in range(0, len(made), len(starts))]
+    if fate is Fate.RETURN:
+        return assemble(grid.shape, grid.boxes(), [fold_parts(fold, group) for group in groups])
+    return Partitioned(cluster, grid, as_blocks([group[0] for group in groups], fate))
+
+
+def fold_parts(fold: Cellwise | None, parts: Sequence[Value]) -> Value:
+    if fold is ADD and isinstance(parts[0], float) and math.isfinite(sum(map(abs, parts))):
+        return math.fsum(parts)
+    return reduce(fold.reference, parts) if fold else parts[0]
+
+
+def _fate(cluster: Cluster, size: float, copies: int, blocks: int) -> Fate:
+    return cluster.fate(size) if copies == 1 and blocks > 1 else fate_of_partials(cluster, size, copies)
+
+
+def _fold_in_task(fold: Cellwise, parts: Sequence[Value]) -> tuple[Value]:
+    return (fold_parts(fold, parts),)
+
+
+def _wanted_outputs(
+    routine: Callable[..., Sequence[Value]], wanted: Sequence[bool], *values: Value
+) -> list[Value]:
+    return [output if is_wanted else None for output, is_wanted in zip(routine(*values), wanted)]

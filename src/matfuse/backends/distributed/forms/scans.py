@@ -1,0 +1,86 @@
+"""Cumulative aggregates: each block runs on from the carry of the blocks above it.
+
+The carries are the same aggregate of the blocks' totals. Where the totals do not fit in the driver they are a
+partitioned matrix themselves, and the same is done to them, for as many levels as it takes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from matfuse.backends.distributed.blocks import Fate
+from matfuse.backends.distributed.grid import Box, Grid, crop, even_cuts, runs
+from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.partitioned import Partitioned
+from matfuse.ops.core.concat import DOWN, join
+from matfuse.ops.core.reduce import COL_MAXS, COL_MINS, COL_SUMS
+from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMPROD, CUMSUM, CUMSUMPROD
+from matfuse.values import Dense, Matrix, Value, as_dense
+
+Scan = Callable[[Matrix], Matrix]
+
+TOTALS = {CUMSUM: COL_SUMS, CUMMIN: COL_MINS, CUMMAX: COL_MAXS}
+
+
+@form(CUMSUM, CUMMIN, CUMMAX, CUMPROD, CUMSUMPROD)
+def cumulative(job: Job, X: Value) -> Value:
+    source = job.partitioned(X)
+    grid = source.panels() if job.op is CUMSUMPROD or len(source.blocks) == 1 else source.grid
+    if job.size > 2 * job.cluster.block_size * len(grid.boxes()):  # sparse blocks, dense sums
+        grid = Grid(even_cuts(X.shape[0], job.cluster.parts_for(job.size)), grid.cols)
+    return _scanned(job, source, grid, job.size)
+
+
+def _scanned(job: Job, source: Partitioned, grid: Grid, size: float) -> Partitioned:
+    scan, windows = job.routine(job.op, source), source.windows(grid)
+    carries: list[Any] = [None] * grid.across
+    if len(grid.rows) > 2:
+        total = job.routine(TOTALS[job.op], source) if job.op in TOTALS else None
+        calls = [(scan, total, window) for window in windows[: -grid.across]]
+        carries += _carries(job, Grid(tuple(range(len(grid.rows) - 1)), grid.cols), calls)
+    result = Grid(grid.rows, (0, 1)) if job.op is CUMSUMPROD else grid
+    return job.build(result, _run_on, [(scan, *pair) for pair in zip(carries, windows)], size)
+
+
+def _carries(job: Job, grid: Grid, calls: list[Any]) -> list[Any]:
+    """What each block but the top ones starts from. `grid` has a row for each run of rows but the last."""
+    cluster, size = job.cluster, 8 * Box.whole(grid.shape).cells
+    fate = Fate.RETURN if size <= cluster.block_size else cluster.fate(size)
+    totals = Partitioned(cluster, grid, cluster.make(job.title, _total, calls, fate))
+    if fate is Fate.RETURN:
+        running = job.partitioned(job.op.reference(totals.collect()))
+    else:
+        height = max(2, cluster.block_size * grid.across * grid.shape[0] // size)
+        running = _scanned(
+            job, totals, Grid(even_cuts(grid.shape[0], -(-grid.shape[0] // height)), grid.cols), size
+        )
+    columns = [(0, 1)] if job.op is CUMSUMPROD else runs(grid.cols)
+    return [running.window(Box(row, row + 1, *run)) for row in range(grid.shape[0]) for run in columns]
+
+
+def _total(scan: Scan, total: Scan | None, block: Matrix) -> Matrix:
+    """One row that has the effect of the whole block."""
+    if total:
+        return total(block)
+    running = as_dense(_last_row(scan(block)))
+    if running.shape[1] == block.shape[1]:
+        return running.copy()
+    return np.array([[running[0, 0], as_dense(block)[:, 1].prod()]])  # cumsumprod: `y + w * before`
+
+
+def _last_row(X: Matrix) -> Matrix:
+    row: Matrix = crop(Box(X.shape[0] - 1, X.shape[0], 0, X.shape[1]), X)
+    return row
+
+
+def _run_on(scan: Scan, carry: Matrix | None, block: Matrix) -> Matrix:
+    if carry is None:
+        return scan(block)
+    first: Dense = np.zeros((1, block.shape[1]))
+    first[:, : carry.shape[1]] = as_dense(carry)
+    running = scan(join([first, block], DOWN))
+    rest: Matrix = crop(Box(1, running.shape[0], 0, running.shape[1]), running)
+    return rest

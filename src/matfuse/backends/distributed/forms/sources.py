@@ -1,0 +1,103 @@
+"""Matrices made from nothing. Each block has exactly the cells that it would have in the local matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from matfuse.backends.distributed.grid import Box, Cuts, Grid, crop, even_cuts, runs
+from matfuse.backends.distributed.job import Job, form
+from matfuse.ops.core.basics import FILL
+from matfuse.ops.core.gather import ARANGE
+from matfuse.ops.library.construction import SEQ, sequence_steps
+from matfuse.ops.library.random.blocks import BLOCK, Draw, draw_rows
+from matfuse.ops.library.random.generators import RAND, concrete_draw
+from matfuse.support import settings
+from matfuse.values import Dense, Matrix, Sparse, Value
+
+TERMS_AT_ONCE = 1 << 20
+CELLS_WORTH_COMPILING = 1 << 20
+
+
+@form(FILL)
+def fill(job: Job, value: float, rows: int, cols: int) -> Value:
+    grid = job.grid()
+    if job.result.sparse:
+        return job.build(grid, Sparse.zeros, [box.shape for box in grid.boxes()])
+    return job.build(grid, np.full, [(box.shape, value) for box in grid.boxes()])
+
+
+@form(RAND)
+def rand(
+    job: Job, rows: int, cols: int, low: float, high: float, sparsity: float, pdf: str, *rest: Any
+) -> Value:
+    if pdf == "uniform" and low == high and sparsity == 1:
+        return job.apply(FILL, low, rows, cols)
+    # The seed is fixed here, so a block that is lost is drawn the same again.
+    draw = concrete_draw(rows, cols, low, high, sparsity, pdf, *rest)
+    parts = job.cluster.parts_for(job.size)
+    if rows >= BLOCK * parts or cols <= BLOCK or job.size * min(BLOCK / rows, 1) <= job.cluster.block_size:
+        grid = job.grid()
+        grid = Grid(_on_block_edges(grid.rows), grid.cols) if rows >= 10 * BLOCK * parts else grid
+    else:  # a task draws whole blocks of the generator's, and a full row of those would be too large
+        down = _on_block_edges(even_cuts(rows, parts))
+        grid = Grid(down, _on_block_edges(even_cuts(cols, -(-parts // (len(down) - 1)))))
+    return job.build(grid, _draw, [(draw, box) for box in grid.boxes()])
+
+
+@form(SEQ)
+def seq(job: Job, first: float, last: float, incr: float | None) -> Value:
+    step, _ = sequence_steps(first, last, incr)
+    is_exact = first.is_integer() and step.is_integer() and max(abs(first), abs(last)) < 2**52
+    grid, calls = job.grid(), []
+    for start, stop in runs(grid.rows):
+        calls.append((first, step, stop - start))
+        first = first + step * (stop - start) if is_exact else _after(first, step, stop - start)
+    return job.build(grid, _counting, calls)
+
+
+@form(ARANGE)
+def arange(job: Job, start: int, step: int, count: int) -> Value:
+    grid = job.grid()
+    return job.build(
+        grid, _counting, [(start + step * low, step, high - low) for low, high in runs(grid.rows)]
+    )
+
+
+def _on_block_edges(cuts: Cuts) -> Cuts:
+    return tuple(sorted({*(cut - cut % BLOCK for cut in cuts), cuts[-1]}))
+
+
+def _draw(draw: Draw, box: Box) -> Matrix:
+    left, right = box.left - box.left % BLOCK, min(box.right + -box.right % BLOCK, draw.cols)
+    if right - left < draw.cols:
+        drawn = draw_rows(draw, box.top, box.bottom, left, right)
+    else:
+        drawn = _drawer(box.cells * draw.sparsity)(draw, box.top, box.bottom)
+    cells: Matrix = crop(box.shifted(-box.top, -left), drawn)
+    return cells
+
+
+def _drawer(cells: float) -> Callable[[Draw, int, int], Matrix]:
+    if settings.current().level > 0 and cells >= CELLS_WORTH_COMPILING:
+        from matfuse.backends.cpu import jit
+        from matfuse.backends.cpu.routines import random
+
+        if jit.is_available():
+            return random.draw_rows
+    return draw_rows
+
+
+def _counting(first: float, step: float, count: int) -> Dense:
+    values = np.full((count, 1), float(step))
+    values[0] = first
+    return np.cumsum(values, axis=0, out=values)
+
+
+def _after(value: float, step: float, count: int) -> float:
+    """`seq` adds repeatedly, so where a block starts depends on the rounding of every step before it."""
+    for done in range(0, count, TERMS_AT_ONCE):
+        value = float(_counting(value, step, min(TERMS_AT_ONCE, count - done) + 1)[-1, 0])
+    return value

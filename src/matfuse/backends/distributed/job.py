@@ -1,0 +1,151 @@
+"""What the distributed form of an operator is given, and how one is declared."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matfuse.backends.distributed.blocks import Block, Fate, Piece
+from matfuse.backends.distributed.cluster import Cluster, as_blocks
+from matfuse.backends.distributed.formula import Compiler, Formula
+from matfuse.backends.distributed.grid import Grid
+from matfuse.backends.distributed.partitioned import Partitioned, grid_for, partitioned
+from matfuse.ir import Facts, Operator
+from matfuse.plan import placement
+from matfuse.values import Value
+
+
+class Form(NamedTuple):
+    run: Callable[..., Value]
+    takes_empty: bool
+
+
+FORMS: dict[Operator, Form] = {}
+
+
+def form(*ops: Operator, takes_empty: bool = False) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
+    """Declare `function(job, *arguments)` as the way to run these operators on partitions.
+
+    The arguments are checked and converted. Matrices may be local or partitioned; unless `takes_empty`, all
+    have cells. The function returns NotImplemented to have its operands collected.
+    """
+
+    def declare(function: Callable[..., Value]) -> Callable[..., Value]:
+        FORMS.update(dict.fromkeys(ops, Form(function, takes_empty)))
+        return function
+
+    return declare
+
+
+@dataclass
+class Job:
+    """One run of one operator."""
+
+    connect: Callable[[], Cluster]
+    title: str
+    op: Operator
+    result: Facts
+    apply: Callable[..., Value]  # apply(op, *values) runs another operator, wherever that belongs
+    compiler: Compiler
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return self.connect()
+
+    @property
+    def size(self) -> float:
+        """The result's expected bytes."""
+        return placement.bytes_of(self.result)
+
+    def partitioned(self, value: Value) -> Partitioned:
+        return partitioned(self.cluster, value)
+
+    def local(self, value: Value) -> Value:
+        """An operand that is small by its nature, here."""
+        return value.collect() if isinstance(value, Partitioned) else value
+
+    def grid(self, shape: tuple[int, int] | None = None, size: float | None = None) -> Grid:
+        """The usual grid for such a matrix; by default, for the result."""
+        return grid_for(self.cluster, shape or self.result.shape, self.size if size is None else size)
+
+    def panels(self, *values: Value) -> tuple[Grid, list[list[Any]]]:
+        """Runs of whole rows of the first value, and for each run a window on each value's same rows."""
+        first, *others = map(self.partitioned, values)
+        grid = first.panels()
+        windows = [each.windows(Grid(grid.rows, (0, each.shape[1]))) for each in (first, *others)]
+        return grid, [list(row) for row in zip(*windows)]
+
+    def whole(self, value: Value, readers: int) -> Any:
+        """A window on all of a value, for so many tasks to read: a broadcast."""
+        return self.partitioned(value).whole(readers)
+
+    def routine(self, op: Operator, *examples: Value) -> Callable[..., Value]:
+        """`op` for a task to call, by the fastest means that its worker has. Options are as in `examples`."""
+        return partial(_only_output, self.compiler(Formula.applying(op, examples)))
+
+    def gather(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
+        return self.cluster.gather(self.title, function, calls)
+
+    def blocks(
+        self, function: Callable[..., Any], calls: Sequence[Sequence[Any]], size: float
+    ) -> list[Block]:
+        """The result of each call, left where about `size` bytes in all belong."""
+        return self.cluster.make(self.title, function, calls, self.cluster.fate(size))
+
+    def build(
+        self,
+        grid: Grid,
+        function: Callable[..., Any],
+        calls: Sequence[Sequence[Any]],
+        size: float | None = None,
+    ) -> Partitioned:
+        """The matrix whose blocks are the results of these calls."""
+        return Partitioned(
+            self.cluster, grid, self.blocks(function, calls, self.size if size is None else size)
+        )
+
+    def noted(
+        self, function: Callable[..., tuple[Any, Any]], calls: Sequence[Sequence[Any]], size: float
+    ) -> tuple[list[Block], list[Any]]:
+        """`blocks`, from a function that also makes a note for the driver."""
+        fate = self.cluster.fate(size)
+        results, notes = self.cluster.run(self.title, function, calls, [fate, Fate.RETURN])
+        return as_blocks(results, fate), notes
+
+    def shuffle(
+        self, deal: Callable[..., tuple[dict[int, Any], Any]], calls: Sequence[Sequence[Any]], size: float
+    ) -> tuple[dict[int, list[Piece]], list[Any]]:
+        """Each call deals parts to numbered destinations, and makes a note.
+
+        Returns each destination's parts, in the order of the calls, and the notes.
+        """
+        hands, notes = self.noted(partial(_dealt, deal), calls, size)
+        arrivals = defaultdict(list)
+        for hand, (destinations, _) in zip(hands, notes):
+            for destination in destinations:
+                arrivals[destination].append(Piece(hand, itemgetter(destination), 1 / len(destinations)))
+        return arrivals, [note for _, note in notes]
+
+
+def grouped(destinations: Any) -> list[tuple[int, Any]]:
+    """For dealing: each destination that occurs, with its places in their order."""
+    is_short = destinations.max(initial=0) < 1 << 16  # NumPy sorts such numbers by radix
+    places = np.argsort(destinations.astype(np.uint16) if is_short else destinations, kind="stable")
+    counts = np.bincount(destinations)
+    present = np.flatnonzero(counts)
+    return list(zip(present.tolist(), np.split(places, np.cumsum(counts[present])[:-1])))
+
+
+def _only_output(routine: Callable[..., Sequence[Value]], *values: Value) -> Value:
+    return routine(*values)[0]
+
+
+def _dealt(deal: Callable[..., tuple[dict[int, Any], Any]], *arguments: Any) -> tuple[Any, Any]:
+    hand, note = deal(*arguments)
+    return hand, (list(hand), note)

@@ -1,0 +1,1 @@
+"""Running steps through their operators' NumPy and SciPy references."""

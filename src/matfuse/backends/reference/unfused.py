@@ -1,0 +1,54 @@
+"""A fused step without its kernel: one operator after another, on a run of rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from matfuse.backends.reference.codegen import Bound, generate
+from matfuse.ir import Node
+from matfuse.ops.core.concat import RBIND
+from matfuse.plan import Fused, Operation, Step, make_plan
+from matfuse.support.errors import Span
+from matfuse.values import Matrix, Sparse, Value
+
+LARGEST_INTERMEDIATE = 32 << 20  # bytes, unless the step's results are larger
+
+
+class Unfused:
+    def __init__(self, step: Fused, spans: Mapping[Node, Span], bind: Callable[[Operation], Bound]) -> None:
+        def bind_step(part: Step, span: Span | None, dying: list[bool]) -> Bound:
+            assert isinstance(part, Operation)
+            return bind(part)
+
+        self.step = step
+        self._runner = generate(make_plan(step.as_graph(spans), fuse=False), (), bind_step)
+        self._pieces = {keeps_zeros: self._count_pieces(keeps_zeros) for keeps_zeros in (False, True)}
+
+    def run(self, values: Sequence[Value], keeps_zeros: bool) -> tuple[Value, ...]:
+        """Unless it `keeps_zeros`, what the plan took for sparse may be dense."""
+        step, pieces = self.step, self._pieces[keeps_zeros]
+        if pieces == 1:
+            return self._on(values)
+        parts: list[list[Value]] = [[] for _ in step.outputs]
+        for piece in range(pieces):
+            start, stop = step.rows * piece // pieces, step.rows * (piece + 1) // pieces
+            rows = [_rows(value, start, stop) if tiled else value for value, tiled in zip(values, step.tiled)]
+            for so_far, fold, result in zip(parts, step.folds, self._on(rows)):
+                so_far.append(fold.reference(so_far.pop(), result) if fold and so_far else result)
+        return tuple([each[0] if fold else RBIND.reference(*each) for each, fold in zip(parts, step.folds)])
+
+    def _on(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        variables = {str(position): value for position, value in enumerate(values)}
+        self._runner(variables)
+        return tuple([variables[str(position)] for position in range(len(self.step.outputs))])
+
+    def _count_pieces(self, keeps_zeros: bool) -> int:
+        def size(node: Node) -> float:
+            return node.facts.bytes if keeps_zeros else 8 * node.facts.cells
+
+        allowed = max(LARGEST_INTERMEDIATE, *map(size, self.step.outputs))
+        return max(min(int(max(map(size, self.step.nodes)) / allowed), self.step.rows), 1)
+
+
+def _rows(matrix: Matrix, start: int, stop: int) -> Matrix:
+    return matrix.row_range(start, stop) if isinstance(matrix, Sparse) else matrix[start:stop]

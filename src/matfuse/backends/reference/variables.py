@@ -1,0 +1,46 @@
+"""The variables of one running function."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from matfuse.support.errors import Error, Span
+from matfuse.values import Value
+
+Variables: TypeAlias = dict[str, Value]
+Runner: TypeAlias = Callable[[Variables], None]
+
+
+def unset_variable(name: str, span: Span | None) -> Error:
+    return Error(
+        f"`{name}` has no value here", hint="the branch or loop that assigns it did not run", span=span
+    )
+
+
+def _references(value: Value) -> int:
+    return sys.getrefcount(value)
+
+
+def _references_to_a_local() -> int:
+    local = object()
+    return _references(local)
+
+
+_ONLY_THE_CALLER = _references_to_a_local()  # differs between Python versions
+
+
+def is_unshared(value: Value) -> bool:
+    """Whether this is a dense matrix that only the caller's own local variable holds.
+
+    Another variable, a list, a view and a Python caller each hold a reference, so one count covers them all.
+    """
+    return (
+        sys.getrefcount(value) == _ONLY_THE_CALLER
+        and type(value) is np.ndarray
+        and value.flags.owndata
+        and value.flags.writeable
+    )

@@ -1,0 +1,1 @@
+"""The driver: the stages that take a block to a function, its guards, and when compiling pays."""

@@ -1,0 +1,107 @@
+"""A fused step: unfused until compiling it pays, and whenever its kernel does not apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matfuse.backends.cpu import jit
+from matfuse.backends.cpu.fused.phases import phases_of
+from matfuse.backends.reference.codegen import Bound
+from matfuse.backends.reference.unfused import Unfused
+from matfuse.compiler.observer import Observer
+from matfuse.compiler.payback import Account, has_loaded_llvm
+from matfuse.plan import Fused, cost
+from matfuse.plan.lowering import Condition
+from matfuse.plan.recipe import Do
+from matfuse.support import settings
+from matfuse.values import Value, as_dense
+
+if TYPE_CHECKING:
+    from matfuse.backends.cpu.fused.launch import Launcher
+
+SECONDS_TO_COMPILE = 0.008
+SECONDS_PER_NODE = 0.002
+SECONDS_TO_PREPARE = 0.0002  # a launch of a kernel that exists
+SMALLEST_REUSED_BYTES = 1 << 16
+
+
+class FusedStep:
+    def __init__(
+        self, step: Fused, unfused: Callable[[], Unfused], observer: Observer, expected_runs: float
+    ) -> None:
+        self.step, self.unfused, self.observer = step, cache(unfused), observer
+        self.runs_ahead = expected_runs
+        self.launcher: Launcher | None = None
+        self.recipe = step.lowered.recipe  # made now, before threads share this step
+        self.conditions = step.lowered.conditions
+        self.fits = max(node.facts.bytes for node in step.outputs) <= settings.machine_memory()
+
+    def bound(self, dying: Sequence[bool]) -> Bound:
+        reuse = self._reusable(dying)
+        if reuse is None:
+            return Bound(self.run)
+        return Bound(self.run, lambda *values: self.run(*values, reuse=reuse), reuse[0])
+
+    def run(self, *values: Value, reuse: tuple[int, int] | None = None) -> tuple[Value, ...]:
+        keeps_zeros = not self.conditions or all(_holds(each, values) for each in self.conditions)
+        launcher = keeps_zeros and (self.launcher or self._compile_if_it_pays())
+        if launcher and (outputs := launcher(values, reuse)):
+            return tuple(outputs)
+        return self.unfused().run(values, keeps_zeros)
+
+    def _compile_if_it_pays(self) -> Launcher | None:
+        if not self.fits:
+            return None  # the reference may find the result sparse, or else says that it cannot fit
+        if not (self._account.repays(self._saving * self.runs_ahead) and jit.is_available()):
+            self._account.lose(self._saving)
+            self.runs_ahead = max(self.runs_ahead - 1, 1)
+            return None
+        from matfuse.backends.cpu.fused.launch import Launcher
+
+        self.launcher = Launcher(self.step, self._target(), partial(self.observer.compiled, self.step.title))
+        return self.launcher
+
+    @cached_property
+    def _account(self) -> Account:
+        if settings.current().level >= 3:
+            return Account(0)
+        if has_loaded_llvm():
+            from matfuse.backends.cpu.fused.compiled import is_compiled
+
+            if is_compiled(self.recipe, self.step.lowered.widths, self._target()):
+                return Account(SECONDS_TO_PREPARE)
+        return Account(SECONDS_TO_COMPILE + SECONDS_PER_NODE * len(self.step.nodes))
+
+    @cached_property
+    def _saving(self) -> float:
+        return max(cost.unfused_seconds(self.step.nodes, self.step.outputs) - self.step.seconds, 0)
+
+    @staticmethod
+    def _target() -> jit.Target:
+        return jit.target_named(settings.current().target)
+
+    def _reusable(self, dying: Sequence[bool]) -> tuple[int, int] | None:
+        """The largest dead input whose memory an output can take, and that output."""
+        sizes = [node.facts.bytes * is_dying for node, is_dying in zip(self.step.inputs, dying)]
+        if max(sizes) < SMALLEST_REUSED_BYTES:
+            return None
+        phases = phases_of(self.recipe)
+        pairs = [
+            (instruction.detail, position)
+            for at, instruction in enumerate(phases.recipe)
+            if instruction.do is Do.TILE and dying[instruction.detail]
+            for position, output in enumerate(phases.outputs)
+            if phases.may_overwrite(at, output)
+        ]
+        return max(pairs, key=lambda pair: sizes[pair[0]], default=None)
+
+
+def _holds(condition: Condition, values: Sequence[Value]) -> bool:
+    cells = [
+        np.float64(0) if at is None else np.asarray(as_dense(values[at]), float) for at in condition.operands
+    ]
+    return not np.any(condition.op.on_arrays(*cells))

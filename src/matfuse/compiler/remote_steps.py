@@ -1,0 +1,87 @@
+"""Steps that decide at each run, from the values that they are given, whether to go to workers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from matfuse.backends.distributed import choice
+from matfuse.ir import Kind
+from matfuse.ops.core.map import SCALARS, Cellwise, RightBroadcast
+from matfuse.ops.library.files import READ
+from matfuse.plan import Fused, Operation, Step, placement
+from matfuse.support import settings
+from matfuse.support.errors import Span
+from matfuse.values import Sparse, Value
+
+if TYPE_CHECKING:
+    from matfuse.backends.distributed.dispatch import Dispatcher
+    from matfuse.backends.distributed.formula import Formula
+
+# Operands "far below the budget" leave room for this many copies, so they need no estimate: one takes 50 us.
+MOST_COPIES = 24
+QUADRATIC = ("outer", "table", "diag", "rexpand", "einsum")  # beside products and broadcasts
+
+
+def operation(step: Operation, local: Callable[..., Any], span: Span | None) -> Callable[..., Any]:
+    op, chosen = step.op, settings.current()
+    if choice.never_looks(op):
+        return local
+    cells = placement.DRIVER_SHARE * chosen.memory / (8 * MOST_COPIES)
+    side = math.sqrt(cells)
+    is_quadratic = op.name in QUADRATIC or (placement.is_streaming(op) and not placement.cannot_grow(op))
+    most_cells = 1 if placement.is_forced(chosen) else side if is_quadratic else cells
+    makes_cells = step.outputs[0].facts.kind not in (Kind.SCALAR, Kind.NOTHING)
+    is_generator = makes_cells and not isinstance(op, Cellwise | RightBroadcast)
+    side = 0 if placement.is_forced(chosen) or op is READ else side
+
+    def is_far_below_budget(values: tuple[Value, ...]) -> bool:
+        has_matrix = False
+        for value in values:
+            kind = type(value)
+            if kind is np.ndarray or kind is Sparse:
+                if value.shape[0] * value.shape[1] > most_cells:
+                    return False
+                has_matrix = True
+            elif kind not in SCALARS and value is not None:
+                return False
+        if has_matrix or not is_generator:
+            return True
+        # Sizes, bounds and steps within these limits cannot make many cells.
+        numbers = [abs(value) for value in values if value and type(value) is not str]
+        return side > 0 and all(1 / side <= number <= side for number in numbers)
+
+    def run(*values: Value) -> Value:
+        if is_far_below_budget(values) or choice.runs_here(op, values):
+            return local(*values)
+        return _dispatcher(step, span).operation(op, values, local)
+
+    return run
+
+
+def fused(step: Fused, local: Callable[..., Any], span: Span | None) -> Callable[..., Any]:
+    is_forced = placement.is_forced(settings.current())
+
+    @cache
+    def formula() -> Formula:
+        from matfuse.backends.distributed.formula import Formula
+
+        return Formula.of(step.as_graph())
+
+    def run(*values: Value) -> Value:
+        if is_forced or any(map(choice.is_remote, values)) or step.memory > choice.room_here():
+            return _dispatcher(step, span).fused(formula(), values)
+        return local(*values)
+
+    return run
+
+
+def _dispatcher(step: Step, span: Span | None) -> Dispatcher:
+    from matfuse.backends.distributed.dispatch import Dispatcher
+    from matfuse.runtime.remote_tasks import Routine
+
+    return Dispatcher(Routine, f"{step.title} at {span}" if span else step.title)

@@ -1,0 +1,91 @@
+"""Rebuilding a block with the facts of its variables, and cutting it where those run out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from matfuse.ir import Builder, Facts, Graph, Node, Operator
+from matfuse.ir.split import Halves, split
+from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.plan import cost
+from matfuse.support.errors import Error
+
+
+class Doomed(Exception):
+    """The block can only fail. `before` holds the effects that come first."""
+
+    def __init__(self, before: Graph, error: Error) -> None:
+        self.before, self.error = before, error
+
+
+class _Specialiser(Builder):
+    """A builder that folds constants and expands operators as they are added."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.unchecked: list[Node] = []
+        self._simplified: dict[Node, Node] = {}
+
+    def add(self, op: Operator, *inputs: Node) -> Node:
+        effects_before = len(self.effects)
+        node = super().add(op, *inputs)
+        if node in self._simplified:
+            return self._simplified[node]
+        if node in self.failures:
+            before = Graph({}, tuple(self.effects[:effects_before]), (), self.spans)
+            raise Doomed(before, self.failures[node])
+        is_effect = len(self.effects) > effects_before
+        simpler = None
+        if any(source.facts.is_opaque for source in inputs):
+            self.unchecked.append(node)
+        elif node.value is not None and not is_effect:
+            simpler = self.literal(node.value)
+        elif (simpler := op.expand(self, *inputs)) and is_effect:
+            del self.effects[effects_before]
+        self._simplified[node] = simpler or node
+        return simpler or node
+
+
+def specialise(graph: Graph, known: Mapping[str, Facts]) -> Graph:
+    """The graph in core operators, with every size that `known` settles. Raises `Doomed` for a shape error.
+
+    A value that nothing reads is dropped, unless its shapes could not be checked yet.
+    """
+
+    def visit(build: Builder, node: Node, _: tuple[Node, ...]) -> Node | None:
+        if not node.is_variable:
+            return None
+        facts = known[node.name]
+        return build.variable(node.name, facts) if facts.value is None else build.literal(facts.value)
+
+    build = _Specialiser()
+    new = build.copy(graph, visit)
+    return build.finish({name: new[node] for name, node in graph.outputs.items()}, build.unchecked)
+
+
+def cut_at_unknowns(graph: Graph) -> Halves | None:
+    """Split off the results whose size or storage must be seen before the work that reads them is planned."""
+    if not graph.checks:
+        return None
+    effects = set(graph.effects)
+    waiting: set[Node] = set()
+    unknowns: list[Node] = []
+    for node in graph.nodes:
+        if any(source in waiting or source.facts.is_opaque for source in node.inputs):
+            if node in effects:
+                break  # nothing later may run, or fail, before this effect
+            waiting.add(node)
+        elif node.facts.is_opaque:
+            unknowns.append(node)
+    earlier_effects = [node for node in graph.effects if node.serial < unknowns[-1].serial]
+    return split(graph, [*unknowns, *earlier_effects], repeat=is_better_not_stored)
+
+
+def cut_in_the_middle(graph: Graph) -> Halves:
+    return split(graph, graph.nodes[: len(graph.nodes) // 2], repeat=is_better_not_stored)
+
+
+def is_better_not_stored(node: Node) -> bool:
+    if node.op is MATMUL:
+        return node.facts.bytes > 4 * cost.bytes_of(node.inputs)
+    return node.op is TRANSPOSE and not node.facts.is_opaque

@@ -1,0 +1,1 @@
+"""Explanations, statistics and pictures of what the compiler and the runtime did."""

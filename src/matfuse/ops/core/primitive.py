@@ -1,0 +1,32 @@
+"""What the primitives with parameters share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from matfuse.ir import Operator
+
+
+class Interned(type):
+    """Equal arguments give the very same operator, so that operators compare by identity, as nodes do."""
+
+    def __init__(cls, *definition: Any) -> None:
+        super().__init__(*definition)
+        cls._instances: dict[tuple[Hashable, ...], Any] = {}
+
+    def __call__(cls, *arguments: Hashable) -> Any:
+        if (known := cls._instances.get(arguments)) is None:
+            known = super().__call__(*arguments)
+            known.arguments = arguments
+            known = cls._instances.setdefault(arguments, known)
+        return known
+
+
+class Primitive(Operator, metaclass=Interned):
+    """Its parameters, such as axes, say how it indexes. Sizes and offsets are inputs, which may vary."""
+
+    arguments: tuple[Hashable, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.arguments

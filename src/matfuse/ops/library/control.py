@@ -1,0 +1,32 @@
+"""Stopping a program, and timing it."""
+
+from __future__ import annotations
+
+import time
+
+from matfuse.ops.definition import operator
+from matfuse.support.errors import Stopped
+from matfuse.values import Scalar
+from matfuse.values.text import format_scalar
+
+
+@operator("stop", effect=True)
+def STOP(message: Scalar = "stopped") -> None:
+    """Ends the program with an error."""
+    raise Stopped(format_scalar(message))
+
+
+@operator("assert", effect=True)
+def ASSERT(condition: bool) -> None:
+    """Ends the program with an error unless the condition holds."""
+    if not condition:
+        raise Stopped("assertion failed")
+
+
+@operator("time", effect=True)
+def TIME() -> int:
+    """Nanoseconds since an arbitrary moment. No work moves from one side of a call to the other."""
+    return time.perf_counter_ns()
+
+
+TIME.is_barrier = True

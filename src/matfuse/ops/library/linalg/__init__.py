@@ -1,0 +1,1 @@
+"""Solvers, factorisations and Fourier transforms."""

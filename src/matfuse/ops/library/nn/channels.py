@@ -1,0 +1,124 @@
+"""Scaling and shifting each channel of a batch of images: biases and batch normalisation."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from matfuse.ir import Facts
+from matfuse.ops.checks import dense_like, require_choice, require_columns, require_one_shape, times
+from matfuse.ops.composite import Do, evaluate, expansion
+from matfuse.ops.core.arithmetic import ADD, MULTIPLY
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.definition import operator
+from matfuse.support.errors import ShapeError
+from matfuse.values import Dense, Matrix
+
+
+def _check_channels(name: str, X: Facts, *per_channel: Facts) -> None:
+    require_columns(name, *per_channel)
+    channels = per_channel[0].rows
+    if X.cols is not None and channels is not None and (channels == 0 or X.cols % channels):
+        raise ShapeError(f"`{name}` cannot divide {X.cols} columns among {channels} channels")
+
+
+@operator(facts=lambda column, count: Facts.matrix(1, times(column.rows, count.value)))
+def REPEAT_EACH(column: Dense, count: int) -> Dense:
+    """A row with each cell of a column so many times in turn."""
+    return np.repeat(column, count).reshape(1, -1)
+
+
+def _by_channel(op: Cellwise, do: Do, X: Any, bias: Any) -> Any:
+    return do(op, X, do(REPEAT_EACH, bias, X.shape[1] // bias.shape[0]))
+
+
+def _bias_facts(name: str, op: Cellwise, X: Facts, bias: Facts) -> Facts:
+    _check_channels(name, X, bias)
+    return op.facts(X, Facts.matrix(1, X.cols))
+
+
+@operator(
+    "bias_add", facts=partial(_bias_facts, "bias_add", ADD), expand=expansion(partial(_by_channel, ADD))
+)
+def BIAS_ADD(X: Matrix, bias: Dense) -> Matrix:
+    """Each channel of each image plus its cell of the column `bias`."""
+    result: Matrix = _by_channel(ADD, evaluate, X, bias)
+    return result
+
+
+@operator(
+    "bias_multiply",
+    facts=partial(_bias_facts, "bias_multiply", MULTIPLY),
+    expand=expansion(partial(_by_channel, MULTIPLY)),
+)
+def BIAS_MULTIPLY(X: Matrix, bias: Dense) -> Matrix:
+    """Each channel of each image times its cell of the column `bias`."""
+    result: Matrix = _by_channel(MULTIPLY, evaluate, X, bias)
+    return result
+
+
+def _channels_of(X: Dense, count: int) -> Dense:
+    """Laid out (image, channel, cell), against which a column broadcasts by channel."""
+    return X.reshape(len(X), count, X.shape[1] // count)
+
+
+def _channel_sums(*factors: Dense) -> Dense:
+    sums: Dense = np.einsum(",".join(["nck"] * len(factors)) + "->c", *factors)
+    return sums[:, None]
+
+
+def _normalisation_facts(
+    X: Facts, gamma: Facts, beta: Facts, mean: Facts, var: Facts, mode: Facts, *_: Facts
+) -> Facts:
+    _check_channels("batch_norm2d", X, gamma, beta, mean, var)
+    require_choice("batch_norm2d", "mode", mode.value, ("train", "test"))
+    return Facts.several(dense_like(X), *[dense_like(gamma)] * 4)
+
+
+@operator("batch_norm2d", facts=_normalisation_facts, work=lambda result, X, *_: 6 * X.cells)
+def BATCH_NORM(
+    X: Dense, gamma: Dense, beta: Dense, ema_mean: Dense, ema_var: Dense, mode: str, epsilon: float, mu: float
+) -> tuple[Dense, Dense, Dense, Dense, Dense]:
+    """`[out, ema_mean, ema_var, mean, inverse_sd]`: each channel standardised, times `gamma`, plus `beta`.
+
+    `"train"` uses the batch's mean and variance, and moves the running ones toward them by `1 - mu`.
+    `"test"` uses the running ones.
+    """
+    cells, mean, variance = _channels_of(X, len(gamma)), ema_mean, ema_var
+    count = X.size / len(gamma)
+    with np.errstate(all="ignore"):
+        mean = _channel_sums(cells) / count if mode == "train" else mean
+        out = cells - mean
+        if mode == "train":
+            variance = _channel_sums(out, out) / count
+            ema_mean, ema_var = mu * ema_mean + (1 - mu) * mean, mu * ema_var + (1 - mu) * variance
+        inverse_sd = 1 / np.sqrt(variance + epsilon)
+        out *= gamma * inverse_sd
+        out += beta
+    return out.reshape(X.shape), ema_mean, ema_var, mean, inverse_sd
+
+
+def _gradient_facts(
+    X: Facts, dout: Facts, gamma: Facts, epsilon: Facts, mean: Facts, inverse_sd: Facts
+) -> Facts:
+    require_one_shape("batch_norm2d_backward", X, dout)
+    _check_channels("batch_norm2d_backward", X, gamma, mean, inverse_sd)
+    return Facts.several(dense_like(X), dense_like(gamma), dense_like(gamma))
+
+
+@operator("batch_norm2d_backward", facts=_gradient_facts, work=lambda result, X, *_: 10 * X.cells)
+def BATCH_NORM_BACKWARD(
+    X: Dense, dout: Dense, gamma: Dense, epsilon: float, mean: Dense, inverse_sd: Dense
+) -> tuple[Dense, Dense, Dense]:
+    """`[dX, dgamma, dbeta]` for `batch_norm2d` in training, from its last two results."""
+    gradient, count = _channels_of(dout, len(gamma)), X.size / len(gamma)
+    with np.errstate(all="ignore"):
+        dX = _channels_of(X, len(gamma)) - mean
+        dgamma, dbeta = _channel_sums(gradient, dX) * inverse_sd, _channel_sums(gradient)
+        dX *= -inverse_sd * dgamma / count
+        dX += gradient
+        dX -= dbeta / count
+        dX *= gamma * inverse_sd
+    return dX.reshape(X.shape), dgamma, dbeta

@@ -1,0 +1,89 @@
+"""Cellwise choices under other names: `min` and `max` of many, `ppred`, `replace`."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from typing import Any
+
+from matfuse.ir import Builder, Facts, Node
+from matfuse.ops.checks import require_choice, require_one_shape
+from matfuse.ops.composite import Do, evaluate, expansion
+from matfuse.ops.core.arithmetic import FLOOR, MAXIMUM, MINIMUM, MULTIPLY
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.definition import operator
+from matfuse.ops.library.casts import AS_DOUBLE
+from matfuse.ops.library.outer import COMPARISONS
+from matfuse.ops.signature import facts_of
+from matfuse.values import Matrix, Scalar, Value
+
+
+def _fold(op: Cellwise, do: Do, first: Any, *rest: Any) -> Any:
+    is_scalar = (first.facts if isinstance(first, Node) else facts_of(first)).is_scalar
+    return reduce(partial(do, op), rest, do(AS_DOUBLE, first) if is_scalar else first)
+
+
+def _fold_facts(op: Cellwise, first: Facts, *rest: Facts) -> Facts:
+    require_one_shape(op.name, first, *rest)
+    return reduce(op.facts, rest, AS_DOUBLE.facts(first) if first.is_scalar else first)
+
+
+@operator("min", "pmin", facts=partial(_fold_facts, MINIMUM), expand=expansion(partial(_fold, MINIMUM)))
+def SMALLEST(a: Matrix | Scalar, b: Matrix | Scalar, c: Matrix | Scalar, *more: Matrix | Scalar) -> Value:
+    """The smallest at each cell, of numbers and matrices of one shape. Numbers alone give a double."""
+    return _fold(MINIMUM, evaluate, a, b, c, *more)
+
+
+@operator("max", "pmax", facts=partial(_fold_facts, MAXIMUM), expand=expansion(partial(_fold, MAXIMUM)))
+def LARGEST(a: Matrix | Scalar, b: Matrix | Scalar, c: Matrix | Scalar, *more: Matrix | Scalar) -> Value:
+    """The largest at each cell, of numbers and matrices of one shape. Numbers alone give a double."""
+    return _fold(MAXIMUM, evaluate, a, b, c, *more)
+
+
+def _ppred_facts(a: Facts, b: Facts, op: Facts) -> Facts:
+    require_choice("ppred", "op", op.value, COMPARISONS)
+    facts = COMPARISONS[op.value or "=="].facts(a, b)
+    return facts if op.value else facts._replace(sparse=None, value=None)
+
+
+def _as_comparison(build: Builder, a: Node, b: Node, op: Node) -> Node | None:
+    return build.add(COMPARISONS[op.value], a, b) if op.value else None
+
+
+@operator("ppred", facts=_ppred_facts, expand=_as_comparison)
+def PPRED(a: Matrix | Scalar, b: Matrix | Scalar, op: str) -> Value:
+    """A comparison named by a string: `ppred(X, 0, ">")` is `X > 0`."""
+    return COMPARISONS[op].reference(a, b)
+
+
+REPLACE_CELLS = Cellwise(
+    "replace",
+    lambda m, x, pattern, new: m.where((x == pattern) | ((x != x) & (pattern != pattern)), new, x),
+    "`new` where `x` is `pattern`, or both are NaN; else `x`.",
+    cost=4,
+)
+
+
+def _replaced(do: Do, target: Any, pattern: Any, replacement: Any) -> Any:
+    return do(REPLACE_CELLS, target, do(AS_DOUBLE, pattern), do(AS_DOUBLE, replacement))
+
+
+@operator(
+    "replace",
+    facts=lambda target, *numbers: REPLACE_CELLS.facts(target, *map(AS_DOUBLE.facts, numbers)),
+    expand=expansion(_replaced),
+)
+def REPLACE(target: Matrix, pattern: float | str, replacement: float | str) -> Matrix:
+    """The matrix with one value in place of another. A `pattern` of NaN matches NaN."""
+    result: Matrix = _replaced(evaluate, target, pattern, replacement)
+    return result
+
+
+@operator(
+    "quantize_compress",
+    facts=lambda X, scale: FLOOR.facts(MULTIPLY.facts(X, scale)),
+    expand=lambda build, X, scale: build.add(FLOOR, build.add(MULTIPLY, X, scale)),
+)
+def QUANTIZE(X: Matrix, scale: Matrix | float) -> Matrix:
+    """`floor(X * scale)`, stored as any other matrix is."""
+    result: Matrix = FLOOR.reference(MULTIPLY.reference(X, scale))
+    return result

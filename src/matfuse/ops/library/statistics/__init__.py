@@ -1,0 +1,1 @@
+"""Moments, order statistics and distributions."""

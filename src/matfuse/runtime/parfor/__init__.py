@@ -1,0 +1,1 @@
+"""Running `parfor`, on threads or on a cluster."""

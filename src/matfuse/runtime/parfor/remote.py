@@ -1,0 +1,198 @@
+"""`parfor` on a cluster: iterations as tasks if a worker can hold what they read, and otherwise in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import threading
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matfuse.backends.distributed import choice
+from matfuse.backends.distributed.engine import portable
+from matfuse.backends.reference.variables import Runner, Variables
+from matfuse.compiler.blocks import LoopScope
+from matfuse.ir import For, Program
+from matfuse.ir.program import all_reads, all_writes
+from matfuse.ops.core.arithmetic import ADD
+from matfuse.ops.signature import facts_of
+from matfuse.plan import placement
+from matfuse.runtime.functions import DEPTH
+from matfuse.runtime.parfor.merge import merged
+from matfuse.runtime.parfor.tasks import is_scalar
+from matfuse.runtime.runtime import Runtime
+from matfuse.support import output, settings
+from matfuse.support.errors import Error
+from matfuse.values import Dense, Sparse, Value, as_dense
+
+TASKS_FOR_A_WORKER = 4
+SHARE_FOR_INPUTS = 1 / 3  # of a worker's memory
+
+
+class Changes(NamedTuple):
+    """The cells of a dense result that a task wrote."""
+
+    positions: Any
+    cells: Dense
+
+
+class Ended(NamedTuple):
+    printed: list[str | output.Notice]
+    error: Error | None
+    results: Variables
+
+
+class Visits:
+    """Puts tasks in the driver's working folder. A worker's threads share one, so the last to end leaves."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Condition()
+        self._visitors = 0
+        self._home = self._folder = ""
+
+    @contextlib.contextmanager
+    def to(self, folder: str) -> Iterator[None]:
+        with self._turn:
+            self._turn.wait_for(lambda: not self._visitors or self._folder == folder)
+            if not self._visitors:
+                self._home, self._folder = os.getcwd(), folder
+                with contextlib.suppress(OSError):  # another machine may not have it
+                    os.chdir(folder)
+            self._visitors += 1
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._visitors -= 1
+                if not self._visitors:
+                    self._turn.notify_all()
+                    os.chdir(self._home)
+
+
+_visits = Visits()
+
+
+def run(runtime: Runtime, loop: For, variables: Variables, indices: range) -> bool:
+    assert loop.parallel
+    chosen = settings.current()
+    shared = [*loop.parallel.results, *loop.parallel.accumulators]
+    kept = [name for name in shared if not is_scalar(variables.get(name, 0))]
+    read = {name: variables[name] for name in (*all_reads(loop.body), *kept, DEPTH) if name in variables}
+    mode = str(variables.get(loop.parallel.options.get("mode", ""), "")).upper()
+    has_cluster = placement.is_forced(chosen) or chosen.scheduler or chosen.master
+    size = sum([placement.bytes_of(facts) for value in read.values() for facts in choice.all_facts(value)])
+    if (
+        (mode.startswith("REMOTE") or (has_cluster and mode != "LOCAL"))
+        and size <= SHARE_FOR_INPUTS * placement.worker_memory(chosen)
+        and all(facts_of(read[name]).is_matrix for name in kept)
+    ):
+        variables.update(_as_tasks(runtime.program, loop, read, kept, indices))
+    elif placement.is_forced(chosen) or any(map(choice.is_remote, read.values())):
+        variables.update(_in_turn(runtime, loop, read, kept, indices))
+    else:
+        return False
+    return True
+
+
+def _in_turn(runtime: Runtime, loop: For, own: Variables, kept: Sequence[str], indices: range) -> Variables:
+    """Here, so that each operator has the whole cluster."""
+    body = runtime.compile_body(loop.body, LoopScope(all_writes((loop,))))
+    for done, index in enumerate(indices, 1):
+        own[loop.variable] = index
+        body(own)
+        if runtime.observer.watches_loops:
+            runtime.observer.iterated(loop.span, done, len(indices))
+    return {name: own[name] for name in kept if name in own}
+
+
+def _as_tasks(program: Program, loop: For, read: Variables, kept: Sequence[str], indices: range) -> Variables:
+    from matfuse.backends.distributed.connection import connect
+    from matfuse.backends.distributed.dispatch import collected
+    from matfuse.backends.distributed.grid import even_cuts, runs
+    from matfuse.backends.distributed.partitioned import partitioned
+
+    assert loop.parallel
+    cluster = connect(settings.current())
+    parts = [
+        indices[low:high]
+        for low, high in runs(even_cuts(len(indices), TASKS_FOR_A_WORKER * cluster.engine.workers))
+    ]
+    before = {name: collected(read[name]) for name in kept}
+    sums = [name for name in kept if name in loop.parallel.accumulators]
+    given = read | before | {name: Sparse.zeros(*before[name].shape) for name in sums}
+
+    def argument(value: Value) -> Any:
+        if not facts_of(value).is_matrix or 0 in value.shape:
+            return collected(value)
+        return partitioned(cluster, value).whole(len(parts))
+
+    code, arguments = pickle.dumps((program.functions, program.find, loop)), [*map(argument, given.values())]
+    calls = [(code, os.getcwd(), part, tuple(kept), tuple(given), arguments) for part in parts]
+    ends = cluster.gather(f"parfor at {loop.span}", _iterate, calls)
+    for end in ends:
+        for text in end.printed:
+            output.write(text)
+        if end.error:
+            raise end.error
+    results = {}
+    for name in kept:
+        found = [end.results[name] for end in ends if name in end.results]
+        results[name] = _added(before[name], found) if name in sums else _patched(name, before[name], found)
+    return results
+
+
+def _added(total: Value, parts: Sequence[Value]) -> Value:
+    for part in parts:
+        total = ADD.reference(total, part)
+    return total
+
+
+def _patched(name: str, before: Value, found: Sequence[Value]) -> Value:
+    result = merged(name, before, [each for each in found if not isinstance(each, Changes)])
+    if changes := [each for each in found if isinstance(each, Changes)]:
+        result = np.array(as_dense(result))
+        for positions, cells in changes:
+            result.put(positions, cells)
+    return result
+
+
+def _iterate(
+    code: bytes, folder: str, indices: range, kept: Sequence[str], names: Sequence[str], values: list[Value]
+) -> Ended:
+    """The body of a task."""
+    loop, body = _compiled(code, settings.current())
+    assert loop.parallel
+    before = dict(zip(names, values))
+    own = dict(before)
+    printed: list[str | output.Notice] = []
+    try:
+        with _visits.to(folder), output.sent_to(printed.append):
+            for own[loop.variable] in indices:
+                body(own)
+    except Error as error:
+        return Ended(printed, portable(error), {})
+    results = {
+        name: own[name] if name in loop.parallel.accumulators else _changes(before[name], own[name])
+        for name in kept
+        if own.get(name, before[name]) is not before[name]
+    }
+    return Ended(printed, None, results)
+
+
+def _changes(before: Value, after: Value) -> Value:
+    if not isinstance(after, np.ndarray) or after.shape != before.shape:
+        return after
+    # By their bits, so that an untouched NaN has not changed.
+    positions = np.flatnonzero(after.view(np.int64) != as_dense(before).view(np.int64))
+    return Changes(positions, after.take(positions))
+
+
+@lru_cache(maxsize=16)
+def _compiled(code: bytes, chosen: settings.Settings) -> tuple[For, Runner]:
+    functions, find, loop = pickle.loads(code)
+    runtime = Runtime(Program((), functions, find), chosen)
+    return loop, runtime.compile_body(loop.body, LoopScope(all_writes((loop,))))

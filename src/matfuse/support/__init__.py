@@ -1,0 +1,1 @@
+"""What every package needs: errors, settings, output, and the machine's limits."""

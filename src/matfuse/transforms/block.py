@@ -1,0 +1,61 @@
+"""Optimising one block whose sizes are known."""
+
+from __future__ import annotations
+
+from matfuse.ir import Graph, Node
+from matfuse.ir.split import split
+from matfuse.plan import cost, make_plan
+from matfuse.transforms.estimate import FUSED, STORED
+from matfuse.transforms.hoisting import choose_hoisted
+from matfuse.transforms.results import Loop, Optimised
+from matfuse.transforms.rewriter import LEAST_GAIN, Rewriter
+
+SECONDS_WORTH_PRICING_A_NODE = 5e-3  # so that planning the alternatives takes a few percent of the run
+LARGEST_PRICED = 500  # nodes
+
+
+def optimise(graph: Graph, loop: Loop | None) -> Optimised:
+    """Readers first bypass a shared value in the hope that all will. Where some did not, none should."""
+    rewriter = Rewriter(loop)
+    rewritten = rewriter.rewrite(graph)
+    if survivors := _computed_after_all(rewriter, rewritten):
+        rewriter = Rewriter(loop, survivors)
+        rewritten = rewriter.rewrite(graph)
+    hoisted = choose_hoisted(rewritten, rewriter.estimator) if rewriter.estimator.loop else ()
+    best = Optimised(rewritten, rewriter.fired, hoisted)
+    if (hoisted or rewriter.has_judged) and _is_worth_pricing(graph, loop):
+        return _cheapest(best, graph, rewriter.estimator.trips)
+    return best
+
+
+def _is_worth_pricing(graph: Graph, loop: Loop | None) -> bool:
+    seconds = sum(map(cost.node_seconds, graph.nodes)) * (loop.trips if loop else 1)
+    return seconds > SECONDS_WORTH_PRICING_A_NODE * len(graph.nodes) and len(graph.nodes) <= LARGEST_PRICED
+
+
+def _cheapest(best: Optimised, written: Graph, trips: float) -> Optimised:
+    """Rules are judged one at a time. The planner has the last word on what they add up to."""
+    seconds = _price(best, trips)
+    others = [best._replace(hoisted=())] * bool(best.hoisted) + [Optimised(written, [])] * bool(best.fired)
+    for other in others:
+        if (price := _price(other, trips)) < (1 - LEAST_GAIN) * seconds:
+            best, seconds = other, price
+    return best
+
+
+def _price(optimised: Optimised, trips: float) -> float:
+    if not optimised.hoisted:
+        return make_plan(optimised.graph).seconds
+    once, each_time = split(optimised.graph, optimised.hoisted, lambda node: node not in optimised.hoisted)
+    return make_plan(once).seconds / trips + make_plan(each_time).seconds
+
+
+def _computed_after_all(rewriter: Rewriter, rewritten: Graph) -> set[Node]:
+    if not any(rewriter.uses[node] for node in rewriter.presumed):
+        return set()
+    wants = rewriter.estimator.wants(rewritten)
+    return {
+        old
+        for old, new in rewriter.new.items()
+        if new in rewriter.presumed and any(want.how in (STORED, FUSED) for want in wants.get(new, ()))
+    }

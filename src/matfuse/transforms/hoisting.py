@@ -1,0 +1,62 @@
+"""Choosing the loop-invariant values to compute once and keep."""
+
+from __future__ import annotations
+
+from matfuse.ir import Graph, Node
+from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.plan import cost
+from matfuse.transforms.estimate import READ, STORED, Estimator, Want
+
+LEAST_PAYBACK = 1.5  # the time saved over the loop, as a multiple of the time that storing takes
+LONGEST_FOLLOWED = 50  # wants; a longer invariant expression is surely worth keeping
+
+
+def choose_hoisted(graph: Graph, estimator: Estimator) -> tuple[Node, ...]:
+    """From the last invariant value back: keep it if that pays and fits, or else consider its inputs."""
+    if not any(node.inputs and node in estimator.invariant for node in graph.nodes):
+        return ()
+    each_time = Estimator(None, estimator.uses)
+    each_time.kept = set(graph.roots)
+    wants = each_time.wants(graph)
+    scanned = {n for node in graph.nodes if node not in estimator.invariant for n in _operands(node)}
+    needed, room, hoisted = set(graph.roots), estimator.room, []
+    for node in reversed(graph.nodes):
+        if node not in needed or not node.inputs:
+            continue
+        if estimator.can_hoist(node) and node.facts.bytes <= room and not node.facts.is_opaque:
+            ways = [want for want in wants.get(node, ()) if want.how != READ]
+            if ways and _pays(node, ways, each_time, scanned, estimator.trips):
+                hoisted.append(node)
+                room -= node.facts.bytes
+                continue
+        needed.update(node.inputs)
+    return tuple(reversed(hoisted))
+
+
+def _pays(node: Node, ways: list[Want], estimator: Estimator, scanned: set[Node], trips: float) -> bool:
+    if not node.facts.is_matrix:
+        return not all(source.facts.is_scalar and not source.inputs for source in node.inputs)
+    if any(want.how == STORED for want in ways):
+        return True
+    reading = cost.seconds(node.facts.bytes, 0)
+    if node.facts.sparse and any(source.facts.sparse and source in scanned for source in node.inputs):
+        reading += 2 * cost.SECONDS_PER_MERGED_ENTRY * node.facts.stored  # one more pattern to merge
+    again = _seconds(ways, estimator, scanned)
+    once = _seconds([Want(node, STORED, False)], estimator, set())
+    return trips * (again - reading) > LEAST_PAYBACK * once
+
+
+def _seconds(wants: list[Want], estimator: Estimator, scanned: set[Node]) -> float:
+    """The time for some wants and all that they need, less the values that the loop uses in any case."""
+    seen, pending, total = set(wants), list(wants), 0.0
+    while pending and len(seen) < LONGEST_FOLLOWED:
+        want = pending.pop()
+        seconds, needs = estimator.step(want)
+        total += seconds
+        pending += [need for need in needs if need not in seen and need.node not in scanned]
+        seen.update(needs)
+    return total
+
+
+def _operands(node: Node) -> list[Node]:
+    return [n.inputs[0] if node.op is MATMUL and n.op is TRANSPOSE else n for n in node.inputs]

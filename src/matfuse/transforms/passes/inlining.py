@@ -1,0 +1,91 @@
+"""Which functions may be inlined, and how much code that adds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from weakref import WeakKeyDictionary
+
+from matfuse.ir import Block, Body, Call, Function, If
+from matfuse.ir.program import bodies, reads, walk, writes
+from matfuse.ops.library.casts import DECLARED
+from matfuse.ops.library.control import STOP
+
+LARGEST_INLINED = 400  # nodes, with those of its own callees
+SIZE_OF_A_BREAK = 50  # a branch or a call ends a block, and each copy of a block is specialised by itself
+DEEPEST_INLINED = 12
+
+_sizes: WeakKeyDictionary[Function, float] = WeakKeyDictionary()
+
+
+def inlined_size(function: Function, functions: Mapping[str, Function], depth: int = 0) -> float:
+    """Infinite for a function that is best left alone.
+
+    Those are the large and the recursive ones; those with a loop, whose blocks are specialised anyway; and
+    those that may read an unset variable, which a copy in a loop would find set by the previous iteration.
+    """
+    if function not in _sizes:
+        _sizes[function] = math.inf  # what a recursive call finds
+        if depth < DEEPEST_INLINED:
+            size = _size(function, functions, depth)
+            _sizes[function] = size if size <= LARGEST_INLINED and _assigns_before_use(function) else math.inf
+    return _sizes[function]
+
+
+def unchanged_parameters(function: Function) -> set[str]:
+    """The matrices, frames and lists that the function only checks against their declarations."""
+    unchanged = {parameter.name for parameter in function.parameters if not parameter.declared.is_scalar}
+    for statement in walk(function.body):
+        for name in unchanged & writes(statement):
+            value = statement.graph.outputs[name] if isinstance(statement, Block) else None
+            while value and value.op is DECLARED and not value.facts.is_scalar:
+                value = value.inputs[0]
+            if not (value and value.name == name):
+                unchanged.remove(name)
+    return unchanged
+
+
+def _size(function: Function, functions: Mapping[str, Function], depth: int) -> float:
+    size = 0.0
+    defaults = [statement for parameter in function.parameters for statement in parameter.default or ()]
+    statements = list(walk((*defaults, *function.body)))
+    if any(bodies(statement) and not isinstance(statement, If) for statement in statements):
+        return math.inf
+    for statement in statements:
+        size += len(statement.graph.nodes) if isinstance(statement, Block) else SIZE_OF_A_BREAK
+        if isinstance(statement, Call) and (callee := functions.get(statement.function)):
+            callee_size = inlined_size(callee, functions, depth + 1)
+            if callee is function:
+                return math.inf
+            size += callee_size - SIZE_OF_A_BREAK if callee_size < math.inf else 0  # else it stays a call
+        if size > LARGEST_INLINED:
+            break
+    return size
+
+
+def _assigns_before_use(function: Function) -> bool:
+    assigned = {parameter.name for parameter in function.parameters if parameter.default is None}
+    try:
+        for parameter in function.parameters:
+            _surely_assigned(parameter.default or (), set(assigned))
+            assigned.add(parameter.name)
+        at_end = _surely_assigned(function.body, assigned)
+    except LookupError:
+        return False
+    return at_end is None or at_end.issuperset(result.name for result in function.results)
+
+
+def _surely_assigned(body: Body, assigned: set[str]) -> set[str] | None:
+    """The variables set after a body without loops, or None if it always stops."""
+    for statement in body:
+        if not assigned.issuperset(reads(statement)):
+            raise LookupError
+        assigned |= writes(statement)
+        if isinstance(statement, Block) and any(effect.op is STOP for effect in statement.graph.effects):
+            return None
+        if isinstance(statement, If):
+            ends = [_surely_assigned(branch, set(assigned)) for branch in bodies(statement)]
+            if not (reached := [end for end in ends if end is not None]):
+                return None
+            assigned = set.intersection(*reached)
+    return assigned

@@ -1,0 +1,317 @@
+"""One iteration of a loop, turned into all of them at once.
+
+A value that differs between iterations becomes a lane: a matrix with a row, or a column, for each.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from matfuse.ir import Builder, Facts, For, Graph, Kind, Node, Operator
+from matfuse.ops.calls import Choice
+from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, MULTIPLY, QUOTIENT, REMAINDER, SUBTRACT
+from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, FILL, IS_SET, LENGTH, NCOL, NROW
+from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.map import Cellwise, RightBroadcast
+from matfuse.ops.core.reduce import AGGREGATES, Aggregate, Axis, Mean
+from matfuse.ops.library.casts import AS_DOUBLE, AS_INTEGER, DECLARED, MATRIX_AS_MATRIX, SCALAR_AS_SCALAR
+from matfuse.ops.library.construction import SEQ
+from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
+from matfuse.transforms.passes.lane_guard import Demand, LaneGuard
+
+FOLDS = {ADD: ADD, SUBTRACT: ADD, MINIMUM: MINIMUM, MAXIMUM: MAXIMUM}
+OTHER = {Axis.ROW: Axis.COL, Axis.COL: Axis.ROW}
+ONE_LINE = {Axis.ROW: Demand.ONE_ROW, Axis.COL: Demand.ONE_COLUMN}
+
+
+class Lane(NamedTuple):
+    node: Node
+    axis: Axis  # ROW if each iteration has a row of `node`
+    is_vector: bool = False  # else it is probably one cell in each iteration, and may be turned freely
+    is_scalar: bool = False
+
+
+class Carried(NamedTuple):
+    """A variable that the iterations hand on, after all of them have done their part up to here."""
+
+    node: Node
+    name: str
+    by: object = None  # the fold that accumulates in it, or the side and the index by which it is written
+
+
+class OuterSum(NamedTuple):
+    """The sum, over the iterations, of a column times a row."""
+
+    node: Node
+
+
+class Vectorised(NamedTuple):
+    graph: Graph
+    has_vectors: bool
+    loop: For
+    condition: LaneGuard
+
+    def guard(self, variable: str | None) -> Graph:
+        """A block that assigns the guard's verdict, or with no variable merely holds it."""
+        build, iteration = Builder(), self.condition.iteration
+        inputs = []
+        for name in (self.loop.start, self.loop.stop, *self.condition.variables):
+            read = iteration.variables.get(name)
+            build.span = iteration.spans.get(read) if read else self.loop.span
+            inputs.append(build.variable(name))
+        build.span = self.loop.span
+        verdict = build.add(self.condition, *inputs)
+        return build.finish({variable: verdict}) if variable else build.finish({}, [verdict])
+
+
+class _Unsuitable(Exception):
+    pass
+
+
+def all_at_once(loop: For, iteration: Graph) -> Vectorised | None:
+    try:
+        return _Widener(loop, iteration).run()
+    except _Unsuitable:
+        return None
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _Unsuitable
+
+
+class _Widener:
+    def __init__(self, loop: For, iteration: Graph) -> None:
+        self.loop, self.iteration, self.build = loop, iteration, Builder()
+        self.wide: dict[Node, Node | Lane | Carried | OuterSum] = {}  # a plain node is the same every time
+        self.steps: set[Node] = set()  # the counter, plus or minus a constant
+        self.demands: defaultdict[Node, set[Demand]] = defaultdict(set)
+        self.meanings: dict[Node, Operator] = {}
+        self.places: dict[str, tuple[Axis, Node]] = {}  # the one line of each carried matrix that is touched
+        self.is_indexed = self.has_vectors = False
+        self.build.span = loop.span
+        self.ends = [self.build.add(AS_INTEGER, self.build.variable(end)) for end in (loop.start, loop.stop)]
+        self.first, self.last = map(self._iteration_at, self.ends)
+
+    def run(self) -> Vectorised:
+        iteration, counter = self.iteration, self.loop.variable
+        _require(counter not in iteration.outputs)
+        for node in iteration.nodes:
+            self.build.span = iteration.spans.get(node)
+            wide = self.wide[node] = self._widen(node)
+            if isinstance(wide, Lane):
+                self.demands[node] |= {
+                    ONE_LINE[wide.axis],
+                    Demand.NUMBER if wide.is_scalar else Demand.MATRIX,
+                }
+        outputs = {counter: self.ends[1]}
+        for name, node in iteration.outputs.items():
+            wide = self.wide[node]
+            _require(name == wide.name if isinstance(wide, Carried) else name not in iteration.variables)
+            if not self.loop.parallel or name in self.loop.parallel.results:  # nothing else outlives a parfor
+                outputs[name] = wide.node if isinstance(wide, Carried) else self.last[node]
+        _require(self.is_indexed and not self.build.failures)
+        at = {node: position for position, node in enumerate(iteration.nodes)}
+        demands = {at[node]: demanded for node, demanded in self.demands.items()}
+        guard = LaneGuard(iteration, counter, demands, {at[node]: op for node, op in self.meanings.items()})
+        return Vectorised(self.build.finish(outputs), self.has_vectors, self.loop, guard)
+
+    def _iteration_at(self, counter: Node) -> dict[Node, Node]:
+        name = self.loop.variable
+        return self.build.copy(self.iteration, lambda _, node, __: counter if node.name == name else None)
+
+    def _widen(self, node: Node) -> Node | Lane | Carried | OuterSum:
+        build = self.build
+        if node.is_variable and node.name == self.loop.variable:
+            self.steps.add(node)
+            return Lane(build.add(SEQ, *self.ends, build.literal(1)), Axis.ROW, is_scalar=True)
+        if node.is_variable and node.name in self.iteration.outputs:
+            return Carried(self.last[node], node.name)
+        _require(node.op is not IS_SET)
+        if isinstance(node.op, LaneGuard):
+            self.demands[node].add(Demand.TRUE)
+            return self.last[node]
+        inputs = [self.wide[source] for source in node.inputs]
+        if all(isinstance(source, Node) for source in inputs):
+            return self.last[node]
+        op = self._meaning(node)
+        if op in (NROW, NCOL, LENGTH) and isinstance(inputs[0], Carried):
+            _require(node.inputs[0].is_variable or isinstance(inputs[0].by, tuple))
+            self.demands[node.inputs[0]].add(Demand.MATRIX)
+            return build.add(op, build.variable(inputs[0].name))
+        if op is INDEX:
+            return self._read(node)
+        if op is LEFT_INDEX:
+            return self._write(node)
+        if any(isinstance(source, Carried) for source in inputs):
+            return self._accumulate(op, node)
+        _require(not any(isinstance(source, OuterSum) for source in inputs))
+        if isinstance(op, Cellwise):
+            return self._cellwise(op, node)
+        if op is MATMUL:
+            return self._product(node)
+        _require(isinstance(lane := inputs[0], Lane))
+        assert isinstance(lane, Lane)
+        if isinstance(op, Aggregate | Mean):
+            return self._aggregate(op, lane)
+        if op is TRANSPOSE:
+            return lane._replace(node=build.add(TRANSPOSE, lane.node), axis=OTHER[lane.axis])
+        if op is DECLARED and node.inputs[1].value in ("matrix", "double"):
+            return lane
+        _require(op in (AS_SCALAR, SCALAR_AS_SCALAR, AS_DOUBLE, AS_MATRIX, MATRIX_AS_MATRIX))
+        is_scalar = op not in (AS_MATRIX, MATRIX_AS_MATRIX)
+        return lane._replace(is_vector=lane.is_vector and not is_scalar, is_scalar=is_scalar)
+
+    def _meaning(self, node: Node) -> Operator:
+        op = node.op
+        if isinstance(op, Choice):
+            candidate = op.possible([self._likely_facts(source) for source in node.inputs])[0]
+            _require(candidate.order == list(range(len(node.inputs))))
+            op = self.meanings[node] = candidate.builtin
+        return op.cellwise if isinstance(op, RightBroadcast) else op
+
+    def _likely_facts(self, node: Node) -> Facts:
+        if isinstance(lane := self.wide[node], Lane):
+            return Facts.scalar(float) if lane.is_scalar else Facts.matrix(sparse=None)
+        return node.facts
+
+    def _cellwise(self, op: Cellwise, node: Node) -> Lane:
+        lanes = {source: wide for source in node.inputs if isinstance(wide := self.wide[source], Lane)}
+        vectors = [lane.axis for lane in lanes.values() if lane.is_vector]
+        vectors += [axis for n in node.inputs if n not in lanes and (axis := _vector_axis(n.facts))]
+        axis = vectors[0] if vectors else next(iter(lanes.values())).axis
+        for source in node.inputs:
+            self.demands[source].add(Demand.NUMERIC)
+        if op in (QUOTIENT, REMAINDER):  # an int divisor of 0 is an error, which no matrix would give
+            self.demands[node].add(Demand.NO_INT if node.inputs[1] in lanes else Demand.KNOWN_OR_NO_INT)
+        moving = [source for source in node.inputs if source in lanes]
+        is_shift = op is ADD or (op is SUBTRACT and moving[0] is node.inputs[0])
+        if is_shift and len(moving) == 1 and moving[0] in self.steps:
+            self.steps.add(node)
+        inputs = [
+            self._along(source, axis) if source in lanes else self.last[source] for source in node.inputs
+        ]
+        is_scalar = all(lanes[n].is_scalar if n in lanes else not n.facts.is_matrix for n in node.inputs)
+        return Lane(self.build.add(op, *inputs), axis, bool(vectors), is_scalar)
+
+    def _aggregate(self, op: Aggregate | Mean, lane: Lane) -> Lane:
+        total = op.total if isinstance(op, Mean) else op
+        if total.axis is OTHER[lane.axis]:
+            return lane
+        folded = self.build.add(AGGREGATES[total.fold, lane.axis], lane.node)
+        if isinstance(op, Mean):
+            count = self.build.add(NCOL if lane.axis is Axis.ROW else NROW, lane.node)
+            folded = self.build.add(DIVIDE, folded, count)
+        return Lane(folded, lane.axis, is_scalar=total.axis is Axis.ALL)
+
+    def _product(self, node: Node) -> Lane | OuterSum:
+        build, (a, b) = self.build, node.inputs
+        left, right = self.wide[a], self.wide[b]
+        if isinstance(right, Node):
+            return Lane(build.add(MATMUL, self._along(a, Axis.ROW), right), Axis.ROW, is_vector=True)
+        if isinstance(left, Node):
+            return Lane(build.add(MATMUL, left, self._along(b, Axis.COL)), Axis.COL, is_vector=True)
+        assert isinstance(left, Lane)
+        if left.axis is Axis.COL and left.is_vector:
+            return OuterSum(build.add(MATMUL, left.node, self._along(b, Axis.ROW)))
+        terms = build.add(MULTIPLY, self._along(a, Axis.ROW), build.add(TRANSPOSE, self._along(b, Axis.COL)))
+        return Lane(build.add(AGGREGATES[ADD, Axis.ROW], terms), Axis.ROW)
+
+    def _along(self, node: Node, axis: Axis) -> Node:
+        """The lane of a value with the iterations along `axis`."""
+        _require(isinstance(lane := self.wide[node], Lane))
+        assert isinstance(lane, Lane)
+        if lane.axis is axis:
+            return lane.node
+        _require(not lane.is_vector)
+        self.demands[node].add(ONE_LINE[axis])
+        return self.build.add(TRANSPOSE, lane.node)
+
+    def _read(self, node: Node) -> Lane:
+        source, bounds = self.wide[node.inputs[0]], node.inputs[1:]
+        self.demands[node.inputs[0]].add(Demand.MATRIX)
+        if isinstance(source, Lane):
+            _require(all(isinstance(self.wide[bound], Node) for bound in bounds))
+            across = [self.last[bound] for bound in (bounds[2:] if source.axis is Axis.ROW else bounds[:2])]
+            part = self.build.add(
+                INDEX, source.node, *_placed(source.axis, [self.build.literal(None)] * 2, across)
+            )
+            return Lane(part, source.axis, source.is_vector and _is_range(across))
+        _require(not isinstance(source, OuterSum))
+        axis, wide_bounds, is_vector = self._lines(source, bounds)
+        whole = source if isinstance(source, Node) else source.node
+        return Lane(self.build.add(INDEX, whole, *wide_bounds), axis, is_vector)
+
+    def _write(self, node: Node) -> Carried:
+        build, target, value = self.build, self.wide[node.inputs[0]], node.inputs[1]
+        _require(isinstance(target, Carried))
+        assert isinstance(target, Carried)
+        self.demands[node.inputs[0]].add(Demand.MATRIX)
+        self.demands[value].add(Demand.NUMERIC)
+        axis, bounds, _ = self._lines(target, node.inputs[2:])
+        if isinstance(self.wide[value], Node):
+            count = build.add(ADD, build.add(SUBTRACT, *reversed(self.ends)), one := build.literal(1))
+            ones = build.add(FILL, build.literal(1.0), *_placed(axis, [count], [one]))
+            lines = build.add(MULTIPLY, ones, self.last[value])
+        else:
+            lines = self._along(value, axis)
+        return Carried(
+            build.add(LEFT_INDEX, target.node, lines, *bounds), target.name, self.places[target.name]
+        )
+
+    def _lines(self, of: object, bounds: tuple[Node, ...]) -> tuple[Axis, list[Node], bool]:
+        """The side along which the index moves, the bounds of all iterations, and if each takes a vector."""
+        axis = Axis.ROW if bounds[0] in self.steps else Axis.COL
+        (low, high), across = (bounds[:2], bounds[2:]) if axis is Axis.ROW else (bounds[2:], bounds[:2])
+        _require(low is high and low in self.steps and all(isinstance(self.wide[n], Node) for n in across))
+        if isinstance(of, Carried):  # iterations are independent if each keeps to its own line
+            _require(self.places.setdefault(of.name, (axis, low)) == (axis, low) and of.by not in FOLDS)
+            _require(isinstance(of.by, tuple) or _is_written(self.iteration.outputs[of.name]))
+        self.demands[low].add(Demand.INT)
+        self.is_indexed = True
+        self.has_vectors |= _is_range(across)
+        placed = _placed(axis, [self.first[low], self.last[low]], [self.last[bound] for bound in across])
+        return axis, placed, _is_range(across)
+
+    def _accumulate(self, op: Operator, node: Node) -> Carried:
+        _require(op in FOLDS and len(node.inputs) == 2)
+        assert isinstance(op, Cellwise)
+        so_far, term = node.inputs
+        if op.commutes and not isinstance(self.wide[so_far], Carried):
+            so_far, term = term, so_far
+        carried, lane = self.wide[so_far], self.wide[term]
+        _require(isinstance(carried, Carried) and isinstance(lane, Lane | OuterSum))
+        assert isinstance(carried, Carried)
+        readers = [
+            reader for reader in self.iteration.readers[so_far] if not isinstance(reader.op, LaneGuard)
+        ]
+        _require(carried.by in (None, FOLDS[op]) and readers == [node])
+        self.demands[node] |= {Demand.NUMERIC, Demand.NO_INT}
+        self.demands[so_far].add(Demand.NUMERIC)
+        if isinstance(lane, Lane):
+            axis = Axis.ALL if lane.is_scalar else OTHER[lane.axis]
+            folded = self.build.add(AGGREGATES[FOLDS[op], axis], lane.node)
+        else:
+            _require(FOLDS[op] is ADD)
+            assert isinstance(lane, OuterSum)
+            folded = lane.node
+        return Carried(self.build.add(op, carried.node, folded), carried.name, FOLDS[op])
+
+
+def _placed(axis: Axis, along: list[Node], across: list[Node]) -> list[Node]:
+    return along + across if axis is Axis.ROW else across + along
+
+
+def _vector_axis(facts: Facts) -> Axis | None:
+    """ROW for what is known to be a row, COL for a column."""
+    return None if (facts.rows == 1) == (facts.cols == 1) else Axis.ROW if facts.rows == 1 else Axis.COL
+
+
+def _is_range(bounds: tuple[Node, ...] | list[Node]) -> bool:
+    low, high = bounds
+    return low is not high or low.facts.kind is Kind.NOTHING
+
+
+def _is_written(node: Node) -> bool:
+    return node.op.name == "[]="

@@ -1,0 +1,226 @@
+"""Applying the rules to a graph, bottom-up.
+
+A replacement is itself rewritten before it is judged, so a step that only pays two steps later, such as
+distributing a product in order to regroup it, is taken too.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Set
+from functools import cache
+from typing import NamedTuple
+
+from matfuse.ir import Builder, Graph, Node, Operator
+from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.map import Cellwise
+from matfuse.transforms.estimate import Estimator
+from matfuse.transforms.results import Firing, Loop
+from matfuse.transforms.rule import ENTRIES, Entry, Policy
+
+LEAST_GAIN = 0.1  # of the work that a rewrite touches; less is not worth a change in rounding
+DEEPEST_TRIAL = 10
+# Effort counts the equations tried and the nodes built and compared. It is rationed, so that time is linear
+# in the size of a block. One node may overdraw it; later ones then go untried, unless much is at stake.
+EFFORT_AT_HAND = 5000
+EFFORT_PER_NODE = 1
+MOST_EFFORT_AT_A_NODE = 2000
+SECONDS_ALWAYS_WORTH_TRYING = 0.1
+
+
+class Step(NamedTuple):
+    rule: str
+    presumed: tuple[Node, ...]  # shared values that it pays to bypass if their other readers do so too
+
+
+class RewriteCycle(RuntimeError):
+    """Unconditional rules undo one another: a fault in the rules, never in a program."""
+
+
+class Rewriter(Builder):
+    """Builds the rewritten graph. `kept` are the old nodes known to be computed whatever their readers do."""
+
+    def __init__(self, loop: Loop | None, kept: Set[Node] = frozenset()) -> None:
+        super().__init__()
+        self.fired: list[Firing] = []
+        self.has_judged = False  # whether any rule was taken for its cost
+        self.presumed: set[Node] = set()
+        self.new: dict[Node, Node] = {}  # what each old node became
+        self.uses: Counter[Node] = Counter()  # readers in the new graph, counting those still to be visited
+        self.estimator = Estimator(loop, self.uses)
+        self.readers: list[Node] = []  # old readers of the node in hand; none for what rules build
+        self._kept = kept
+        self._trail: list[Step] = []
+        self._done: dict[Node, tuple[Node, list[Step]]] = {}
+        self._active: dict[Node, tuple[int, int]] = {}  # the depth of trial, and the trail's length, on entry
+        self._depth = 0
+        self._effort = 0  # spent so far
+        self._ration = EFFORT_AT_HAND
+        self._limit = 0  # the effort at which trials end for the node in hand
+
+    def rewrite(self, graph: Graph) -> Graph:
+        new, roots = self.new, set(graph.roots)
+        for old in graph.nodes:
+            self.span = graph.spans.get(old)
+            readers, is_kept = graph.readers[old], old in roots or old in self._kept
+            node = self._copy(old, tuple([new[source] for source in old.inputs]))
+            if node.inputs and not node.facts.is_opaque:
+                node = self._visit(node, [] if is_kept else readers)
+            new[old] = node
+            self._count(node, len(readers) + is_kept)
+            for source in set(old.inputs):
+                self._count(new[source], -1)
+            if is_kept:
+                self.estimator.kept.add(node)
+                if old not in roots and isinstance(node.op, Cellwise):
+                    self.estimator.unstored.add(node)
+        self.failures.clear()  # of trials; the old graph's are among its checks
+        outputs = {name: new[node] for name, node in graph.outputs.items()}
+        return self.finish(outputs, [new[node] for node in graph.checks])
+
+    def make(self, op: Operator, *inputs: Node) -> Node:
+        """The best form of `op(*inputs)`."""
+        return self.simplify(self.plain(op, *inputs))
+
+    def plain(self, op: Operator, *inputs: Node) -> Node:
+        """`op(*inputs)` with no rule applied, but folded if it is constant."""
+        node = self.add(op, *inputs)
+        return node if node.value is None else self.literal(node.value)
+
+    def transposed(self, node: Node) -> Node:
+        """The transpose as a factor of a product, where it costs nothing and so is best left alone."""
+        return node.inputs[0] if node.op is TRANSPOSE else self.add(TRANSPOSE, node)
+
+    def existing(self, op: Operator, *inputs: Node) -> Node | None:
+        """`op(*inputs)`, if the graph computes it anyway."""
+        node = self._interned.get((op, inputs))
+        return node if node and self.uses[node] else None
+
+    def is_private(self, node: Node) -> bool:
+        """Whether at most one node reads it."""
+        return self.uses[node] <= 1 and node not in self.estimator.kept
+
+    def simplify(self, node: Node, readers: list[Node] | None = None) -> Node:
+        if known := self._done.get(node):
+            self._trail += known[1]
+            return known[0]
+        start = len(self._trail)
+        if entered := self._active.get(node):
+            if entered[0] == self._depth:
+                raise RewriteCycle(" -> ".join(step.rule for step in self._trail[entered[1] :]))
+            return node
+        rooted = entries_for(node.op, self._effort < self._limit and self._depth < DEEPEST_TRIAL)
+        below = {source.op for source in node.inputs}
+        entries = [
+            entry
+            for entry in rooted
+            if entry.needs <= below and (entry.needs_any is None or not below.isdisjoint(entry.needs_any))
+        ]
+        if not entries or node.facts.is_opaque:
+            return node
+        self._active[node] = self._depth, start
+        best = self._apply_best(node, entries, readers or [])
+        del self._active[node]
+        if best is not node or not readers:  # a rule may have held back because of these very readers
+            self._done[node] = best, self._trail[start:]
+        return best
+
+    def _visit(self, node: Node, readers: list[Node]) -> Node:
+        if node.op is TRANSPOSE and readers and all(reader.op is MATMUL for reader in readers):
+            if node.inputs[0].op is TRANSPOSE:
+                self.fired.append(Firing("double_transpose", self.span))
+            return self.transposed(node.inputs[0])
+        self._ration += EFFORT_PER_NODE
+        may_try = self._effort < self._ration or self.estimator.stake(node) > SECONDS_ALWAYS_WORTH_TRYING
+        self._limit = self._effort + MOST_EFFORT_AT_A_NODE * may_try
+        best = self.simplify(node, readers)
+        if self._trail:
+            self.fired += [Firing(name, self.span) for name in dict.fromkeys(s.rule for s in self._trail)]
+            self.presumed.update(*[step.presumed for step in self._trail])
+            self._trail.clear()
+        return best
+
+    def _apply_best(self, node: Node, entries: list[Entry], readers: list[Node]) -> Node:
+        trail, start = self._trail, len(self._trail)
+        best, best_gain, best_steps = node, -float("inf"), []
+        for entry in entries:
+            name, policy = entry.rule.name, entry.rule.policy
+            if policy is not Policy.ALWAYS and self._effort >= self._limit:
+                break
+            self.readers = readers
+            self._effort += policy is not Policy.ALWAYS and bool(entry.rule.equations)
+            for build in entry.propose(self, node):
+                trail.append(Step(name, ()))
+                size = len(self._interned)
+                if policy is Policy.ALWAYS:
+                    if can_replace(node, candidate := build()):
+                        return candidate
+                elif can_replace(node, candidate := self._try(build)):
+                    saving = self.estimator.saving(
+                        node, candidate, self._depth > 0, len(self._interned) - size
+                    )
+                    self._effort += saving.compared
+                    least = LEAST_GAIN if policy is Policy.IF_CHEAPER else -1e-9
+                    if saving.seconds > max(least * saving.touched, best_gain):
+                        best, best_gain = candidate, saving.seconds
+                        best_steps = [Step(name, saving.presumed), *trail[start + 1 :]]
+                del trail[start:]
+        trail += best_steps
+        self.has_judged |= best is not node and self._depth == 0
+        return best
+
+    def _try(self, build: Callable[[], Node]) -> Node:
+        size = len(self._interned)
+        self._depth += 1
+        candidate = build()
+        self._depth -= 1
+        self._effort += 1 + (len(self._interned) - size) * (self._depth == 0)
+        return candidate
+
+    def _copy(self, old: Node, inputs: tuple[Node, ...]) -> Node:
+        if old.is_leaf or any(new.facts != was.facts for new, was in zip(inputs, old.inputs)):
+            return self.like(old, inputs)
+        # Inferring facts is most of the cost of a node, and these are known already.
+        if known := self._interned.get(key := (old.op, inputs)):
+            return known
+        node = Node(old.op, inputs, old.facts)
+        if old.op.has_effect(*[source.facts for source in inputs]):
+            self.effects.append(node)
+            return self._intern(node, node)
+        return self._intern(key, node)
+
+    def _intern(self, key: object, node: Node) -> Node:
+        if key is not node:  # effects are their own keys
+            self.estimator.note(node)
+        return super()._intern(key, node)
+
+    def _count(self, node: Node, change: int) -> None:
+        """A node counts as a reader of its inputs for as long as it has readers itself."""
+        uses, pending = self.uses, [(node, change)]
+        while pending:
+            node, change = pending.pop()
+            before = uses.get(node, 0)
+            uses[node] = before + change
+            if change and (before == 0 or before + change == 0):
+                pending += [(source, 1 if before == 0 else -1) for source in set(node.inputs)]
+
+
+def can_replace(old: Node, new: Node) -> bool:
+    """The guard of every rule: the type and the shape stay, and so does sparsity that readers may need."""
+    was, now = old.facts, new.facts
+    return (
+        new is not old
+        and (was.kind, was.rows, was.cols, was.scalar_type) == (now.kind, now.rows, now.cols, now.scalar_type)
+        and (not was.sparse or bool(now.sparse) or 1 in was.shape)
+        and not now.is_opaque
+    )
+
+
+@cache
+def entries_for(op: Operator, with_trials: bool) -> tuple[Entry, ...]:
+    """The rules rooted at an operator, the unconditional ones first."""
+    import matfuse.transforms.rules  # noqa: F401
+
+    rooted = [e for e in ENTRIES if e.root is op or (isinstance(e.root, type) and isinstance(op, e.root))]
+    certain = [entry for entry in rooted if entry.rule.policy is Policy.ALWAYS]
+    return (*certain, *[entry for entry in rooted if with_trials and entry.rule.policy is not Policy.ALWAYS])

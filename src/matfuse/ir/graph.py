@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from matfuse.ir.facts import Constant, Facts
+from matfuse.ir.flat import FlatGraph, Line, Literal, Variable
 from matfuse.ir.node import LITERAL, VARIABLE, Node, Operator
 from matfuse.support.errors import Error, Span
 
@@ -73,27 +74,38 @@ class Graph:
             {name: new[node] for name, node in self.outputs.items()}, [new[node] for node in self.checks]
         )
 
+    def flat(self, bare: bool = False) -> FlatGraph:
+        """If `bare`, without spans or the variables' facts, so that it says only what is computed."""
+        at = {node: number for number, node in enumerate(self.nodes)}
+
+        def line(node: Node) -> Line:
+            span = None if bare else self.spans.get(node)
+            if node.is_variable:
+                return Line.of(Variable(node.name, NOTHING_KNOWN if bare else node.facts), span)
+            if node.is_literal:
+                return Line.of(Literal(node.value), span)
+            return Line(node.op, tuple([at[source] for source in node.inputs]), None, span)
+
+        outputs = tuple([(name, at[node]) for name, node in self.outputs.items()])
+        return FlatGraph(tuple(map(line, self.nodes)), outputs, tuple([at[node] for node in self.checks]))
+
+    @staticmethod
+    def of(flat: FlatGraph, known: Mapping[str, Facts] | None = None) -> Graph:
+        """`known` gives variables other facts than those that they were flattened with."""
+        build = Builder()
+        nodes: list[Node] = []
+        for op, inputs, leaf, build.span in flat.lines:
+            if leaf is None:
+                nodes.append(build.add(op, *[nodes[line] for line in inputs]))
+            elif isinstance(leaf, Literal):
+                nodes.append(build.literal(leaf.value))
+            else:
+                nodes.append(build.variable(leaf.name, (known or {}).get(leaf.name, leaf.facts)))
+        outputs = {name: nodes[line] for name, line in flat.outputs}
+        return build.finish(outputs, [nodes[line] for line in flat.checks])
+
     def __reduce__(self) -> tuple[Any, ...]:
-        # As a flat list, since pickling the nodes themselves would recurse once for each level.
-        at = {node: position for position, node in enumerate(self.nodes)}
-        flat = [
-            (node.op, [at[source] for source in node.inputs], node.facts, node.name, self.spans.get(node))
-            for node in self.nodes
-        ]
-        outputs = {name: at[node] for name, node in self.outputs.items()}
-        return _unflatten, (flat, outputs, [at[n] for n in self.effects], [at[n] for n in self.checks])
-
-
-def _unflatten(flat: list[Any], outputs: dict[str, int], effects: list[int], checks: list[int]) -> Graph:
-    nodes: list[Node] = []
-    for op, inputs, facts, name, _ in flat:
-        nodes.append(Node(op, tuple(nodes[at] for at in inputs), facts, name))
-    return Graph(
-        {name: nodes[at] for name, at in outputs.items()},
-        tuple(nodes[at] for at in effects),
-        tuple(nodes[at] for at in checks),
-        {node: entry[-1] for node, entry in zip(nodes, flat) if entry[-1] is not None},
-    )
+        return Graph.of, (self.flat(),)
 
 
 class Builder:

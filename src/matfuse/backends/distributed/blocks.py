@@ -13,6 +13,7 @@ import numpy as np
 from matfuse.backends.distributed import storage
 from matfuse.backends.distributed.engine import Cut, Outcome, portable
 from matfuse.backends.distributed.grid import Box, assemble, size_of
+from matfuse.ir.facts import FLOAT64, Dtype
 from matfuse.support import settings
 from matfuse.support.errors import Error, FileError, LimitError
 from matfuse.values import Sparse
@@ -29,7 +30,8 @@ class Fate(Enum):
 class Summary(NamedTuple):
     """What the driver knows of a block."""
 
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
+    dtype: Dtype
     size: int  # bytes
     cells: int  # those that are stored
     is_sparse: bool
@@ -37,10 +39,10 @@ class Summary(NamedTuple):
 
     @staticmethod
     def of(value: Any, copied: bool = False) -> Summary:
-        shape = getattr(value, "shape", (0, 0))
+        shape, dtype = getattr(value, "shape", (0, 0)), getattr(value, "dtype", FLOAT64)
         sparse = isinstance(value, Sparse)
         cells = value.nnz if sparse else int(np.prod(shape))
-        return Summary(shape, size_of(value), cells, sparse, value if copied else None)
+        return Summary(shape, dtype, size_of(value), cells, sparse, value if copied else None)
 
 
 @dataclass(frozen=True, eq=False)

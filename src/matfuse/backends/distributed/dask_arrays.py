@@ -18,29 +18,44 @@ from matfuse.backends.distributed.cluster import Cluster
 from matfuse.backends.distributed.connection import connect
 from matfuse.backends.distributed.dask_engine import DaskEngine
 from matfuse.backends.distributed.engine import take
-from matfuse.backends.distributed.partitioned import Partitioned, grid_for
+from matfuse.backends.distributed.partitioned import AnyMatrix, Partitioned, grid_for
+from matfuse.ir.facts import FLOAT64, Dtype
 from matfuse.plan import placement
 from matfuse.support import settings
-from matfuse.values import Dense, Value, as_dense
+from matfuse.support.errors import LimitError
+from matfuse.values import Tensor, as_dense
+from matfuse.values.memory import format_bytes
 
-# By name, the arrays that are on workers, for as long as their owners keep them.
-_loaded: dict[str, Partitioned] = {}
+# By name and dtype, the arrays that are on workers, for as long as their owners keep them.
+_loaded: dict[tuple[str, Dtype], Partitioned] = {}
 
 
-def from_dask_array(array: Any) -> Value:
-    """The array on workers: those of the caller's own Dask client, if no other cluster is named."""
+def from_dask_array(array: Any, dtype: Dtype = FLOAT64) -> AnyMatrix:
+    """The array in `dtype`, on workers: those of the caller's own Dask client, if no other cluster is named.
+
+    A vector becomes a column. An array of more than two dimensions is computed here.
+    """
     chosen = settings.current()
-    owner, array = array, array if array.ndim == 2 else array[:, None]
-    is_tiny = 8 * array.size <= placement.small_size(chosen) and not placement.is_forced(chosen)
-    if chosen.mode == "singlenode" or is_tiny or array.size <= 1:
-        return _as_block(array.compute())
+    owner, array = array, array[:, None] if array.ndim == 1 else array
+    size = dtype.itemsize * array.size
+    if array.ndim > 2 and size > chosen.memory:
+        raise LimitError(
+            f"a Dask array of {array.ndim} dimensions needs {format_bytes(size)} of memory, "
+            f"and the budget is {format_bytes(chosen.memory)}",
+            label="only matrices and vectors are partitioned",
+            hint="reshape it to two dimensions, or raise `memory`",
+        )
+    is_tiny = size <= placement.small_size(chosen) and not placement.is_forced(chosen)
+    if chosen.mode == "singlenode" or is_tiny or array.size <= 1 or array.ndim > 2:
+        return _as_block(dtype, array.compute())
     if (client := _callers_client()) and not chosen.scheduler and placement.engine_name(chosen) == "dask":
         chosen = replace(chosen, scheduler=client.scheduler.address)
     cluster = connect(chosen)
-    known = _loaded.get(owner.name)
+    key = owner.name, dtype
+    known = _loaded.get(key)
     if known is None or known.cluster is not cluster:
-        known = _loaded[owner.name] = _load(cluster, array)
-        weakref.finalize(owner, _loaded.pop, owner.name, None)
+        known = _loaded[key] = _load(cluster, array, dtype)
+        weakref.finalize(owner, _loaded.pop, key, None)
     return known
 
 
@@ -68,30 +83,30 @@ def hand_over(matrix: Partitioned, lazily: bool = False) -> Any:
     else:
         graph = {key: Task(key, partial(_fetch, matrix, number)) for number, key in enumerate(keys)}
     chunks = tuple(tuple(np.diff(cuts).tolist()) for cuts in matrix.grid)
-    return dask.array.Array(graph, name, chunks, np.float64)
+    return dask.array.Array(graph, name, chunks, matrix.dtype)
 
 
-def _load(cluster: Cluster, array: Any) -> Partitioned:
-    size = 8 * array.size
+def _load(cluster: Cluster, array: Any, dtype: Dtype) -> Partitioned:
+    size = dtype.itemsize * array.size
     grid = grid_for(cluster, array.shape, size)
     if not isinstance(cluster.engine, DaskEngine):
         # Each task computes its own part, by Dask's local scheduler.
-        parts = [[array[box.top : box.bottom, box.left : box.right]] for box in grid.boxes()]
+        parts = [[dtype, array[box.top : box.bottom, box.left : box.right]] for box in grid.boxes()]
         return Partitioned(cluster, grid, cluster.make("load", _computed, parts, cluster.fate(size)))
     chunks = array.rechunk(tuple(tuple(np.diff(cuts).tolist()) for cuts in grid)).to_delayed().ravel()
-    calls = [[Piece(block)] for block in cluster.adopted(cluster.engine.compute(chunks), len(chunks))]
+    calls = [[dtype, Piece(block)] for block in cluster.adopted(cluster.engine.compute(chunks), len(chunks))]
     return Partitioned(cluster, grid, cluster.make("load", _as_block, calls, cluster.fate(size)))
 
 
-def _as_block(chunk: Any) -> Dense:
-    return np.ascontiguousarray(chunk, np.float64)
+def _as_block(dtype: Dtype, chunk: Any) -> Tensor:
+    return np.ascontiguousarray(chunk, dtype)
 
 
-def _computed(array: Any) -> Dense:
-    return _as_block(array.compute(scheduler="synchronous"))
+def _computed(dtype: Dtype, array: Any) -> Tensor:
+    return _as_block(dtype, array.compute(scheduler="synchronous"))
 
 
-def _fetch(matrix: Partitioned, number: int) -> Dense:
+def _fetch(matrix: Partitioned, number: int) -> Tensor:
     return as_dense(matrix.fetch([matrix.blocks[number]])[0])
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matfuse.values import Matrix, Sparse, as_dense, as_sparse, prefers_sparse
+from matfuse.values import Sparse, Tensor, as_dense, as_sparse, prefers_sparse
 from matfuse.values.frame import Frame
 
 Cuts = tuple[int, ...]  # where each run of rows or columns starts, and then where the last one ends
@@ -24,8 +24,9 @@ class Box(NamedTuple):
     right: int
 
     @staticmethod
-    def whole(shape: tuple[int, int]) -> Box:
-        return Box(0, shape[0], 0, shape[1])
+    def whole(shape: Sequence[int]) -> Box:
+        rows, cols = shape
+        return Box(0, rows, 0, cols)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -136,9 +137,8 @@ def crop(box: Box, block: Any) -> Any:
     if isinstance(rows, Frame):
         return Frame(rows.columns[box.left : box.right])
     kept = np.flatnonzero((rows.indices >= box.left) & (rows.indices < box.right))
-    return Sparse(
-        box.shape, np.searchsorted(kept, rows.indptr), rows.indices[kept] - box.left, rows.data[kept]
-    )
+    indptr = np.searchsorted(kept, rows.indptr)
+    return Sparse(box.shape, indptr, rows.indices[kept] - box.left, rows.data[kept], rows.dtype)
 
 
 def assemble(shape: tuple[int, int], boxes: Sequence[Box], parts: Sequence[Any]) -> Any:
@@ -147,31 +147,32 @@ def assemble(shape: tuple[int, int], boxes: Sequence[Box], parts: Sequence[Any])
         return parts[0]
     if isinstance(parts[0], Frame):
         return _stack_frames(parts)
+    (dtype,) = {part.dtype for part in parts}
     stored = sum(part.nnz if isinstance(part, Sparse) else part.size for part in parts)
     if not (all(isinstance(part, Sparse) for part in parts) or prefers_sparse(*shape, stored)):
-        whole = np.empty(shape)
+        whole = np.empty(shape, dtype)
         for box, part in zip(boxes, parts):
             whole[box.top : box.bottom, box.left : box.right] = as_dense(part)
         return whole
     return _assemble_sparse(shape, boxes, parts)
 
 
-def _assemble_sparse(shape: tuple[int, int], boxes: Sequence[Box], matrices: Sequence[Matrix]) -> Sparse:
-    parts = [as_sparse(matrix) for matrix in matrices]
+def _assemble_sparse(shape: tuple[int, int], boxes: Sequence[Box], matrices: Sequence[Tensor]) -> Sparse:
+    parts, dtype = [as_sparse(matrix) for matrix in matrices], matrices[0].dtype
     lengths = np.zeros(shape[0], np.int64)
     for box, part in zip(boxes, parts):
         lengths[box.top : box.bottom] += np.diff(part.indptr)
     indptr = np.concatenate([[0], np.cumsum(lengths)])
     if all(box.shape[1] == shape[1] for box in boxes):
         indices = np.concatenate([part.indices for part in parts])
-        return Sparse(shape, indptr, indices, np.concatenate([part.data for part in parts]))
-    indices, data, filled = np.empty(indptr[-1], np.int64), np.empty(indptr[-1]), indptr[:-1].copy()
+        return Sparse(shape, indptr, indices, np.concatenate([part.data for part in parts]), dtype)
+    indices, data, filled = np.empty(indptr[-1], np.int64), np.empty(indptr[-1], dtype), indptr[:-1].copy()
     for box, part in zip(boxes, parts):
         counts = np.diff(part.indptr)
         at = np.arange(part.nnz) + np.repeat(filled[box.top : box.bottom] - part.indptr[:-1], counts)
         indices[at], data[at] = part.indices.astype(np.int64) + box.left, part.data
         filled[box.top : box.bottom] += counts
-    return Sparse(shape, indptr, indices, data)
+    return Sparse(shape, indptr, indices, data, dtype)
 
 
 def _stack_frames(frames: Sequence[Frame]) -> Frame:

@@ -6,14 +6,15 @@ import sys
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from matfuse.backends.distributed.blocks import Block, Fate, Piece, Window
 from matfuse.backends.distributed.cluster import INLINE_BYTES, Cluster, itself
 from matfuse.backends.distributed.grid import Box, Grid, assemble, crop, even_cuts, size_of
-from matfuse.values import Structured, Value, prefers_sparse
+from matfuse.values import Structured, Tensor, as_dense, prefers_sparse
+from matfuse.values.frame import Frame
 
 LONGEST_LINEAGE = 48  # stages
 USES_OF_AN_INVARIANT = 4
@@ -21,7 +22,7 @@ BLOCKS_FETCHED_AT_ONCE = 8
 
 
 class Partitioned(Structured):
-    """A partitioned matrix. Its blocks need not share a storage."""
+    """A partitioned matrix. Its blocks have one dtype, but need not share a storage."""
 
     kind = "matrix"
     is_remote = True
@@ -29,6 +30,7 @@ class Partitioned(Structured):
     def __init__(self, cluster: Cluster, grid: Grid, blocks: Sequence[Block]) -> None:
         self.cluster, self.grid, self.blocks = cluster, grid, list(blocks)
         self.shape = grid.shape
+        (self.dtype,) = {block.summary.dtype for block in blocks}
         self.size = sum([block.summary.size for block in blocks])
         self._cells = sum([block.summary.cells for block in blocks])
         self._all_sparse = all(block.summary.is_sparse for block in blocks)
@@ -102,12 +104,11 @@ class Partitioned(Structured):
         if self.is_sparse or self.kind != "matrix" or len(boxes) <= BLOCKS_FETCHED_AT_ONCE:
             whole = assemble(self.shape, boxes, self.fetch(self.blocks))
             return whole.copy() if len(boxes) == 1 and isinstance(whole, np.ndarray) else whole
-        whole = np.empty(self.shape)
+        whole = np.empty(self.shape, self.dtype)
         for start in range(0, len(boxes), BLOCKS_FETCHED_AT_ONCE):
             batch = slice(start, start + BLOCKS_FETCHED_AT_ONCE)
             for box, part in zip(boxes[batch], self.fetch(self.blocks[batch])):
-                dense = part if isinstance(part, np.ndarray) else part.to_dense()
-                whole[box.top : box.bottom, box.left : box.right] = dense
+                whole[box.top : box.bottom, box.left : box.right] = as_dense(part)
         return whole
 
     def note_use(self) -> None:
@@ -147,13 +148,17 @@ class PartitionedFrame(Partitioned):
         return False
 
 
+# Operands, in this process or on workers.
+AnyMatrix: TypeAlias = Tensor | Partitioned
+AnyFrame: TypeAlias = Frame | Partitioned
+
 NO_CHECKPOINTS = (
     "the workers share no folder with this process, so partitions cannot be checkpointed and a long loop "
     "will slow down; name one with --scratch"
 )
 
 
-def grid_for(cluster: Cluster, shape: tuple[int, int], size: float, parts: int | None = None) -> Grid:
+def grid_for(cluster: Cluster, shape: Sequence[int], size: float, parts: int | None = None) -> Grid:
     """Runs of whole rows, unless the rows are too few for that."""
     rows, cols = shape
     parts = parts or cluster.parts_for(size)
@@ -169,14 +174,14 @@ def stacked(cluster: Cluster, blocks: Sequence[Block], kind: type[Partitioned] =
     return kind(cluster, grid, filled)
 
 
-def partitioned(cluster: Cluster, value: Value) -> Partitioned:
+def partitioned(cluster: Cluster, value: AnyMatrix | AnyFrame) -> Partitioned:
     """A matrix or frame as blocks that tasks can read. A local one is sent only once."""
     if isinstance(value, Partitioned):
         return value if value.cluster is cluster else partitioned(cluster, value.collect())
     if known := cluster.sent.get(id(value)):
         sent: Partitioned = known[1]
         return sent
-    size, kind = size_of(value), PartitionedFrame if getattr(value, "kind", "") == "frame" else Partitioned
+    size, kind = size_of(value), PartitionedFrame if isinstance(value, Frame) else Partitioned
     parts = max(1, -(-size // cluster.block_size))
     grid = grid_for(
         cluster, value.shape, size, min(parts, value.shape[0]) if kind is PartitionedFrame else parts
@@ -187,7 +192,7 @@ def partitioned(cluster: Cluster, value: Value) -> Partitioned:
     return sent
 
 
-def distribute(cluster: Cluster, value: Value) -> Partitioned:
+def distribute(cluster: Cluster, value: Tensor | Frame) -> Partitioned:
     """A local matrix or frame, moved into the workers' memory in the usual grid."""
     sent = partitioned(cluster, value)
     parts = cluster.parts_for(sent.size)

@@ -2,11 +2,16 @@
 
 import inspect
 from pathlib import Path
+from types import NoneType
+
+import numpy as np
 
 from matfuse.frontends.dml.catalogue import BUILTINS
 from matfuse.frontends.dml.refusals import REFUSED
 from matfuse.ops.definition import _ALL, Builtin
-from matfuse.ops.signature import REQUIRED, Parameter
+from matfuse.ops.signature import REQUIRED, SCALARS, Parameter
+from matfuse.values.frame import Frame
+from matfuse.values.lists import DmlList
 from matfuse.values.text import format_scalar
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
@@ -31,16 +36,13 @@ SECTIONS = {
 }
 SPELLED_BY_SYNTAX = {"named list", "vector"}
 KINDS = {
-    "Matrix": "matrix",
-    "Dense": "matrix",
-    "Frame": "frame",
-    "DmlList": "list",
-    "Value": "any",
-    "Scalar": "scalar",
-    "float": "double",
-    "int": "int",
-    "bool": "boolean",
-    "str": "string",
+    np.ndarray: "matrix",
+    Frame: "frame",
+    DmlList: "list",
+    float: "double",
+    int: "int",
+    bool: "boolean",
+    str: "string",
 }
 
 INTRODUCTION = """\
@@ -80,12 +82,20 @@ def call_text(name: str, builtin: Builtin) -> str:
     return f" {name} ".join(parameters) if len(parameters) == 2 else f"{name}{parameters[0]}"
 
 
+def takes_text(parameter: Parameter) -> str:
+    if parameter.takes_anything:
+        return "any"
+    any_scalar = parameter.types >= SCALARS and not parameter.takes_cell
+    types = parameter.types - SCALARS if any_scalar else parameter.types
+    return " or ".join([text for member, text in KINDS.items() if member in types] + ["scalar"] * any_scalar)
+
+
 def kinds_text(builtin: Builtin) -> str:
     """What the parameters without a default take; a default shows its own type."""
     return ", ".join(
-        " or ".join(dict.fromkeys(kind for name, kind in KINDS.items() if name in parameter.accepts))
-        for parameter in builtin.parameters
-        if parameter.default is REQUIRED and "None" not in parameter.accepts
+        takes_text(p)
+        for p in builtin.parameters
+        if p.default is REQUIRED and (p.takes_anything or NoneType not in p.types)
     )
 
 

@@ -47,14 +47,12 @@ LISTS = [
 ]
 LISTS += [DmlList([np.eye(4)]), DmlList([1, np.eye(2)], "ab")]
 POOLS = {
-    **dict.fromkeys(["Matrix", "Dense"], MATRICES),
-    **dict.fromkeys(["int", "float"], (*NUMBERS, matrix(-3))),
-    "bool": [True, False],
-    "str": STRINGS,
-    "DmlList": LISTS,
-    "None": [None],
-    "Scalar": NUMBERS + STRINGS,
-    "Value": NUMBERS + STRINGS + MATRICES + LISTS,
+    np.ndarray: MATRICES,
+    **dict.fromkeys([int, float], NUMBERS),
+    bool: [True, False],
+    str: STRINGS,
+    DmlList: LISTS,
+    type(None): [None],
 }
 DEFINITIONS = {
     definition: definition.function.__name__ + " " + definition.name
@@ -72,7 +70,12 @@ def arguments(definition, choose):
             if parameter.default is not REQUIRED and choose.random() < 0.6:
                 yield parameter.default
             else:
-                yield choose.choice(POOLS[choose.choice(sorted(parameter.accepts & POOLS.keys()))])
+                pools = [pool for member, pool in POOLS.items() if member in parameter.types]
+                if parameter.takes_anything:
+                    pools = [NUMBERS + STRINGS + MATRICES + LISTS]
+                if parameter.takes_cell:
+                    pools = [[*pool, matrix(-3)] if pool is NUMBERS else pool for pool in pools]
+                yield choose.choice(choose.choice(pools))
 
 
 def outcome(definition, values):

@@ -4,9 +4,8 @@
     def reverse_rows(X: Matrix) -> Matrix:
         '''The rows in the opposite order.'''
 
-The annotations (strings, by `from __future__ import annotations`) say what is accepted and how it
-arrives: `Dense` is any matrix made dense, `int` any number truncated. Several definitions may share a
-name, and the arguments choose among them.
+The annotations say what is accepted and how it arrives: `Dense` is any matrix made dense, `int` any number
+truncated. Several definitions may share a name, and the arguments choose among them.
 """
 
 from __future__ import annotations
@@ -16,7 +15,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from matfuse.ir import Builder, Facts, Kind, Node, Operator
-from matfuse.ops.signature import Parameter, facts_from_annotation, facts_of, parameters_of
+from matfuse.ops.signature import Parameter, annotation_of, facts_of, parameters_of, promised_by
 from matfuse.support.settings import machine_memory
 from matfuse.values import Value
 from matfuse.values.memory import require_dense
@@ -87,7 +86,7 @@ class Definition(Builtin):
         self.function = function
         self.parameters = parameters_of(function)
         self.doc = function.__doc__ or ""
-        self.promised = facts_from_annotation(function.__annotations__["return"])
+        self.promised = promised_by(annotation_of(function, "return"))
         self._gives_dense = self.promised.sparse is False  # for certain, whereas its facts may only guess
         self._facts, self._work, self._expand, self._effect = facts, work, expand, effect
 
@@ -141,7 +140,7 @@ def _is_settled(facts: Facts) -> bool:
     """Whether the value itself could tell a facts function nothing more."""
     if facts.is_scalar:
         return facts.value is not None
-    return facts.kind is Kind.NOTHING or (facts.is_matrix and not facts.is_opaque)
+    return facts.kind is Kind.NOTHING or (facts.is_tensor and not facts.is_opaque)
 
 
 def operator(

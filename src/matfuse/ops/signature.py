@@ -4,34 +4,39 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import cache
+from types import CodeType, NoneType, UnionType
+from typing import Any, NamedTuple, Self, Union, get_args, get_origin
 
 import numpy as np
 
 from matfuse.ir import Facts, Kind
+from matfuse.ir.facts import FLOAT64
 from matfuse.support.errors import ArgumentError, KindError, did_you_mean
-from matfuse.values import Structured, Value, as_dense
+from matfuse.values import Dense, Sparse, Structured, Value, as_dense
+from matfuse.values.frame import Frame
+from matfuse.values.lists import DmlList
 
 REQUIRED: Any = object()
 FRAME_TO_MATRIX = "as.matrix converts a frame of numbers, and transformencode any"
 
-KIND_OF_ANNOTATION = {
-    **dict.fromkeys(["Matrix", "Dense"], Kind.TENSOR),
-    **dict.fromkeys(["Scalar", "bool", "int", "float", "str"], Kind.SCALAR),
-    "Frame": Kind.FRAME,
-    "DmlList": Kind.LIST,
-    "None": Kind.NOTHING,
-    "Value": Kind.UNKNOWN,
+NUMBERS = frozenset({bool, int, float})
+SCALARS = NUMBERS | {str}
+KINDS: dict[type, Kind] = {
+    **dict.fromkeys([*SCALARS, np.bool_, np.number], Kind.SCALAR),
+    **dict.fromkeys([np.ndarray, Sparse], Kind.TENSOR),
+    Frame: Kind.FRAME,
+    DmlList: Kind.LIST,
+    NoneType: Kind.NOTHING,
 }
-SCALAR_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float, "str": str}
-NUMBERS = frozenset({"bool", "int", "float"})
-DESCRIPTIONS = {
-    "Dense": "a matrix",
-    "DmlList": "a list",
-    "bool": "TRUE or FALSE",
-    "int": "a number",
-    "float": "a number",
-    "str": "a string",
+DESCRIPTIONS: dict[type, str] = {
+    np.ndarray: "a matrix",
+    Frame: "a frame",
+    DmlList: "a list",
+    bool: "TRUE or FALSE",
+    int: "a number",
+    float: "a number",
+    str: "a string",
 }
 
 
@@ -50,20 +55,50 @@ def facts_of(value: Value) -> Facts:
     return Facts.constant(value)
 
 
-def facts_from_annotation(annotation: str) -> Facts:
-    """What a return annotation promises."""
-    if annotation.startswith("tuple["):
-        return Facts.several(*[facts_from_annotation(part.strip()) for part in annotation[6:-1].split(",")])
-    kind = KIND_OF_ANNOTATION.get(annotation, Kind.UNKNOWN)
+def annotation_of(function: Callable[..., Any], name: str) -> Any:
+    """The type itself, though the function's module postponed its evaluation."""
+    annotation = function.__annotations__[name]
+    return eval(_compiled(annotation), function.__globals__) if isinstance(annotation, str) else annotation
+
+
+@cache
+def _compiled(annotation: str) -> CodeType:
+    return compile(annotation, "<annotation>", "eval")
+
+
+@cache
+def _alternatives(annotation: Any) -> tuple[frozenset[type], bool]:
+    """The classes in a union, and whether its arrays may have any dtype and rank."""
+    members = get_args(annotation) if get_origin(annotation) in (UnionType, Union) else (annotation,)
+    classes = [NoneType if member is None else get_origin(member) or member for member in members]
+    return frozenset(classes), any(c is np.ndarray and m != Dense for c, m in zip(classes, members))
+
+
+def promised_by(annotation: Any) -> Facts:
+    """What a return annotation says of the result."""
+    if get_origin(annotation) is tuple:
+        return Facts.several(*map(promised_by, get_args(annotation)))
+    types, any_tensor = _alternatives(annotation)
+    kind, *others = {KINDS.get(member, Kind.UNKNOWN) for member in types}
+    if others or any_tensor:
+        return Facts()
     if kind is Kind.TENSOR:
-        return Facts.matrix(sparse=False if annotation == "Dense" else None)
-    return Facts.scalar(SCALAR_TYPES.get(annotation)) if kind is Kind.SCALAR else Facts.of_kind(kind)
+        return Facts.matrix(sparse=None if Sparse in types else False)
+    if kind is Kind.SCALAR:
+        return Facts.scalar(*types) if len(types) == 1 else Facts.scalar()
+    return Facts.of_kind(kind)
 
 
 def describe(facts: Facts) -> str:
     """A value's type as a message names it."""
     name = str(facts) if facts.is_scalar else facts.kind.value
+    if facts.is_tensor and not is_double_matrix(facts):
+        name = f"{name if facts.is_matrix else f'{facts.rank}-dimensional array'} of {facts.dtype}"
     return name if facts.kind is Kind.NOTHING else f"{'an' if name[0] in 'iu' else 'a'} {name}"
+
+
+def is_double_matrix(facts: Facts) -> bool:
+    return facts.is_matrix and facts.dtype == FLOAT64
 
 
 def truncate(number: float) -> int:
@@ -75,51 +110,86 @@ def truncate(number: float) -> int:
 
 
 class Parameter(NamedTuple):
+    """Make one with `of`.
+
+    `Matrix` and `Dense` take only float64 at rank 2, and `Tensor` any dtype and rank. NumPy's scalars arrive
+    as they are for `Number`, or beside `Tensor`; otherwise they become Python's.
+    """
+
     name: str
-    accepts: frozenset[str]  # the alternatives of its annotation
-    default: Any = REQUIRED
-    repeats: bool = False
+    types: frozenset[type]  # the alternatives of its annotation
+    default: Any
+    repeats: bool
+    any_tensor: bool
+    takes_cell: bool  # a 1 x 1 matrix may stand for a number
+
+    @classmethod
+    def of(cls, name: str, annotation: Any = Value, default: Any = REQUIRED, repeats: bool = False) -> Self:
+        types, any_tensor = _alternatives(annotation)
+        takes_cell = bool(types & NUMBERS) and not types >= SCALARS
+        if any_tensor and types & NUMBERS:
+            types |= {np.bool_, np.number}
+        return cls(name, types, default, repeats, any_tensor, takes_cell)
+
+    @property
+    def takes_anything(self) -> bool:
+        return Structured in self.types
+
+    @property
+    def densifies(self) -> bool:
+        """Whether a sparse matrix is made dense on its way in."""
+        return np.ndarray in self.types and Sparse not in self.types and not self.takes_anything
 
     def fits(self, facts: Facts, loosely: bool) -> bool:
         """Whether such a value may be passed. Loosely, a 1 x 1 matrix also stands for a number."""
-        if facts.kind is Kind.UNKNOWN or "Value" in self.accepts:
+        kind, types = facts.kind, self.types
+        if kind is Kind.UNKNOWN or Structured in types:
             return True
-        if facts.is_scalar and facts.scalar_type is not None and "Scalar" not in self.accepts:
-            return "str" in self.accepts if facts.scalar_type is str else bool(self.accepts & NUMBERS)
-        if any(KIND_OF_ANNOTATION[name] is facts.kind for name in self.accepts):
-            return True
-        return loosely and facts.is_matrix and facts.cells == 1 and bool(self.accepts & NUMBERS)
+        if kind is Kind.TENSOR:
+            if not is_double_matrix(facts):
+                return self.any_tensor
+            return np.ndarray in types or (loosely and self.takes_cell and facts.cells == 1)
+        if kind is not Kind.SCALAR or facts.scalar_type is None:
+            return kind in map(KINDS.get, types)
+        if facts.scalar_type is str:
+            return str in types
+        return np.number in types or (facts.dtype.kind != "c" and not NUMBERS.isdisjoint(types))
 
-    def convert(self, value: Value) -> Value:
+    def convert(self, value: Any) -> Any:
         """A value that fits, as the annotation has it."""
-        accepts = self.accepts
-        if "Value" in accepts or value is None:
+        types = self.types
+        if type(value) in types or Structured in types or value is None:
             return value
+        if isinstance(value, np.generic):
+            return value if np.number in types else self.convert(value.item())
         if not isinstance(value, int | float | str):
-            if "Matrix" in accepts or getattr(value, "kind", Kind.TENSOR) != Kind.TENSOR:
+            if Sparse in types or getattr(value, "kind", Kind.TENSOR) != Kind.TENSOR:
                 return value
-            if "Dense" in accepts:
-                return as_dense(value)
-            value = float(as_dense(value)[0, 0])
-        if "Scalar" in accepts or type(value).__name__ in accepts:
-            return value
-        return float(value) if "float" in accepts else truncate(value) if "int" in accepts else bool(value)
+            return as_dense(value) if np.ndarray in types else self.convert(as_dense(value).item())
+        return float(value) if float in types else truncate(float(value)) if int in types else bool(value)
 
     def keeps(self, facts: Facts) -> bool:
         """Whether `convert` surely changes nothing."""
         if facts.is_scalar:
             return facts.value is not None and type(self.convert(facts.value)) is facts.scalar_type
-        return "Dense" not in self.accepts
+        return not self.densifies
 
     def convert_facts(self, facts: Facts) -> Facts:
         """The facts of the converted value."""
         if facts.value is not None:
             return Facts.constant(self.convert(facts.value))
-        return facts if self.fits(facts, loosely=False) else Facts.scalar()
+        stops_being_numpys = facts.is_scalar and facts.dtype != FLOAT64 and np.number not in self.types
+        return Facts.scalar() if stops_being_numpys or not self.fits(facts, loosely=False) else facts
 
     def mismatch(self, operator: str, facts: Facts) -> ArgumentError:
-        wanted = {DESCRIPTIONS.get(name, f"a {name.lower()}") for name in self.accepts - {"None"}}
+        wanted = {DESCRIPTIONS[member] for member in self.types & DESCRIPTIONS.keys()}
+        if self.types >= SCALARS:
+            wanted = wanted - {DESCRIPTIONS[member] for member in SCALARS} | {"a scalar"}
+        elif np.number in self.types:
+            wanted.discard(DESCRIPTIONS[bool])
         is_unconverted = facts.kind is Kind.FRAME and "a matrix" in wanted
+        if facts.is_tensor and "a matrix" in wanted:
+            wanted = wanted - {"a matrix"} | {"a matrix of float64"}
         return KindError(
             f"`{self.name}` of `{operator}` must be {' or '.join(sorted(wanted))}, not {describe(facts)}",
             hint=FRAME_TO_MATRIX if is_unconverted else None,
@@ -133,9 +203,9 @@ def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
     names = code.co_varnames[: code.co_argcount + repeats]
     padded = [*[REQUIRED] * (code.co_argcount - len(defaults)), *defaults, REQUIRED]
     return tuple(
-        Parameter(
+        Parameter.of(
             name.removesuffix("_").replace("__", "."),
-            frozenset(function.__annotations__[name].split(" | ")),
+            annotation_of(function, name),
             default,
             repeats and position == code.co_argcount,
         )

@@ -92,7 +92,7 @@ def operation_memory(
         working = 0.0 if op is INDEX else sum([facts.bytes for facts in inputs if facts.sparse])
     else:
         parameters = op.each_parameter() if isinstance(op, Builtin) else ()
-        densified = [8.0 * f.cells for p, f in zip(parameters, inputs) if f.sparse and "Dense" in p.accepts]
+        densified = [8.0 * f.cells for p, f in zip(parameters, inputs) if f.sparse and p.densifies]
         working = sum(densified) + WORKING_COPIES.get(op.name, 1) * max([largest, *densified])
     return (sum(sizes) if held is None else held) + made + working
 

@@ -63,6 +63,6 @@ def _matched(function: Function, values: Sequence[Value]) -> Variables:
     takes_a_list = [parameter.declared.kind for parameter in function.parameters] == [Kind.LIST]
     if len(values) == 1 and isinstance(values[0], DmlList) and not takes_a_list:
         values, names = values[0].items, values[0].names or ()
-    declared = [Parameter(p.name, frozenset(), None if p.default else REQUIRED) for p in function.parameters]
+    declared = [Parameter.of(p.name, default=None if p.default else REQUIRED) for p in function.parameters]
     order = arrange(function.name, declared, len(values) - len(names), names)
     return {parameter.name: values[at] for parameter, at in zip(declared, order) if isinstance(at, int)}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 EXPECTED_WHILE_TRIPS = 10
 FIRST_REVIEW = 4  # trips of a `while`; it is reviewed again each time that they double
-BOUND = Parameter("bound", frozenset({"int"}))
+BOUND = Parameter.of("bound", int)
 
 
 def holds(variables: Variables, condition: str, span: Span) -> bool:

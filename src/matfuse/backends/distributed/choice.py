@@ -115,7 +115,7 @@ def converted(op: Operator, values: Sequence[Value]) -> list[Value]:
     if not isinstance(op, Builtin):
         return list(values)
     return [
-        value if "Dense" in parameter.accepts and facts_of(value).is_matrix else parameter.convert(value)
+        value if parameter.densifies and facts_of(value).is_matrix else parameter.convert(value)
         for parameter, value in zip(op.each_parameter(), values)
     ]
 

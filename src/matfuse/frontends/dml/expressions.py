@@ -247,7 +247,7 @@ def _check_count(apply: syntax.Apply, wanted: int, available: int, has_effect: b
 def _match_parameters(callee: Callee, apply: syntax.Apply) -> list[str]:
     """The parameter that each argument is for: the one that it names, or else the one in its position."""
     declared = callee.function.parameters
-    parameters = [Parameter(p.name, frozenset(), REQUIRED if p.default is None else None) for p in declared]
+    parameters = [Parameter.of(p.name, default=REQUIRED if p.default is None else None) for p in declared]
     if len(apply.arguments) > len(declared) and not all(apply.keywords):
         arrange(callee.name, parameters, len(apply.arguments), ())
     names = [keyword.name if keyword else declared[at].name for at, keyword in enumerate(apply.keywords)]

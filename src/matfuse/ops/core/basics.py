@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from matfuse.ir import Builder, Facts, Kind, Node, Operator
 from matfuse.ops.definition import operator
 from matfuse.support.errors import ShapeError
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense, prefers_sparse
+from matfuse.values.frame import Frame
 from matfuse.values.memory import require_dense
-
-if TYPE_CHECKING:
-    from matfuse.values.frame import Frame
 
 
 def _size_facts(size: int | None) -> Facts:

@@ -41,7 +41,7 @@ def TRANSPOSE(X: Matrix) -> Matrix:
 class Product(Builtin):
     """`a %*% b`. Plans use the forms that read an operand as transposed; graphs hold only `MATMUL`."""
 
-    parameters = (Parameter("a", frozenset({"Matrix"})), Parameter("b", frozenset({"Matrix"})))
+    parameters = (Parameter.of("a", Matrix), Parameter.of("b", Matrix))
     doc = "The matrix product."
 
     def __init__(self, name: str, flip_a: bool, flip_b: bool) -> None:

@@ -15,7 +15,7 @@ from matfuse.ops.core import sparse_map
 from matfuse.ops.definition import Builtin
 from matfuse.ops.signature import Parameter, describe, facts_of
 from matfuse.support.errors import ArgumentError, ShapeError
-from matfuse.values import Scalar, Value
+from matfuse.values import Scalar, Tensor, Value
 
 SCALARS = frozenset({bool, int, float, str})
 SAMPLES: dict[type, Scalar] = {bool: True, int: 1, float: 1.0, str: "1"}
@@ -98,8 +98,8 @@ class Cellwise(Builtin):
         self.scalar = scalar or self.on_doubles
         self.cost, self.absorbs, self.commutes, self.fusable = cost, absorbs, commutes, fusable
         code = formula.__code__
-        operand = frozenset({"Matrix", "Scalar"})
-        self.parameters = tuple(Parameter(name, operand) for name in code.co_varnames[1 : code.co_argcount])
+        operands = code.co_varnames[1 : code.co_argcount]
+        self.parameters = tuple(Parameter.of(name, Tensor | Scalar) for name in operands)
         self._module = formula.__module__
 
     @property

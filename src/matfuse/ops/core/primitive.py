@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from matfuse.ir import Operator
+from matfuse.ops.definition import Builtin
+from matfuse.ops.signature import Parameter
 
 
 class Interned(type):
@@ -23,10 +24,12 @@ class Interned(type):
         return known
 
 
-class Primitive(Operator, metaclass=Interned):
+class Primitive(Builtin, metaclass=Interned):
     """Its parameters, such as axes, say how it indexes. Sizes and offsets are inputs, which may vary."""
 
     arguments: tuple[Hashable, ...]
+    parameters: tuple[Parameter, ...] = (Parameter.of("operands", repeats=True),)
+    doc = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.arguments

@@ -33,7 +33,7 @@ NEUTRAL = {ADD: 0.0, MINIMUM: math.inf, MAXIMUM: -math.inf}
 class Aggregate(Builtin):
     """The cells of a matrix folded with `+`, `min` or `max`."""
 
-    parameters = (Parameter("target", frozenset({"Matrix"})),)
+    parameters = (Parameter.of("target", Matrix),)
 
     def __init__(self, name: str, fold: Cellwise, axis: Axis, doc: str) -> None:
         self.name, self.fold, self.axis, self.doc = name, fold, axis, doc

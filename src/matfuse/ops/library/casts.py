@@ -34,7 +34,7 @@ def to_boolean(x: Scalar) -> bool:
 class Cast(Builtin):
     """A scalar, or the cell of a 1 x 1 matrix, as another type of scalar."""
 
-    parameters = (Parameter("x", frozenset({"bool", "int", "float", "str"})),)
+    parameters = (Parameter.of("x", Scalar)._replace(takes_cell=True),)
 
     def __init__(self, names: str, result: type, convert: Callable[[Scalar], Scalar], doc: str) -> None:
         self.name, self.promised, self.convert, self.doc = (
@@ -107,7 +107,7 @@ class Declared(Builtin):
 
     name = "declared"
     doc = ""
-    parameters = tuple(Parameter(name, frozenset({"Value"})) for name in ("value", "type_name", "what"))
+    parameters = tuple(Parameter.of(name) for name in ("value", "type_name", "what"))
 
     def facts(self, *inputs: Facts) -> Facts:
         value, type_name, what = inputs[0], inputs[1].value, inputs[2].value

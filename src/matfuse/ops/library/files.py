@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matfuse.ir import Facts, Kind
 from matfuse.ops.definition import Definition, operator
 from matfuse.support.errors import ArgumentError
 from matfuse.support.paths import require_local
 from matfuse.values import Matrix, Scalar, Value
-
-if TYPE_CHECKING:
-    from matfuse.values.frame import Frame
-    from matfuse.values.lists import DmlList
+from matfuse.values.frame import Frame
+from matfuse.values.lists import DmlList
 
 SCALAR_TYPES = {"double": float, "int": int, "boolean": bool, "string": str}
 

@@ -30,8 +30,8 @@ class Bound(Parameter):
         )
 
 
-TARGET = Parameter("target", frozenset({"Matrix"}))
-BOUNDS = tuple(Bound(name, frozenset({"int", "None"})) for name in ("top", "bottom", "left", "right"))
+TARGET = Parameter.of("target", Matrix)
+BOUNDS = tuple(Bound.of(name, int | None) for name in ("top", "bottom", "left", "right"))
 
 
 def to_range(low: Value, high: Value, size: int, what: str) -> tuple[int, int]:
@@ -125,7 +125,7 @@ class Index(Builtin):
 
 class LeftIndex(Builtin):
     name = "[]="
-    parameters = (TARGET, Parameter("value", frozenset({"Matrix", "float"})), *BOUNDS)
+    parameters = (TARGET, Parameter.of("value", Matrix | float), *BOUNDS)
     doc = "A matrix with one rectangle replaced: `X[top:bottom, left:right] = value`."
 
     def facts(self, *inputs: Facts) -> Facts:

@@ -10,8 +10,8 @@ from support import dml_values
 
 from matfuse.backends.cpu import routines
 from matfuse.backends.cpu.routines import compiling
-from matfuse.compiler import routine_table
 from matfuse.compiler import routines as chooser
+from matfuse.ops.core import concat
 from matfuse.values import Sparse, as_dense
 
 MODULES = [
@@ -27,7 +27,7 @@ def check(request, monkeypatch):
         for name, size in (("CELLS_IN_A_PIECE", 1 << 12), ("PIECE", 1 << 9)):
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, size)
-    monkeypatch.setattr(routine_table, "FEWEST_CELLS_FOR_THREADS", 1)
+    monkeypatch.setattr(concat, "FEWEST_CELLS_FOR_THREADS", 1)
     computed = []
     run = chooser._run
     monkeypatch.setattr(chooser, "_run", lambda *given: computed.append(run(*given)) or computed[-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -12,7 +13,8 @@ from matfuse.backends.reference.codegen import Bound, generate
 from matfuse.backends.reference.variables import Runner
 from matfuse.compiler import remote, routines
 from matfuse.compiler.observer import Observer
-from matfuse.ir import Kind
+from matfuse.compiler.payback import Account
+from matfuse.ir import Kind, Operator
 from matfuse.ops.library.indexing import Index
 from matfuse.plan import Fused, Operation, Plan, Step
 from matfuse.support.errors import Span
@@ -22,6 +24,7 @@ from matfuse.support.settings import Settings
 class Binder:
     def __init__(self, settings: Settings, observer: Observer) -> None:
         self.settings, self.observer = settings, observer
+        self._accounts: defaultdict[Operator, Account] = defaultdict(Account)
 
     def runner(
         self, plan: Plan, last_uses: Collection[str], expected_runs: float = 1, steady: Collection[str] = ()
@@ -51,7 +54,7 @@ class Binder:
             function = step.op.sharing
         if self.settings.level > 0:
             function = blas.tall_product if blas.is_tall_product(step) else function
-            function = routines.accelerated(step, function, self.observer)
+            function = routines.accelerated(step, function, self.observer, self._accounts.__getitem__)
         return Bound(function, in_place)
 
     def _fused(self, step: Fused, plan: Plan, dying: list[bool], expected_runs: float) -> Bound:

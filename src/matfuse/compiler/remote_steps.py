@@ -24,16 +24,15 @@ if TYPE_CHECKING:
 
 # Operands "far below the budget" leave room for this many copies, so they need no estimate: one takes 50 us.
 MOST_COPIES = 24
-QUADRATIC = ("outer", "table", "diag", "rexpand", "einsum")  # beside products and broadcasts
 
 
 def operation(step: Operation, local: Callable[..., Any], span: Span | None) -> Callable[..., Any]:
     op, chosen = step.op, settings.current()
-    if choice.never_looks(op):
+    if not op.reads_cells:
         return local
     cells = placement.DRIVER_SHARE * chosen.memory / (8 * MOST_COPIES)
     side = math.sqrt(cells)
-    is_quadratic = op.name in QUADRATIC or (placement.is_streaming(op) and not placement.cannot_grow(op))
+    is_quadratic = op.is_quadratic or (placement.is_streaming(op) and not placement.cannot_grow(op))
     most_cells = 1 if placement.is_forced(chosen) else side if is_quadratic else cells
     makes_cells = step.outputs[0].facts.kind not in (Kind.SCALAR, Kind.NOTHING)
     is_generator = makes_cells and not isinstance(op, Cellwise | RightBroadcast)

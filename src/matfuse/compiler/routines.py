@@ -10,28 +10,34 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.observer import Observer
-from matfuse.compiler.routine_table import ROUTINES, Routine
-from matfuse.ir import Facts
+from matfuse.compiler.payback import Account
+from matfuse.ir import Facts, Operator
 from matfuse.ops.definition import Definition
-from matfuse.ops.signature import Parameter, facts_of
-from matfuse.plan import Operation
+from matfuse.ops.signature import Parameter, facts_of, is_double_matrix
+from matfuse.plan import Operation, cost
 from matfuse.support import settings
 from matfuse.values import Sparse, Value
 
 SECONDS_TO_CALL = 30e-6  # a reference that is quicker than this is never replaced
 
 
-def accelerated(step: Operation, reference: Callable[..., Value], observer: Observer) -> Callable[..., Value]:
+def accelerated(
+    step: Operation,
+    reference: Callable[..., Value],
+    observer: Observer,
+    account_for: Callable[[Operator], Account],
+) -> Callable[..., Value]:
     """What runs `step`: `reference` itself, or a function that turns to a routine once that pays."""
-    op, routine = step.op, ROUTINES.get(step.op)
+    op, routine = step.op, step.op.routine
     if routine is None:
         return reference
     inputs = [node.facts for node in step.inputs]
     result, is_eager = step.outputs[0].facts, settings.current().level >= 3
     least = 0 if is_eager else SECONDS_TO_CALL
     is_settled = not result.is_opaque and all(map(_is_settled, inputs))
-    if is_settled and routine.seconds(result, *inputs) <= least:
+    if is_settled and cost.replaced_seconds(routine, op, result, *inputs) <= least:
         return reference
+    account, path = account_for(op), routine.path
     fewest_cells = 0 if is_eager else routine.fewest_dense_cells
 
     def run(*values: Value) -> Value:
@@ -40,38 +46,45 @@ def accelerated(step: Operation, reference: Callable[..., Value], observer: Obse
         given = [facts_of(value) for value in values]
         if isinstance(op, Definition) and not op.accepts(given, loosely=False):
             return reference(*values)  # a 1 x 1 matrix stands for a number, yet to be checked
-        seconds = routine.seconds(op.facts(*given), *given)  # `facts` raises what the reference would
+        result = op.facts(*given)  # which raises what the reference would
+        if not all(is_double_matrix(facts) for facts in (result, *given) if facts.is_tensor):
+            return reference(*values)  # a routine reads its operands through raw pointers
+        seconds = cost.replaced_seconds(routine, op, result, *given)
         plain = reference
         if isinstance(op, Definition):
             plain, values = op.function, tuple(map(Parameter.convert, op.each_parameter(), values))
         if seconds <= least or any(facts.remote for facts in given):
             return plain(*values)
-        if is_eager or routine.account.repays(seconds):
-            routine.account.price = 0
-            computed = _run(routine, values, op.name, observer)
+        if is_eager or account.repays(seconds):
+            account.price = 0
+            computed = _run(path, op, values, observer)
             if computed is not None:
                 return computed
         start = time.perf_counter()
         computed = plain(*values)
-        routine.account.lose(time.perf_counter() - start)
+        account.lose(time.perf_counter() - start)
         return computed
 
     return run
+
+
+def routine_at(path: str) -> Any:
+    module, function = path.split(".")
+    return getattr(importlib.import_module(f"matfuse.backends.cpu.routines.{module}"), function)
 
 
 def _is_settled(facts: Facts) -> bool:
     return facts.value is not None if facts.is_scalar else not facts.is_opaque
 
 
-def _run(routine: Routine, values: tuple[Value, ...], name: str, observer: Observer) -> Any:
+def _run(path: str, op: Operator, values: tuple[Value, ...], observer: Observer) -> Any:
     from matfuse.backends.cpu import jit
     from matfuse.backends.cpu.routines import compiling
 
     if not jit.is_available():
         return None
-    module, function = routine.path.split(".")
-    token = compiling.listener.set(lambda seconds: observer.compiled(name, seconds))
+    token = compiling.listener.set(lambda seconds: observer.compiled(op.name, seconds))
     try:
-        return getattr(importlib.import_module(f"matfuse.backends.cpu.routines.{module}"), function)(*values)
+        return routine_at(path)(*values) if isinstance(op, Definition) else routine_at(path)(op, *values)
     finally:
         compiling.listener.reset(token)

@@ -19,9 +19,10 @@ from matfuse.ir.program import (
     Statement,
     While,
 )
+from matfuse.ir.routine import Routine
 
 __all__ = [
     "LITERAL", "VARIABLE", "Block", "Body", "Builder", "Call", "Constant", "Evaluate", "Facts", "For", "Free",
     "Function", "Graph", "If", "IndexMaps", "Kind", "Node", "Operator", "Parallel", "Parameter", "Program",
-    "Statement", "While",
+    "Routine", "Statement", "While",
 ]  # fmt: skip

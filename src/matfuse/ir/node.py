@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from matfuse.ir.facts import Facts
 from matfuse.ir.index_maps import IndexMaps
+from matfuse.ir.routine import Routine
 
 if TYPE_CHECKING:
     from matfuse.ir.graph import Builder
@@ -18,6 +19,12 @@ class Operator:
 
     name: str
     is_barrier = False  # no work may move across it
+    routine: Routine | None = None
+    distributed: str | None = None  # its form, as `module.function` in `backends.distributed.forms`
+    working_copies = 1  # of its largest operand, which it needs beside its operands and its result
+    is_quadratic = False  # its result may have as many cells as two of its operands' sizes multiplied
+    reads_cells = True  # False if it only hands its operands on, or asks for their sizes
+    reads_part = False  # of its first operand, so that the size of that says little of its cost
 
     def facts(self, *inputs: Facts) -> Facts:
         """What is known of the result. Raises if these inputs can only fail."""

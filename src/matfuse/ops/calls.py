@@ -53,6 +53,10 @@ class Choice(Operator):
                 refusals.append(refusal)
         if not self.candidates:
             raise refusals[0]
+        builtins = [candidate.builtin for candidate in self.candidates]
+        self.working_copies = max(builtin.working_copies for builtin in builtins)
+        self.is_quadratic = any(builtin.is_quadratic for builtin in builtins)
+        self.reads_part = any(builtin.reads_part for builtin in builtins)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _choice, self.form

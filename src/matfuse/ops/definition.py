@@ -12,9 +12,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
-from matfuse.ir import Builder, Facts, Kind, Node, Operator
+from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node, Operator, Routine
 from matfuse.ops.signature import Parameter, annotation_of, facts_of, parameters_of, promised_by
 from matfuse.support.settings import machine_memory
 from matfuse.values import Value
@@ -70,6 +70,17 @@ def _builtin_by_key(key: tuple[str, str]) -> Builtin:
     return next(builtin for builtin in _ALL if builtin.key == key)
 
 
+class Traits(TypedDict, total=False):
+    """The attributes of `Operator` that a definition may set."""
+
+    routine: Routine
+    distributed: str
+    working_copies: int
+    is_quadratic: bool
+    reads_cells: bool
+    reads_part: bool
+
+
 class Definition(Builtin):
     """A builtin made by `@operator`. Calling it runs the function itself, with no check or conversion."""
 
@@ -81,6 +92,8 @@ class Definition(Builtin):
         work: Callable[..., float] | None,
         expand: Callable[..., Node | None] | None,
         effect: bool | Callable[..., bool],
+        index_maps: IndexMaps | Callable[..., IndexMaps | None] | None,
+        traits: Traits,
     ) -> None:
         self.name = name
         self.function = function
@@ -89,6 +102,8 @@ class Definition(Builtin):
         self.promised = promised_by(annotation_of(function, "return"))
         self._gives_dense = self.promised.sparse is False  # for certain, whereas its facts may only guess
         self._facts, self._work, self._expand, self._effect = facts, work, expand, effect
+        self._index_maps = index_maps
+        vars(self).update(traits)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -129,6 +144,12 @@ class Definition(Builtin):
     def expand(self, build: Builder, *inputs: Node) -> Node | None:
         return self._expand(build, *inputs) if self._expand else None
 
+    def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps | None:
+        maps = self._index_maps(result, *inputs) if callable(self._index_maps) else self._index_maps
+        if maps is None or not self.accepts(inputs, loosely=False):
+            return None
+        return maps._replace(inputs=maps.inputs + ("",) * (len(inputs) - len(maps.inputs)))
+
     def work(self, result: Facts, *inputs: Facts) -> float:
         return (self._work or super().work)(result, *inputs)
 
@@ -149,6 +170,8 @@ def operator(
     work: Callable[..., float] | None = None,
     expand: Callable[..., Node | None] | None = None,
     effect: bool | Callable[..., bool] = False,
+    index_maps: IndexMaps | Callable[..., IndexMaps | None] | None = None,
+    **traits: Unpack[Traits],
 ) -> Callable[[Callable[..., Any]], Definition]:
     """Define an operator that DML calls by any of `names`; with none, only the compiler uses it.
 
@@ -159,11 +182,20 @@ def operator(
     work(result, *inputs)   Arithmetic operations, where that is more than a pass over the cells.
     expand(build, *nodes)   The same in simpler operators, which rewrites and fusion see through; or None.
     effect                  True, or a function of the inputs' facts.
+    index_maps              Those of the result and the leading inputs, or a function like `work` for them.
+                            They are enough to run it on partitions.
     """
 
     def define(function: Callable[..., Any]) -> Definition:
         definition = Definition(
-            names[0] if names else function.__name__, function, facts, work, expand, effect
+            names[0] if names else function.__name__,
+            function,
+            facts,
+            work,
+            expand,
+            effect,
+            index_maps,
+            traits,
         )
         definition.register(names)
         return definition

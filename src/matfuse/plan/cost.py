@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Iterable, Mapping
 
-from matfuse.ir import Facts, Node, Operator
+from matfuse.ir import Facts, Node, Operator, Routine
 from matfuse.ops.core.basics import FILL
 from matfuse.ops.core.contract import TRANSPOSE, Product
 from matfuse.ops.core.map import Cellwise
@@ -18,6 +19,7 @@ SCATTERED_OPERATIONS_PER_SECOND = 10e9  # on operands found through an index
 SECONDS_PER_NONZERO = 0.5e-9
 SECONDS_PER_MERGED_ENTRY = 2.5e-9
 SECONDS_PER_STEP = 3e-6
+SECONDS_TO_IMPORT_SCIPY = 0.12
 CELLS_IN_CACHE = 1 << 15  # the most that a product's small side may have to be met afresh by every tile
 
 # How many times longer than a kernel NumPy and SciPy take: one thread, temporaries, and index arithmetic.
@@ -95,6 +97,14 @@ def reference_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
         if seconds < SECONDS_PER_STEP
         else 2 * SECONDS_PER_STEP + (seconds - SECONDS_PER_STEP) * slowdown
     )
+
+
+def replaced_seconds(routine: Routine, op: Operator, result: Facts, *inputs: Facts) -> float:
+    """The time of the reference that a routine would replace."""
+    each = routine.nanoseconds(result, *inputs) if callable(routine.nanoseconds) else routine.nanoseconds
+    work = max(op.work(result, *inputs), *[facts.stored for facts in inputs])
+    imports = routine.spares_scipy and "scipy.sparse" not in sys.modules and any(f.sparse for f in inputs)
+    return 1e-9 * each * work + SECONDS_TO_IMPORT_SCIPY * imports
 
 
 def reference_node_seconds(node: Node) -> float:

@@ -21,9 +21,6 @@ SMALLEST_BLOCK = 64 << 10
 LARGEST_SMALL = 1 << 20
 BYTES_IN_A_FRAME_CELL = 12
 
-# Copies of the largest operand that an operator works in. Those not listed, and not streaming, take one.
-WORKING_COPIES = {"svd": 4, "eigen": 3, "qr": 2, "lu": 2, "inv": 2, "order": 2, "unique": 2, "table": 3}
-
 
 def is_forced(settings: Settings) -> bool:
     """Whether every matrix operator that can goes to the engine, however small."""
@@ -93,7 +90,7 @@ def operation_memory(
     else:
         parameters = op.each_parameter() if isinstance(op, Builtin) else ()
         densified = [8.0 * f.cells for p, f in zip(parameters, inputs) if f.sparse and p.densifies]
-        working = sum(densified) + WORKING_COPIES.get(op.name, 1) * max([largest, *densified])
+        working = sum(densified) + op.working_copies * max([largest, *densified])
     return (sum(sizes) if held is None else held) + made + working
 
 

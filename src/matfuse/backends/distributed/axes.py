@@ -8,20 +8,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from matfuse.ir import Graph, Kind, Node, Operator
+from matfuse.ir import Graph, Kind, Node
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.contract import MATMUL, TRANSPOSE
-from matfuse.ops.core.gather import ROW_ARGMAX
 from matfuse.ops.core.map import Cellwise, RightBroadcast
 from matfuse.ops.core.reduce import Aggregate
 from matfuse.ops.core.reduce import Axis as Direction
-from matfuse.ops.core.scan import ROW_CUMSUM
-from matfuse.ops.library import distinct
-from matfuse.ops.library.extremes import ROW_INDEX_MAX, ROW_INDEX_MIN
-from matfuse.ops.library.grouping import REXPAND
 from matfuse.ops.library.indexing import INDEX
-from matfuse.ops.library.outer import OUTER
-from matfuse.ops.library.statistics import moments
 
 Axis = tuple[Node, int]  # named after one of its dimensions
 Axes = tuple[Axis | None, Axis | None]  # of a value's rows and columns; a size of 1 has none
@@ -37,23 +30,7 @@ class Signature(NamedTuple):
 
 EACH_CELL = Signature("rc", "rc")
 EACH_ROW = Signature("r_", "r_")
-EACH_COLUMN = Signature("_c", "_c")
 LEFT_OVER = {Direction.ALL: "", Direction.ROW: "r_", Direction.COL: "_c"}
-
-# As in `prod`, a zero wins even against NaN.
-PRODUCT_OF_PARTS = Cellwise("prod", lambda m, a, b: m.where((a == 0) | (b == 0), 0.0, a * b), "")
-
-SIGNATURES: dict[Operator, Signature] = {
-    MATMUL: Signature("ik kj", "ij", ADD),
-    TRANSPOSE: Signature("rc", "cr"),
-    OUTER: Signature("r_ rc", "rc"),
-    **dict.fromkeys([ROW_INDEX_MAX, ROW_INDEX_MIN, ROW_ARGMAX, ROW_CUMSUM], EACH_ROW),
-    **dict.fromkeys([moments.ROW_VARS, moments.ROW_SDS, distinct.ROW_COUNT_DISTINCT], EACH_ROW),
-    distinct.COL_COUNT_DISTINCT: EACH_COLUMN,
-    moments.PROD: Signature("rc", "", PRODUCT_OF_PARTS),
-    moments.ROW_PRODS: Signature("rc", "r_", PRODUCT_OF_PARTS),
-    moments.COL_PRODS: Signature("rc", "_c", PRODUCT_OF_PARTS),
-}
 
 
 def signature_of(node: Node) -> Signature | None:
@@ -64,9 +41,12 @@ def signature_of(node: Node) -> Signature | None:
         return Signature("rc", LEFT_OVER[op.axis], op.fold)
     if op is INDEX:
         return EACH_ROW if node.inputs[1].facts.kind is Kind.NOTHING else None
-    if op is REXPAND:
-        return Signature("r_", "r_" if node.inputs[2].value == "cols" else "_r")
-    return SIGNATURES.get(op)
+    if op is MATMUL:
+        return Signature("ik kj", "ij", ADD)
+    if op is TRANSPOSE:
+        return Signature("rc", "cr")
+    maps = node.index_maps
+    return maps and Signature(" ".join(maps.inputs), maps.output, maps.combine)
 
 
 class Layout:

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 from matfuse.ir import Facts, Kind, Operator
-from matfuse.ops.core import basics, concat
 from matfuse.ops.definition import Builtin
-from matfuse.ops.library import casts, files, lists
+from matfuse.ops.library import files
 from matfuse.ops.signature import facts_of
 from matfuse.plan import placement
 from matfuse.support import settings
@@ -20,18 +19,6 @@ from matfuse.values.lists import DmlList
 from matfuse.values.memory import format_bytes
 
 MOST_GROWTH_ON_READING = 2000  # bytes in memory for a byte of a file, compressed zeros included
-
-# These hand their operands on, or ask only for their sizes.
-_NEVER_LOOK = {
-    *(basics.NROW, basics.NCOL, basics.LENGTH, basics.RESULT, basics.IS_SET),
-    *(casts.MATRIX_AS_MATRIX, casts.COMPRESS, casts.DECLARED, concat.BIND_ELEMENT),
-    *(lists.LIST, lists.NAMED_LIST, lists.VECTOR, lists.AS_LIST, lists.LIST_LENGTH, lists.LIST_ROWS),
-    *(lists.APPEND, lists.REMOVE, lists.LIST_INDEX, lists.LIST_LEFT_INDEX, lists.LIST_AS_MATRIX),
-}
-
-
-def never_looks(op: Operator) -> bool:
-    return op in _NEVER_LOOK or op.name == "can_vectorise"  # each loop has its own
 
 
 def is_remote(value: Value) -> bool:
@@ -73,7 +60,7 @@ def operation_needs(op: Operator, values: Sequence[Value]) -> float:
 
 def runs_here(op: Operator, values: Sequence[Value]) -> bool:
     """False if workers are to be tried first."""
-    if never_looks(op):
+    if not op.reads_cells:
         return True
     if any(map(is_remote, values)):
         return False

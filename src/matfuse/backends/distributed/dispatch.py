@@ -8,9 +8,8 @@ from matfuse.backends.distributed import blockwise, choice
 from matfuse.backends.distributed.axes import Layout
 from matfuse.backends.distributed.cluster import Cluster
 from matfuse.backends.distributed.connection import connect
-from matfuse.backends.distributed.forms.catalogue import FORMS
 from matfuse.backends.distributed.formula import Compiler, Formula
-from matfuse.backends.distributed.job import Job
+from matfuse.backends.distributed.job import Job, form_at
 from matfuse.backends.distributed.partitioned import Partitioned, forget_unused, grid_for
 from matfuse.ir import Builder, Facts, Graph, Node, Operator
 from matfuse.ops.signature import facts_of
@@ -39,7 +38,7 @@ class Dispatcher:
         inputs = [facts_of(value) for value in values]
         result = op.facts(*inputs)
         choice.require_space(result)
-        if op in FORMS or choice.has_cells_to_share([result, *inputs]):
+        if op.distributed or choice.has_cells_to_share([result, *inputs]):
             outcome = self._on_partitions(op, values, result)
             if outcome is not NotImplemented:
                 return tuple(map(_tidied, outcome)) if isinstance(outcome, tuple) else _tidied(outcome)
@@ -57,11 +56,14 @@ class Dispatcher:
         return tuple(map(_tidied, results or self._node_by_node(graph, values)))
 
     def _on_partitions(self, op: Operator, values: Sequence[Value], result: Facts) -> Value:
-        if form := FORMS.get(op):
-            if not form.takes_empty and not choice.has_cells_to_share([result, *map(facts_of, values)]):
+        if op.distributed:
+            form = form_at(op.distributed)
+            if not hasattr(form, "takes_empty") and not choice.has_cells_to_share(
+                [result, *map(facts_of, values)]
+            ):
                 return NotImplemented
             job = Job(lambda: _cluster_for(values), self.title, op, result, self.apply, self.compiler)
-            return form.run(job, *choice.converted(op, values))
+            return form(job, *choice.converted(op, values))
         formula = Formula.applying(op, values)
         graph = formula.graph([facts_of(value) for value in values])
         if results := self._blockwise(formula, graph, values):

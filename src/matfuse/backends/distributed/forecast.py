@@ -48,7 +48,7 @@ def forecast(step: Step, remote: set[Node]) -> Forecast:
     """For a step that reads the partitioned values `remote`."""
     chosen = settings.current()
     far = [node for node in dict.fromkeys(step.inputs) if node in remote]
-    if not isinstance(step, Fused) and choice.never_looks(step.op):
+    if not isinstance(step, Fused) and not step.op.reads_cells:
         return Forecast(stays=tuple(node for node in step.outputs if far and not node.facts.is_scalar))
     is_wanted = far or placement.is_forced(chosen) or placement.step_memory(step) > choice.room_here()
     everything = [node.facts for node in (*step.inputs, *step.outputs)]
@@ -61,14 +61,13 @@ def forecast(step: Step, remote: set[Node]) -> Forecast:
 def _of_tiling(step: Step, remote: set[Node]) -> Forecast | None:
     from matfuse.backends.distributed.axes import Layout
     from matfuse.backends.distributed.blockwise import is_folded_here
-    from matfuse.backends.distributed.forms.catalogue import FORMS
     from matfuse.backends.distributed.tiling import Tiling
 
     chosen, values = settings.current(), [node.value if node.is_literal else node for node in step.inputs]
     formula = Formula.of(step.as_graph()) if isinstance(step, Fused) else Formula.applying(step.op, values)
     graph = formula.graph([node.facts for node in step.inputs])
     layout = Layout.of_graph(graph)
-    if layout is None or (not isinstance(step, Fused) and step.op in FORMS):
+    if layout is None or (not isinstance(step, Fused) and step.op.distributed):
         return None
     workers, block_size = choice.expected_workers(), placement.block_size(chosen)
     largest = max([node.facts.bytes for node in (*step.inputs, *step.outputs)])
@@ -96,12 +95,10 @@ def _of_tiling(step: Step, remote: set[Node]) -> Forecast | None:
 
 
 def _of_form(step: Step, remote: set[Node]) -> Forecast:
-    from matfuse.backends.distributed.forms.catalogue import FORMS
-
     tables = [node for node in dict.fromkeys(step.inputs) if not node.facts.is_scalar]
     far = sum([placement.bytes_of(node.facts) for node in tables if node in remote])
     near = sum([placement.bytes_of(node.facts) for node in tables if node not in remote])
-    if not isinstance(step, Fused) and (step.op not in FORMS or step.title == "toString"):
+    if not isinstance(step, Fused) and (not step.op.distributed or step.title == "toString"):
         return Forecast(returned=min(far, 8e4) if step.title == "toString" else far)
     results = [node for node in step.outputs if node.facts.kind not in ("scalar", "nothing")]
     stays = tuple(node for node in results if node.facts.is_opaque or _stays(placement.bytes_of(node.facts)))

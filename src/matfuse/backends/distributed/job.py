@@ -1,4 +1,4 @@
-"""What the distributed form of an operator is given, and how one is declared."""
+"""What the distributed form of an operator is given, and how one is found."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,27 +21,23 @@ from matfuse.ir import Facts, Operator
 from matfuse.plan import placement
 from matfuse.values import Value
 
-
-class Form(NamedTuple):
-    run: Callable[..., Value]
-    takes_empty: bool
+Form = TypeVar("Form", bound=Callable[..., Any])
 
 
-FORMS: dict[Operator, Form] = {}
+def form_at(path: str) -> Callable[..., Value]:
+    """The `function(job, *arguments)` that an operator names as `distributed`.
 
-
-def form(*ops: Operator, takes_empty: bool = False) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
-    """Declare `function(job, *arguments)` as the way to run these operators on partitions.
-
-    The arguments are checked and converted. Matrices may be local or partitioned; unless `takes_empty`, all
-    have cells. The function returns NotImplemented to have its operands collected.
+    The arguments are checked and converted. Matrices may be local or partitioned, and all have cells unless
+    the function `takes_empty`. It returns NotImplemented to have its operands collected.
     """
+    module, name = path.split(".")
+    form: Callable[..., Value] = getattr(import_module(f"matfuse.backends.distributed.forms.{module}"), name)
+    return form
 
-    def declare(function: Callable[..., Value]) -> Callable[..., Value]:
-        FORMS.update(dict.fromkeys(ops, Form(function, takes_empty)))
-        return function
 
-    return declare
+def takes_empty(form: Form) -> Form:
+    vars(form)["takes_empty"] = True
+    return form
 
 
 @dataclass

@@ -16,19 +16,24 @@ def _size_facts(size: int | None) -> Facts:
     return Facts.scalar(int) if size is None else Facts.constant(size)
 
 
-@operator("nrow", facts=lambda X: _size_facts(X.rows))
+@operator("nrow", facts=lambda X: _size_facts(X.rows), reads_cells=False, reads_part=True)
 def NROW(X: Matrix | Frame) -> int:
     """The number of rows."""
     return int(X.shape[0])
 
 
-@operator("ncol", facts=lambda X: _size_facts(X.cols))
+@operator("ncol", facts=lambda X: _size_facts(X.cols), reads_cells=False, reads_part=True)
 def NCOL(X: Matrix | Frame) -> int:
     """The number of columns."""
     return int(X.shape[1])
 
 
-@operator("length", facts=lambda X: _size_facts(None if None in (X.rows, X.cols) else X.cells))
+@operator(
+    "length",
+    facts=lambda X: _size_facts(None if None in (X.rows, X.cols) else X.cells),
+    reads_cells=False,
+    reads_part=True,
+)
 def LENGTH(X: Matrix | Frame) -> int:
     """The number of cells."""
     return int(X.shape[0] * X.shape[1])
@@ -65,7 +70,7 @@ def _fills_sparse(value: float, rows: int, cols: int) -> bool:
     return value == 0 and prefers_sparse(rows, cols, 0) and rows * cols > 1 << 24 and cols > 64
 
 
-@operator(facts=_fill_facts)
+@operator(facts=_fill_facts, distributed="sources.fill")
 def FILL(value: float, rows: int, cols: int) -> Matrix:
     """A matrix with one value in every cell."""
     if _fills_sparse(value, rows, cols):
@@ -78,6 +83,7 @@ class Result(Operator):
     """`RESULT(results, i)`: one of an operator's several results, counting from 0."""
 
     name = "result"
+    reads_cells = False
 
     def __reduce__(self) -> str:
         return "RESULT"
@@ -97,6 +103,7 @@ class IsSet(Operator):
     """`IS_SET(variable)`: whether it has a value. No other operator may be given an unset variable."""
 
     name = "exists"
+    reads_cells = False
 
     def __reduce__(self) -> str:
         return "IS_SET"

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Builder, Facts, Node, Routine
 from matfuse.ops.checks import sized
 from matfuse.ops.core.scalars import LARGEST_INT
 from matfuse.ops.definition import operator
@@ -19,6 +19,7 @@ from matfuse.values.lists import DmlList
 from matfuse.values.memory import require_dense
 from matfuse.values.text import format_scalar
 
+FEWEST_CELLS_FOR_THREADS = 1 << 22
 DOWN, ACROSS = 0, 1
 NAMES = {DOWN: "rbind", ACROSS: "cbind"}
 
@@ -48,6 +49,10 @@ def _joined_facts(axis: int, *parts: Facts) -> Facts:
 def _without_empty_parts(axis: int, build: Builder, *parts: Node) -> Node | None:
     filled = [part for part in parts if part.shape[axis]]
     return filled[0] if len(filled) == 1 else None
+
+
+def _nanoseconds(result: Facts, *parts: Facts) -> float:
+    return 15 if result.sparse else 3 * (result.cells >= FEWEST_CELLS_FOR_THREADS)
 
 
 def join(parts: Sequence[Matrix], axis: int) -> Matrix:
@@ -83,14 +88,25 @@ def _stack_across(parts: Sequence[Sparse], shape: tuple[int, int]) -> Sparse:
 
 
 @operator(
-    "cbind", "append", facts=partial(_joined_facts, ACROSS), expand=partial(_without_empty_parts, ACROSS)
+    "cbind",
+    "append",
+    facts=partial(_joined_facts, ACROSS),
+    expand=partial(_without_empty_parts, ACROSS),
+    routine=Routine("copying.cbind", _nanoseconds, 1 << 12),
+    distributed="rectangles.bind",
 )
 def CBIND(X: Matrix, *more: Matrix) -> Matrix:
     """Matrices with equally many rows, side by side."""
     return join((X, *more), ACROSS)
 
 
-@operator("rbind", facts=partial(_joined_facts, DOWN), expand=partial(_without_empty_parts, DOWN))
+@operator(
+    "rbind",
+    facts=partial(_joined_facts, DOWN),
+    expand=partial(_without_empty_parts, DOWN),
+    routine=Routine("copying.rbind", _nanoseconds, 1 << 12),
+    distributed="rectangles.bind",
+)
 def RBIND(X: Matrix, *more: Matrix) -> Matrix:
     """Matrices with equally many columns, one below another."""
     return join((X, *more), DOWN)
@@ -106,13 +122,13 @@ def _join_list(L: DmlList, axis: int) -> Matrix:
     return join(L.items, axis) if len(L) else np.empty((0, 0))
 
 
-@operator("cbind")
+@operator("cbind", distributed="rectangles.bind_list")
 def CBIND_LIST(L: DmlList) -> Matrix:
     """The matrices in a list, side by side."""
     return _join_list(L, ACROSS)
 
 
-@operator("rbind")
+@operator("rbind", distributed="rectangles.bind_list")
 def RBIND_LIST(L: DmlList) -> Matrix:
     """The matrices in a list, one below another."""
     return _join_list(L, DOWN)
@@ -124,7 +140,7 @@ def APPEND_LINE(text: str, line: Scalar, *more: Scalar) -> str:
     return "\n".join(map(format_scalar, (text, line, *more)))
 
 
-@operator("cbind", "rbind")
+@operator("cbind", "rbind", reads_cells=False)
 def BIND_ELEMENT(L: DmlList, item: Value) -> DmlList:
     """A list with one more element, as `append` gives."""
     longer: DmlList = APPEND(L, item)

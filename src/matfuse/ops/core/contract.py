@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, Routine
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.definition import Builtin, operator
 from matfuse.ops.signature import Parameter, facts_of
@@ -23,7 +23,19 @@ def transposed(X: Facts) -> Facts:
     return Facts.matrix(X.cols, X.rows, X.sparse, X.density)
 
 
-@operator("t", facts=transposed)
+def _transpose_nanoseconds(result: Facts, X: Facts) -> float:
+    return 10 if X.sparse else 3 * (min(X.shape) > 1)
+
+
+def _product_nanoseconds(result: Facts, a: Facts, b: Facts) -> float:
+    return 15 if a.sparse and b.sparse else 0.5 if a.sparse or b.sparse else 0
+
+
+@operator(
+    "t",
+    facts=transposed,
+    routine=Routine("copying.transpose", _transpose_nanoseconds, 1 << 16, spares_scipy=True),
+)
 def TRANSPOSE(X: Matrix) -> Matrix:
     """The transpose."""
     if isinstance(X, Sparse):
@@ -43,6 +55,7 @@ class Product(Builtin):
 
     parameters = (Parameter.of("a", Matrix), Parameter.of("b", Matrix))
     doc = "The matrix product."
+    routine = Routine("products.product", _product_nanoseconds, math.inf, spares_scipy=True)
 
     def __init__(self, name: str, flip_a: bool, flip_b: bool) -> None:
         self.name, self.flip_a, self.flip_b = name, flip_a, flip_b

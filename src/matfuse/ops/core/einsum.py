@@ -133,7 +133,7 @@ def _expand(build: Builder, equation: Node, *operands: Node) -> Node | None:
     return None if equation.value is None else _contract(building(build), equation.value, operands)
 
 
-@operator("einsum", facts=_facts, expand=_expand)
+@operator("einsum", facts=_facts, expand=_expand, is_quadratic=True)
 def EINSUM(equation: str, X: Matrix, *more: Matrix) -> Value:
     """A sum of products in Einstein's notation, such as `"ij,jk->ik"`.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Node, Operator
+from matfuse.ir import Builder, Facts, IndexMaps, Node, Operator
 from matfuse.ops.checks import FactorisationError
 from matfuse.ops.core.arithmetic import EQUAL, IF_ELSE, IS_NAN, OR
 from matfuse.ops.core.contract import TRANSPOSE
@@ -32,7 +32,7 @@ def _checked(indices: Dense, size: int) -> Indices:
     return np.where(whole < 0, whole + size, whole) if low < 0 else whole
 
 
-@operator(facts=lambda start, step, count: Facts.matrix(count.value, 1))
+@operator(facts=lambda start, step, count: Facts.matrix(count.value, 1), distributed="sources.arange")
 def ARANGE(start: int, step: int, count: int) -> Dense:
     """A column of evenly spaced whole numbers."""
     return np.arange(start, start + step * count, step, dtype=np.float64).reshape(-1, 1)
@@ -108,7 +108,9 @@ def _fusable_argmax(build: Builder, X: Node) -> Node | None:
     return build.add(ROW_MINS, build.add(IF_ELSE, wins, columns, build.literal(float(width))))
 
 
-@operator(facts=lambda X: Facts.matrix(X.rows, 1), expand=_fusable_argmax)
+@operator(
+    facts=lambda X: Facts.matrix(X.rows, 1), expand=_fusable_argmax, index_maps=IndexMaps(("i_",), "i_")
+)
 def ROW_ARGMAX(X: Matrix) -> Dense:
     """The column of each row's first NaN or, if it has none, of its first maximum."""
     if not isinstance(X, Sparse):

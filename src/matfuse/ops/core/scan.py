@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, IndexMaps, Routine
 from matfuse.ops.checks import require_shape
 from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.sparse_scan import running_along_rows
@@ -82,7 +82,9 @@ def _sparse_down(step: np.ufunc, X: Matrix) -> Matrix | None:
     return along and TRANSPOSE(along)
 
 
-@operator("cumsum", facts=_facts, work=_work)
+@operator(
+    "cumsum", facts=_facts, work=_work, routine=Routine("scans.cumsum", 1.5), distributed="scans.cumulative"
+)
 def CUMSUM(X: Matrix) -> Matrix:
     """The compensated running sum down each column."""
     if (sparse := _sparse_down(np.add, X)) is not None:
@@ -95,7 +97,13 @@ def CUMSUM(X: Matrix) -> Matrix:
     return result
 
 
-@operator("rowcumsum", facts=_facts, work=_work)
+@operator(
+    "rowcumsum",
+    facts=_facts,
+    work=_work,
+    routine=Routine("scans.rowcumsum", 2.5),
+    index_maps=IndexMaps(("i_",), "i_"),
+)
 def ROW_CUMSUM(X: Matrix) -> Matrix:
     """The compensated running sum along each row."""
     if isinstance(X, Sparse) and _is_very_sparse(facts_of(X)) and (sparse := running_along_rows(np.add, X)):
@@ -118,19 +126,19 @@ def _running(step: np.ufunc, start: Dense | float, X: Matrix) -> Matrix:
     return result
 
 
-@operator("cumprod", facts=_facts)
+@operator("cumprod", facts=_facts, routine=Routine("scans.cumprod", 5), distributed="scans.cumulative")
 def CUMPROD(X: Matrix) -> Matrix:
     """The running product down each column."""
     return _running(np.multiply, 1.0, X)
 
 
-@operator("cummin", facts=_facts)
+@operator("cummin", facts=_facts, routine=Routine("scans.cummin", 5), distributed="scans.cumulative")
 def CUMMIN(X: Matrix) -> Matrix:
     """The smallest so far, down each column."""
     return _running(np.minimum, np.inf, X)
 
 
-@operator("cummax", facts=_facts)
+@operator("cummax", facts=_facts, routine=Routine("scans.cummax", 5), distributed="scans.cumulative")
 def CUMMAX(X: Matrix) -> Matrix:
     """The largest so far, down each column."""
     return _running(np.maximum, -np.inf, X)
@@ -141,7 +149,7 @@ def _cumsumprod_facts(X: Facts) -> Facts:
     return Facts.matrix(X.rows, 1)
 
 
-@operator("cumsumprod", facts=_cumsumprod_facts)
+@operator("cumsumprod", facts=_cumsumprod_facts, distributed="scans.cumulative")
 def CUMSUMPROD(X: Dense) -> Dense:
     """For the two columns `y` and `w`: `out[i] = y[i] + w[i] * out[i - 1]`, starting from 0."""
     if len(X) < SHORTEST_FOR_BLAS or not np.isfinite(X).all():

@@ -78,13 +78,13 @@ def SCALAR_AS_SCALAR(x: Scalar) -> Scalar:
     return x
 
 
-@operator("as.matrix", facts=same, expand=first_input)
+@operator("as.matrix", facts=same, expand=first_input, reads_cells=False)
 def MATRIX_AS_MATRIX(X: Matrix) -> Matrix:
     """A matrix, unchanged."""
     return X
 
 
-@operator("compress", "decompress", facts=same, expand=first_input)
+@operator("compress", "decompress", facts=same, expand=first_input, reads_cells=False)
 def COMPRESS(X: Matrix) -> Matrix:
     """Returns its input: matfuse has no compressed storage."""
     return X
@@ -106,6 +106,7 @@ class Declared(Builtin):
     """
 
     name = "declared"
+    reads_cells = False
     doc = ""
     parameters = tuple(Parameter.of(name) for name in ("value", "type_name", "what"))
 

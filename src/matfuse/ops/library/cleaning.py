@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, Routine
 from matfuse.ops.checks import dense_like, require_choice, same
 from matfuse.ops.definition import operator
 from matfuse.ops.runs import keep_cells, take_rows
@@ -30,7 +30,12 @@ def _remove_empty_facts(target: Facts, margin: Facts, select: Facts, empty_retur
     return Facts.matrix(rows, cols, False if target.sparse is False else None)
 
 
-@operator("removeEmpty", facts=_remove_empty_facts)
+@operator(
+    "removeEmpty",
+    facts=_remove_empty_facts,
+    routine=Routine("copying.remove_empty", 3, 1 << 18),
+    distributed="selection.remove_empty",
+)
 def REMOVE_EMPTY(
     target: Matrix, margin: str, select: Dense | None = None, empty__return: bool = True
 ) -> Matrix:
@@ -92,13 +97,13 @@ def _triangle(X: Matrix, is_lower: bool, diag: bool, values: bool) -> Matrix:
     return np.ascontiguousarray(np.tril(cells, -edge) if is_lower else np.triu(cells, edge))
 
 
-@operator("lower.tri", facts=_triangle_facts)
+@operator("lower.tri", facts=_triangle_facts, distributed="selection.triangle")
 def LOWER_TRIANGLE(target: Matrix, diag: bool = False, values: bool = False) -> Matrix:
     """Ones below the diagonal, or the `values` there, and zeros elsewhere. `diag` includes the diagonal."""
     return _triangle(target, True, diag, values)
 
 
-@operator("upper.tri", facts=_triangle_facts)
+@operator("upper.tri", facts=_triangle_facts, distributed="selection.triangle")
 def UPPER_TRIANGLE(target: Matrix, diag: bool = False, values: bool = False) -> Matrix:
     """The same above the diagonal."""
     return _triangle(target, False, diag, values)

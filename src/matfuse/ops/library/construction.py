@@ -52,7 +52,7 @@ def _reshape_expansion(build: Builder, data: Node, rows: Node, cols: Node, byrow
     return build.add(TRANSPOSE, data) if 1 in shape and shape == data.shape[::-1] else None
 
 
-@operator("matrix", facts=_reshape_facts, expand=_reshape_expansion)
+@operator("matrix", facts=_reshape_facts, expand=_reshape_expansion, distributed="rectangles.reshape")
 def RESHAPE(data: Matrix, rows: int, cols: int, byrow: bool = True) -> Matrix:
     """The same cells in another shape. With `byrow=FALSE` they are both read and placed by column."""
     if not byrow:
@@ -101,7 +101,7 @@ def _seq_facts(first: Facts, last: Facts, step: Facts) -> Facts:
     return Facts.matrix(sequence_steps(first.value, last.value, step.value)[1], 1)
 
 
-@operator("seq", facts=_seq_facts)
+@operator("seq", facts=_seq_facts, distributed="sources.seq")
 def SEQ(from_: float, to: float, incr: float | None = None) -> Dense:
     """A column counting from one number to another by repeated addition; by default in steps of 1 or -1."""
     step, count = sequence_steps(from_, to, incr)
@@ -134,7 +134,13 @@ def diagonal_of(X: Matrix) -> Dense:
     return cells
 
 
-@operator("diag", facts=_diag_facts, work=lambda result, X: max(result.stored, X.stored * bool(X.sparse)))
+@operator(
+    "diag",
+    facts=_diag_facts,
+    work=lambda result, X: max(result.stored, X.stored * bool(X.sparse)),
+    distributed="rectangles.diag",
+    is_quadratic=True,
+)
 def DIAG(X: Matrix) -> Matrix:
     """A square matrix with a column on its diagonal, or the diagonal of a square matrix as a column."""
     n = X.shape[0]

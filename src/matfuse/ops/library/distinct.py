@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, IndexMaps
 from matfuse.ops.checks import require_choice, require_shape
 from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.definition import operator
@@ -56,7 +56,13 @@ def _count_facts(X: Facts, direction: Facts, *_: Facts) -> Facts:
     return shapes.get(direction.value, Facts())
 
 
-@operator("countDistinct", "countDistinctApprox", facts=_count_facts, work=_sorting_work)
+@operator(
+    "countDistinct",
+    "countDistinctApprox",
+    facts=_count_facts,
+    work=_sorting_work,
+    distributed="selection.distinct",
+)
 def COUNT_DISTINCT(data: Matrix, dir: str = "rc", type: str = "KMV") -> Value:
     """How many distinct values there are in all (`"rc"`), in each row (`"r"`) or in each column (`"c"`).
 
@@ -73,6 +79,7 @@ def COUNT_DISTINCT(data: Matrix, dir: str = "rc", type: str = "KMV") -> Value:
     "rowCountDistinctApprox",
     facts=lambda X, _: Facts.matrix(X.rows, 1),
     work=_sorting_work,
+    index_maps=IndexMaps(("i_",), "i_"),
 )
 def ROW_COUNT_DISTINCT(data: Matrix, type: str = "KMV") -> Dense:
     """The exact number of distinct values in each row."""
@@ -85,6 +92,7 @@ def ROW_COUNT_DISTINCT(data: Matrix, type: str = "KMV") -> Dense:
     "colCountDistinctApprox",
     facts=lambda X, _: Facts.matrix(1, X.cols),
     work=_sorting_work,
+    index_maps=IndexMaps(("_j",), "_j"),
 )
 def COL_COUNT_DISTINCT(data: Matrix, type: str = "KMV") -> Dense:
     """The exact number of distinct values in each column."""
@@ -101,7 +109,9 @@ def _unique_facts(X: Facts, direction: Facts) -> Facts:
     )
 
 
-@operator("unique", facts=_unique_facts, work=_sorting_work)
+@operator(
+    "unique", facts=_unique_facts, work=_sorting_work, distributed="selection.distinct", working_copies=2
+)
 def UNIQUE(data: Matrix, dir: str = "rc") -> Matrix:
     """The distinct values, ascending: of all cells as a column, or of each row (`"r"`) or column (`"c"`).
 
@@ -126,7 +136,7 @@ def _matches(cells: Dense, wanted: Dense | float) -> np.ndarray:
     return is_same | ((cells != cells) & (wanted != wanted)) if np.isnan(wanted).any() else is_same
 
 
-@operator("contains", facts=_contains_facts)
+@operator("contains", facts=_contains_facts, distributed="selection.contains")
 def CONTAINS(target: Matrix, pattern: Dense | float) -> bool:
     """Whether some cell equals a number, or some row equals a row vector. NaN matches NaN."""
     rows, cols = target.shape

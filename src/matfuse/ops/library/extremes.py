@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Builder, Facts, IndexMaps, Node
 from matfuse.ops.composite import building
 from matfuse.ops.core.arithmetic import EQUAL, IF_ELSE, IS_NAN
 from matfuse.ops.core.contract import TRANSPOSE
@@ -35,13 +35,17 @@ def _as_aggregates(extreme: Aggregate, build: Builder, X: Node) -> Node | None:
     return position
 
 
-@operator("rowIndexMax", facts=_facts, expand=partial(_as_aggregates, ROW_MAXS))
+@operator(
+    "rowIndexMax", facts=_facts, expand=partial(_as_aggregates, ROW_MAXS), index_maps=IndexMaps(("i_",), "i_")
+)
 def ROW_INDEX_MAX(target: Matrix) -> Dense:
     """The column of each row's largest cell: the last of equal ones, and never a NaN if there is a number."""
     return _last_largest(target, 1.0)
 
 
-@operator("rowIndexMin", facts=_facts, expand=partial(_as_aggregates, ROW_MINS))
+@operator(
+    "rowIndexMin", facts=_facts, expand=partial(_as_aggregates, ROW_MINS), index_maps=IndexMaps(("i_",), "i_")
+)
 def ROW_INDEX_MIN(target: Matrix) -> Dense:
     """The column of each row's smallest cell, chosen as `rowIndexMax` chooses."""
     return _last_largest(target, -1.0)

@@ -27,7 +27,7 @@ def _read_facts(
     return Facts.matrix(sparse=None) if data_type.value == "matrix" else Facts()
 
 
-@operator("read", facts=_read_facts, effect=True)
+@operator("read", facts=_read_facts, effect=True, distributed="files.read")
 def READ(
     path: str,
     data_type: str | None = None,
@@ -63,7 +63,7 @@ def _write_facts(x: Facts, path: Facts, *options: Facts) -> Facts:
     return WRITE.promised
 
 
-@operator("write", facts=_write_facts, effect=True)
+@operator("write", facts=_write_facts, effect=True, distributed="files.write")
 def WRITE(
     x: Matrix | Frame | Scalar,
     path: str,

@@ -43,7 +43,13 @@ def _aggregate_facts(
     return Facts.matrix(count.value, 1 if is_row else target.cols, None if target.sparse else False)
 
 
-@operator("aggregate", "groupedAggregate", facts=_aggregate_facts, work=lambda result, X, *_: 10 * X.stored)
+@operator(
+    "aggregate",
+    "groupedAggregate",
+    facts=_aggregate_facts,
+    work=lambda result, X, *_: 10 * X.stored,
+    distributed="grouping.aggregate",
+)
 def AGGREGATE(
     target: Matrix,
     groups: Dense,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Builder, Facts, IndexMaps, Node, Routine
 from matfuse.ops.checks import (
     require_at_least,
     require_choice,
@@ -98,7 +98,16 @@ def SIZED_TABLE(A: Dense, B: Dense | float, odim1: int, odim2: int) -> Matrix:
     return counts
 
 
-@operator("table", "ctable", facts=_table_facts, work=lambda result, A, *_: 10 * A.cells + result.stored)
+@operator(
+    "table",
+    "ctable",
+    facts=_table_facts,
+    work=lambda result, A, *_: 10 * A.cells + result.stored,
+    routine=Routine("tables.table", 2),
+    distributed="grouping.table",
+    working_copies=3,
+    is_quadratic=True,
+)
 def TABLE(
     A: Dense,
     B: Dense | float,
@@ -123,7 +132,14 @@ def TABLE(
     return stored_as(sized(*shape, A.size), table)
 
 
-@operator("table", "ctable", facts=_table_facts, expand=lambda build, *inputs: build.add(TABLE, *inputs[:5]))
+@operator(
+    "table",
+    "ctable",
+    facts=_table_facts,
+    expand=lambda build, *inputs: build.add(TABLE, *inputs[:5]),
+    working_copies=TABLE.working_copies,
+    is_quadratic=True,
+)
 def TABLE_WITH_HINT(
     A: Dense, B: Dense | float, weights: Dense | float, odim1: int, odim2: int, outputEmptyBlocks: bool
 ) -> Matrix:
@@ -140,7 +156,11 @@ def _rexpand_facts(target: Facts, most: Facts, direction: Facts, *_: Facts) -> F
     return sized(*shapes.get(direction.value, (None, None)), target.rows)
 
 
-@operator("rexpand", facts=_rexpand_facts)
+def _rexpand_maps(result: Facts, target: Facts, most: Facts, direction: Facts, *_: Facts) -> IndexMaps | None:
+    return direction.value and IndexMaps(("i_",), "i_" if direction.value == "cols" else "_i")
+
+
+@operator("rexpand", facts=_rexpand_facts, index_maps=_rexpand_maps, is_quadratic=True)
 def REXPAND(target: Dense, max: int, dir: str = "cols", cast: bool = True, ignore: bool = True) -> Matrix:
     """A column of categories from 1 to `max` as indicators: in `"cols"`, row i has a 1 in column `target[i]`.
 

@@ -31,7 +31,7 @@ def CHECKED_INDEX(index: Scalar, size: int, what: str) -> int:
     return to_range(index, index, size, what)[1]
 
 
-@operator(facts=_like_first, work=_one_pass)
+@operator(facts=_like_first, work=_one_pass, distributed="spreads.squared_distance")
 def SQUARED_DISTANCE(quick: Value, terms: Value, X: Value, U: Value, H: Value, rows: int, cols: int) -> Value:
     """The full, row or column sums of `(X - U %*% H) ^ 2`, or with no `H` of `(X - U) ^ 2`.
 
@@ -56,7 +56,7 @@ def SQUARED_DISTANCE(quick: Value, terms: Value, X: Value, U: Value, H: Value, r
     return result
 
 
-@operator(facts=_like_first, work=_one_pass)
+@operator(facts=_like_first, work=_one_pass, distributed="spreads.unless_gram_cancelled")
 def UNLESS_GRAM_CANCELLED(quick: Dense, terms: Dense, X: Matrix, centre: Value) -> Dense:
     """`t(X - centre) %*% (X - centre)`: `quick`, but for columns whose diagonal lost its digits."""
     chosen = np.flatnonzero(_is_doubtful(np.diagonal(quick), terms.ravel()))

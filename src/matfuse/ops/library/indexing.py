@@ -73,6 +73,8 @@ def shares_rows(rows: int, all_rows: int) -> bool:
 
 class Index(Builtin):
     name = "[]"
+    distributed = "rectangles.index"
+    reads_part = True
     parameters = (TARGET, *BOUNDS)
     doc = "A rectangle of a matrix: `X[top:bottom, left:right]`."
 
@@ -125,6 +127,8 @@ class Index(Builtin):
 
 class LeftIndex(Builtin):
     name = "[]="
+    distributed = "rectangles.left_index"
+    reads_part = True
     parameters = (TARGET, Parameter.of("value", Matrix | float), *BOUNDS)
     doc = "A matrix with one rectangle replaced: `X[top:bottom, left:right] = value`."
 

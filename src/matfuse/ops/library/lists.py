@@ -14,32 +14,32 @@ from matfuse.values import Dense, Matrix, Scalar, Value
 from matfuse.values.lists import DmlList
 
 
-@operator("list", work=lambda *_: 0)
+@operator("list", work=lambda *_: 0, reads_cells=False)
 def LIST(*items: Value) -> DmlList:
     """A list of any values. Either all are named, as in `list(rate=0.1, W=W)`, or none."""
     return DmlList(items)
 
 
-@operator("named list", work=lambda *_: 0)
+@operator("named list", work=lambda *_: 0, reads_cells=False)
 def NAMED_LIST(*names_and_items: Value) -> DmlList:
     """What `list(a=x, b=y)` becomes; its inputs are "a", x, "b", y."""
     return DmlList(names_and_items[1::2], names_and_items[::2])
 
 
 # Its facts keep those of its elements, since they are often an image's sizes.
-@operator("vector", facts=lambda *items: Facts(Kind.LIST, parts=items))
+@operator("vector", facts=lambda *items: Facts(Kind.LIST, parts=items), reads_cells=False)
 def VECTOR(*items: Value) -> DmlList:
     """The list that `[a, b]` stands for."""
     return DmlList(items)
 
 
-@operator("length")
+@operator("length", reads_cells=False)
 def LIST_LENGTH(L: DmlList) -> int:
     """The number of elements."""
     return len(L)
 
 
-@operator("nrow")
+@operator("nrow", reads_cells=False)
 def LIST_ROWS(L: DmlList) -> int:
     """The number of elements."""
     return len(L)
@@ -51,27 +51,27 @@ def LIST_COLUMNS(L: DmlList) -> int:
     return 1
 
 
-@operator("append", work=lambda *_: 0)
+@operator("append", work=lambda *_: 0, reads_cells=False)
 def APPEND(L: DmlList, item: Value) -> DmlList:
     """A list with one more element: `item`, even if a list, or what a list of one holds, with its name."""
     return L + (item if isinstance(item, DmlList) and len(item) == 1 else DmlList([item]))
 
 
-@operator("remove")
+@operator("remove", reads_cells=False)
 def REMOVE(L: DmlList, position: int | str) -> tuple[DmlList, DmlList]:
     """The list without one element, and a list of that element."""
     start, stop = _range(L, position, position)
     return L.part(0, start) + L.part(stop, len(L)), L.part(start, stop)
 
 
-@operator("[]")
+@operator("[]", reads_cells=False)
 def LIST_INDEX(target: DmlList, top: Value, bottom: Value, left: Value, right: Value) -> DmlList:
     """A list of some elements: `L[2]`, `L[2:3]` or `L["name"]`."""
     _require_one_index(left, right)
     return target.part(*_range(target, top, bottom))
 
 
-@operator("[]=")
+@operator("[]=", reads_cells=False)
 def LIST_LEFT_INDEX(
     target: DmlList, value: Value, top: Value, bottom: Value, left: Value, right: Value
 ) -> DmlList:
@@ -125,7 +125,7 @@ def LIST_AS_SCALAR(L: DmlList) -> Scalar:
     return item if isinstance(item, int | float | str) else float(AS_SCALAR.reference(item))
 
 
-@operator("as.matrix")
+@operator("as.matrix", reads_cells=False)
 def LIST_AS_MATRIX(L: DmlList) -> Matrix:
     """The one matrix in a list, or a list of numbers as a column."""
     while len(L) == 1 and isinstance(L.items[0], DmlList):
@@ -136,7 +136,7 @@ def LIST_AS_MATRIX(L: DmlList) -> Matrix:
     return column_of(L)
 
 
-@operator("as.list")
+@operator("as.list", reads_cells=False)
 def AS_LIST(L: DmlList) -> DmlList:
     """The list inside a list of one list. Any other list is unchanged."""
     return L.items[0] if len(L) == 1 and isinstance(L.items[0], DmlList) else L

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Builder, Facts, IndexMaps, Node
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.checks import require_choice, sized
 from matfuse.ops.core import arithmetic as cells
@@ -64,7 +64,13 @@ def _as_broadcast(build: Builder, column: Node, row: Node, op: Node) -> Node | N
     return build.add(OPERATORS[op.value], column, row) if result.sparse is False else None
 
 
-@operator("outer", facts=_outer_facts, expand=_as_broadcast)
+@operator(
+    "outer",
+    facts=_outer_facts,
+    expand=_as_broadcast,
+    index_maps=IndexMaps(("i_", "ij"), "ij"),
+    is_quadratic=True,
+)
 def OUTER(column: Matrix, row: Matrix, op: str) -> Matrix:
     """`op` on each cell of a column paired with each of a row: `outer(u, t(v), "<")`.
 

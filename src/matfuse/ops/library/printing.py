@@ -66,7 +66,7 @@ def _list_text(outermost: DmlList, text_of_element: Callable[[Value], str]) -> s
     return "".join(pieces)
 
 
-@operator("toString")
+@operator("toString", distributed="rectangles.to_string")
 def TO_STRING(
     target: Matrix | Scalar | DmlList,
     rows: int = 100,

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, Routine
 from matfuse.ops.checks import same
 from matfuse.ops.definition import operator
 from matfuse.ops.library.distinct import differs_from_previous
@@ -19,13 +19,15 @@ from matfuse.values.sparse import Indices
 FEW_ROWS = 512
 
 
-@operator("rev", facts=same, expand=lambda build, X: X if X.shape[0] <= 1 else None)
+@operator(
+    "rev", facts=same, expand=lambda build, X: X if X.shape[0] <= 1 else None, distributed="rectangles.rev"
+)
 def REV(X: Matrix) -> Matrix:
     """The rows in the opposite order."""
     return take_rows(X, np.arange(X.shape[0])[::-1]) if isinstance(X, Sparse) else X[::-1].copy()
 
 
-@operator("roll", facts=same)
+@operator("roll", facts=same, distributed="rectangles.roll")
 def ROLL(X: Matrix, shift: int) -> Matrix:
     """The rows moved down by `shift`; those that leave the bottom come back at the top."""
     shift %= max(X.shape[0], 1)
@@ -59,10 +61,17 @@ def _order_facts(target: Facts, by: Facts, decreasing: Facts, index_return: Fact
 
 
 def _order_work(result: Facts, target: Facts, by: Facts, *_: Facts) -> float:
-    return result.stored + 4 * by.cells * target.shape[0] * math.log2(target.shape[0] + 1)
+    return 4 * (result.stored + by.cells * target.shape[0] * math.log2(target.shape[0] + 1))
 
 
-@operator("order", facts=_order_facts, work=_order_work)
+@operator(
+    "order",
+    facts=_order_facts,
+    work=_order_work,
+    routine=Routine("sorting.order", 0.6, 1 << 15),
+    working_copies=2,
+    distributed="sorting.order",
+)
 def ORDER(
     target: Matrix, by: Dense | int = 1, decreasing: bool = False, index__return: bool = False
 ) -> Matrix:

@@ -32,7 +32,6 @@ BYTES_THAT_MEAN_WORK = 1 << 20  # an iteration that handles such a matrix is not
 TASKS_PER_WORKER_TO_RACE = 16
 RUN_PER_TRIAL = 12  # the winner of a race gets this many times the tasks of its trial
 TEMPORARIES = 2  # the matrices of its largest size that an iteration is expected to hold at once
-PART_READERS = ("[]", "[]=", "nrow", "ncol", "length")
 
 
 def compile_parfor(runtime: Runtime, statement: For, iterations: Callable[[Variables], range]) -> Runner:
@@ -143,7 +142,7 @@ class ParallelLoop:
                 for node in statement.graph.nodes:
                     if not node.is_leaf and node.op.name != "[]=":
                         nodes.append(node)
-                    whole = node.inputs[1:] if node.op.name in PART_READERS else node.inputs
+                    whole = node.inputs[1:] if node.op.reads_part else node.inputs
                     names |= {source.name for source in whole if source.is_variable}
         return names, nodes
 

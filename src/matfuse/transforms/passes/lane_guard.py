@@ -63,6 +63,7 @@ class LaneGuard(Operator):
     """
 
     name = "can_vectorise"
+    reads_cells = False
 
     def __init__(
         self,

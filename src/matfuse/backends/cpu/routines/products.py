@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,8 @@ from matfuse.values.memory import require_dense
 WIDTH_WORTH_A_TRANSPOSE = 16  # from here on, turning a scatter into a gather repays the sort
 
 
-def _multiply(flip_a: bool, flip_b: bool, a: Matrix, b: Matrix) -> Matrix | None:
+def product(op: Any, a: Matrix, b: Matrix) -> Matrix | None:
+    flip_a, flip_b = op.flip_a, op.flip_b
     if isinstance(a, Sparse) and isinstance(b, Sparse):
         return sparse_product(_oriented(a, flip_a), _oriented(b, flip_b))
     if not (isinstance(a, Sparse) or isinstance(b, Sparse)):
@@ -39,10 +39,6 @@ def _multiply(flip_a: bool, flip_b: bool, a: Matrix, b: Matrix) -> Matrix | None
             _dense_by_sparse(index_element(b.indices), flip_b), given, rows, piece_length(b.nnz + b.shape[0])
         )
     return result
-
-
-product, product_flipping_right = partial(_multiply, False, False), partial(_multiply, False, True)
-product_flipping_left, product_flipping_both = partial(_multiply, True, False), partial(_multiply, True, True)
 
 
 def _oriented(X: Matrix, flip: bool) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from matfuse import io
 from matfuse.backends.distributed.blocks import Block, Piece
 from matfuse.backends.distributed.grid import Box, Grid, crop, even_cuts, runs
-from matfuse.backends.distributed.job import Job, form, grouped
+from matfuse.backends.distributed.job import Job, grouped, takes_empty
 from matfuse.backends.distributed.partitioned import Partitioned, PartitionedFrame, stacked
 from matfuse.io import assembly
 from matfuse.io.description import Block as Tile
@@ -27,7 +27,7 @@ from matfuse.values import Value, count_nonzeros
 from matfuse.values.frame import Frame
 
 
-@form(READ, takes_empty=True)
+@takes_empty
 def read(job: Job, path: str, *options: Any) -> Value:
     if is_stream(path):
         return NotImplemented
@@ -94,7 +94,6 @@ def _in_one_schema(job: Job, blocks: list[Block], schemas: list[list[str] | None
     return job.blocks(_converted, calls, size)
 
 
-@form(WRITE)
 def write(job: Job, X: Value, path: str, *options: Any) -> Value:
     if is_stream(path):
         return NotImplemented

@@ -8,18 +8,15 @@ import numpy as np
 
 from matfuse.backends.distributed.forms.rectangles import box_of, part_of
 from matfuse.backends.distributed.grid import Box, Grid
-from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import Partitioned, PartitionedFrame, stacked
-from matfuse.ops.library.frames.casts import FRAME_AS_FRAME, FRAME_AS_MATRIX, MATRIX_AS_FRAME
-from matfuse.ops.library.frames.indexing import FRAME_INDEX
+from matfuse.ops.library.frames.casts import FRAME_AS_MATRIX, MATRIX_AS_FRAME
 from matfuse.ops.library.frames.printing import FRAME_TO_STRING
-from matfuse.ops.library.frames.schema import COLUMN_NAMES, COLUMN_TYPES
-from matfuse.ops.library.frames.transforms import TRANSFORM_APPLY, TRANSFORM_ENCODE
+from matfuse.ops.library.frames.transforms import TRANSFORM_APPLY
 from matfuse.values import Value
 from matfuse.values.frame import Frame
 
 
-@form(TRANSFORM_ENCODE)
 def transform_encode(job: Job, F: Value, spec: str) -> Value:
     """Workers summarise their rows, the driver fits the summaries, and workers encode."""
     from matfuse.ops.library.frames.transform import fit, parse_spec, summarise
@@ -29,7 +26,6 @@ def transform_encode(job: Job, F: Value, spec: str) -> Value:
     return transform_apply(job, F, spec, meta), meta
 
 
-@form(TRANSFORM_APPLY)
 def transform_apply(job: Job, F: Value, spec: str, meta: Value) -> Value:
     _, windows = job.panels(F)
     fitted = job.local(meta)
@@ -41,35 +37,29 @@ def transform_apply(job: Job, F: Value, spec: str, meta: Value) -> Value:
     return stacked(job.cluster, blocks)
 
 
-@form(FRAME_INDEX)
 def index(job: Job, F: Value, *bounds: Value) -> Value:
     return part_of(job, F, box_of(F.shape, *bounds)) if isinstance(F, Partitioned) else NotImplemented
 
 
-@form(FRAME_AS_MATRIX)
 def as_matrix(job: Job, F: Value) -> Value:
     grid, calls = job.panels(F)
     return job.build(grid, FRAME_AS_MATRIX.reference, calls)
 
 
-@form(MATRIX_AS_FRAME)
 def as_frame(job: Job, X: Value, names: Value) -> Value:
     grid, windows = job.panels(X)
     blocks = job.blocks(MATRIX_AS_FRAME.reference, [(block, names) for (block,) in windows], job.size)
     return PartitionedFrame(job.cluster, Grid(grid.rows, (0, X.shape[1])), blocks)
 
 
-@form(FRAME_AS_FRAME)
 def unchanged(_: Job, F: Value) -> Value:
     return F
 
 
-@form(COLUMN_NAMES, COLUMN_TYPES)
 def header(job: Job, F: Value) -> Value:
     return job.op.reference(_first_rows(job, F, 1))
 
 
-@form(FRAME_TO_STRING)
 def to_string(job: Job, F: Value, rows: int, *options: Any) -> Value:
     shown = Frame(_first_rows(job, F, max(rows, 1)).columns)
     shown.shape = F.shape  # which the text states

@@ -9,7 +9,7 @@ import numpy as np
 
 from matfuse.backends.distributed.blockwise import fate_of_partials, fold_parts, folded
 from matfuse.backends.distributed.grid import Cuts, Grid, even_cuts, runs
-from matfuse.backends.distributed.job import Job, form, grouped
+from matfuse.backends.distributed.job import Job, grouped
 from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM
 from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.map import Cellwise
@@ -21,7 +21,6 @@ from matfuse.ops.signature import facts_of
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
 
 
-@form(TABLE)
 def table(job: Job, A: Value, B: Value, weights: Value, rows: int | None, cols: int | None) -> Value:
     operands = [A, B, weights]
     operands = [job.apply(TRANSPOSE, each) if facts_of(each).rows == 1 else each for each in operands]
@@ -69,7 +68,6 @@ def _add_tables(shape: tuple[int, int], tables: Sequence[Matrix]) -> Value:
     return fold_parts(ADD, tables) if tables else Sparse.zeros(*shape)
 
 
-@form(AGGREGATE)
 def aggregate(
     job: Job, X: Value, groups: Value, fn: str, weights: Value, count: int | None, order: Any
 ) -> Value:

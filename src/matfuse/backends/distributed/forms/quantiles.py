@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.backends.distributed.blocks import Piece
-from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.job import Job
 from matfuse.ops.library.statistics import order_statistics as local
 from matfuse.values import Dense, Matrix, Value, as_dense
 
@@ -24,12 +24,10 @@ FEWEST_PIVOTS = 4  # that a block offers for a stretch
 Sorted = tuple[Dense, Dense | None]  # values, with their weights
 
 
-@form(local.MEDIAN)
 def median(job: Job, x: Value, weights: Value) -> Value:
     return local.MEDIAN(*_equivalent(job, x, weights, lambda n: _ranks_at([0.5], n)))
 
 
-@form(local.QUANTILE, local.WEIGHTED_QUANTILE)
 def quantile(job: Job, x: Value, *rest: Value) -> Value:
     weights, p = rest[0] if len(rest) == 2 else None, rest[-1]
     if not isinstance(p, float):
@@ -37,7 +35,6 @@ def quantile(job: Job, x: Value, *rest: Value) -> Value:
     return local.WEIGHTED_QUANTILE(*_equivalent(job, x, weights, lambda n: _ranks_at(np.ravel(p), n)), p)
 
 
-@form(local.INTER_QUARTILE_MEAN)
 def inter_quartile_mean(job: Job, x: Value, weights: Value) -> Value:
     return local.INTER_QUARTILE_MEAN(*_equivalent(job, x, weights, lambda n: [n // 4 + 1, n - n // 4]))
 

@@ -10,14 +10,14 @@ import numpy as np
 from matfuse.backends.distributed.blocks import Block, Piece, Window
 from matfuse.backends.distributed.cluster import itself
 from matfuse.backends.distributed.grid import Box, Grid, cuts_between, even_cuts, halved, longest, runs
-from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.job import Job, takes_empty
 from matfuse.backends.distributed.partitioned import Partitioned
 from matfuse.ops.core import concat
 from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.library.construction import DIAG, RESHAPE
-from matfuse.ops.library.indexing import INDEX, LEFT_INDEX, to_range
+from matfuse.ops.library.indexing import to_range
 from matfuse.ops.library.printing import TO_STRING
-from matfuse.ops.library.rearranging import REV, ROLL
+from matfuse.ops.library.rearranging import REV
 from matfuse.ops.signature import facts_of
 from matfuse.values import Matrix, Sparse, Value, as_dense
 from matfuse.values.lists import DmlList
@@ -61,7 +61,6 @@ def box_of(shape: tuple[int, int], top: Value, bottom: Value, left: Value, right
     return Box(*to_range(top, bottom, shape[0], "row"), *to_range(left, right, shape[1], "column"))
 
 
-@form(INDEX)
 def index(job: Job, X: Value, *bounds: Value) -> Value:
     return part_of(job, X, box_of(X.shape, *bounds))
 
@@ -76,7 +75,6 @@ def part_of(job: Job, X: Value, box: Box) -> Partitioned:
     return mosaic(job, grid, [Patch(source, box, -box.top, -box.left)], size)
 
 
-@form(LEFT_INDEX)
 def left_index(job: Job, X: Value, value: Value, *bounds: Value) -> Value:
     target, (rows, cols) = job.partitioned(X), X.shape
     top, bottom, left, right = box_of(X.shape, *bounds)
@@ -99,7 +97,7 @@ def left_index(job: Job, X: Value, value: Value, *bounds: Value) -> Value:
     return mosaic(job, grid, [*patches, Patch(new, Box.whole(new.shape), top, left)], size)
 
 
-@form(concat.CBIND, concat.RBIND, takes_empty=True)
+@takes_empty
 def bind(job: Job, *matrices: Value) -> Value:
     filled = [matrix for matrix in matrices if 0 not in matrix.shape]
     if job.result.cells < 2:
@@ -124,14 +122,13 @@ def joined(job: Job, values: Sequence[Value], axis: int) -> Partitioned:
     return mosaic(job, _fitted(job, grid, size), patches, size)
 
 
-@form(concat.CBIND_LIST, concat.RBIND_LIST, takes_empty=True)
+@takes_empty
 def bind_list(job: Job, items: DmlList) -> Value:
     if not len(items) or not all(facts_of(item).is_matrix for item in items):
         return NotImplemented
     return job.apply(concat.CBIND if job.op is concat.CBIND_LIST else concat.RBIND, *items)
 
 
-@form(REV)
 def rev(job: Job, X: Value) -> Value:
     source, rows = job.partitioned(X), X.shape[0]
     grid = source.grid if len(source.blocks) > 1 else job.grid()
@@ -140,7 +137,6 @@ def rev(job: Job, X: Value) -> Value:
     return job.build(flipped, REV.reference, [[source.window(box)] for box in mirrored])
 
 
-@form(ROLL)
 def roll(job: Job, X: Value, shift: int) -> Value:
     source, (rows, cols) = job.partitioned(X), X.shape
     shift %= rows
@@ -151,7 +147,6 @@ def roll(job: Job, X: Value, shift: int) -> Value:
     return mosaic(job, source.grid if source is X else job.grid(), patches)
 
 
-@form(RESHAPE)
 def reshape(job: Job, X: Value, rows: int, cols: int, byrow: bool) -> Value:
     if not byrow:
         return job.apply(TRANSPOSE, job.apply(RESHAPE, job.apply(TRANSPOSE, X), cols, rows, True))
@@ -165,7 +160,6 @@ def reshape(job: Job, X: Value, rows: int, cols: int, byrow: bool) -> Value:
     return job.build(grid, _reshaped, calls)
 
 
-@form(DIAG)
 def diag(job: Job, X: Value) -> Value:
     source, size = job.partitioned(X), X.shape[0]
     rows = source.grid.rows if len(source.grid.rows) > 2 else even_cuts(size, job.cluster.parts_for(job.size))
@@ -176,7 +170,6 @@ def diag(job: Job, X: Value) -> Value:
     return job.build(Grid(rows, (0, 1)), DIAG.reference, squares)
 
 
-@form(TO_STRING)
 def to_string(job: Job, X: Value, rows: int, cols: int, *options: Any) -> Value:
     """Only the corner that is shown comes to the driver."""
     shown = Box(0, min(rows, X.shape[0]), 0, min(cols, X.shape[1]))

@@ -13,11 +13,11 @@ import numpy as np
 
 from matfuse.backends.distributed.blocks import Fate
 from matfuse.backends.distributed.grid import Box, Grid, crop, even_cuts, runs
-from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import Partitioned
 from matfuse.ops.core.concat import DOWN, join
 from matfuse.ops.core.reduce import COL_MAXS, COL_MINS, COL_SUMS
-from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMPROD, CUMSUM, CUMSUMPROD
+from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMSUM, CUMSUMPROD
 from matfuse.values import Dense, Matrix, Value, as_dense
 
 Scan = Callable[[Matrix], Matrix]
@@ -25,7 +25,6 @@ Scan = Callable[[Matrix], Matrix]
 TOTALS = {CUMSUM: COL_SUMS, CUMMIN: COL_MINS, CUMMAX: COL_MAXS}
 
 
-@form(CUMSUM, CUMMIN, CUMMAX, CUMPROD, CUMSUMPROD)
 def cumulative(job: Job, X: Value) -> Value:
     source = job.partitioned(X)
     grid = source.panels() if job.op is CUMSUMPROD or len(source.blocks) == 1 else source.grid

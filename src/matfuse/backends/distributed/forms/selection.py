@@ -5,21 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from matfuse.backends.distributed.grid import Box, Grid, even_cuts
-from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import stacked
 from matfuse.ops.core.arithmetic import UNEQUAL
 from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.reduce import COL_MAXS, SUM
-from matfuse.ops.library.cleaning import LOWER_TRIANGLE, REMOVE_EMPTY, UPPER_TRIANGLE
+from matfuse.ops.library.cleaning import LOWER_TRIANGLE, REMOVE_EMPTY
 from matfuse.ops.library.construction import DIAG
-from matfuse.ops.library.distinct import CONTAINS, COUNT_DISTINCT, UNIQUE
+from matfuse.ops.library.distinct import CONTAINS, UNIQUE
 from matfuse.ops.library.indexing import INDEX
-from matfuse.ops.library.statistics.moments import TRACE
 from matfuse.ops.runs import keep_cells
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
 
 
-@form(REMOVE_EMPTY)
 def remove_empty(job: Job, X: Value, margin: str, select: Value, returns_empty: bool) -> Value:
     rows, cols = X.shape
     if select is not None:
@@ -49,7 +47,6 @@ def _fitted(job: Job, vector: Value, shape: tuple[int, int]) -> Value:
     return vector if vector.shape == shape else job.apply(INDEX, vector, 1, shape[0], 1, shape[1])
 
 
-@form(LOWER_TRIANGLE, UPPER_TRIANGLE)
 def triangle(job: Job, X: Value, diag: bool, values: bool) -> Value:
     source = job.partitioned(X)
     grid = source.grid if len(source.blocks) > 1 and (values or not source.is_sparse) else job.grid()
@@ -68,18 +65,15 @@ def _triangle(block: Matrix, box: Box, side: int, diag: bool, values: bool) -> M
     return np.where(is_kept(rows, cols), as_dense(block) if values else 1.0, 0.0)
 
 
-@form(TRACE)
 def trace(job: Job, A: Value) -> Value:
     return job.apply(SUM, job.apply(DIAG, A))
 
 
-@form(CONTAINS)
 def contains(job: Job, X: Value, pattern: Value) -> Value:
     pattern = job.local(pattern)
     return any(job.gather(CONTAINS.reference, [(block, pattern) for (block,) in job.panels(X)[1]]))
 
 
-@form(UNIQUE, COUNT_DISTINCT)
 def distinct(job: Job, X: Value, direction: str, *_: str) -> Value:
     """Of all cells. Each block's distinct values are dealt by range, so no task sees them all."""
     if direction != "rc":

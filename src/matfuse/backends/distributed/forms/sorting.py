@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.distributed.job import Job, form, grouped
+from matfuse.backends.distributed.job import Job, grouped
 from matfuse.backends.distributed.partitioned import stacked
 from matfuse.ops.core.concat import DOWN, join
 from matfuse.ops.library.indexing import INDEX, to_range
@@ -19,7 +19,6 @@ SAMPLES_FOR_A_BLOCK = 64
 LAST = np.iinfo(np.int64).max
 
 
-@form(ORDER)
 def order(job: Job, X: Value, by: Value, decreasing: bool, returns_index: bool) -> Value:
     listed = [by] if isinstance(by, int) else as_dense(job.local(by)).ravel().tolist()
     columns = [to_range(column, column, X.shape[1], "column")[1] for column in listed]

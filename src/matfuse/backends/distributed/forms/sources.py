@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from matfuse.backends.distributed.grid import Box, Cuts, Grid, crop, even_cuts, runs
-from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.job import Job
 from matfuse.ops.core.basics import FILL
-from matfuse.ops.core.gather import ARANGE
-from matfuse.ops.library.construction import SEQ, sequence_steps
+from matfuse.ops.library.construction import sequence_steps
 from matfuse.ops.library.random.blocks import BLOCK, Draw, draw_rows
-from matfuse.ops.library.random.generators import RAND, concrete_draw
+from matfuse.ops.library.random.generators import concrete_draw
 from matfuse.support import settings
 from matfuse.values import Dense, Matrix, Sparse, Value
 
@@ -21,7 +20,6 @@ TERMS_AT_ONCE = 1 << 20
 CELLS_WORTH_COMPILING = 1 << 20
 
 
-@form(FILL)
 def fill(job: Job, value: float, rows: int, cols: int) -> Value:
     grid = job.grid()
     if job.result.sparse:
@@ -29,7 +27,6 @@ def fill(job: Job, value: float, rows: int, cols: int) -> Value:
     return job.build(grid, np.full, [(box.shape, value) for box in grid.boxes()])
 
 
-@form(RAND)
 def rand(
     job: Job, rows: int, cols: int, low: float, high: float, sparsity: float, pdf: str, *rest: Any
 ) -> Value:
@@ -47,7 +44,6 @@ def rand(
     return job.build(grid, _draw, [(draw, box) for box in grid.boxes()])
 
 
-@form(SEQ)
 def seq(job: Job, first: float, last: float, incr: float | None) -> Value:
     step, _ = sequence_steps(first, last, incr)
     is_exact = first.is_integer() and step.is_integer() and max(abs(first), abs(last)) < 2**52
@@ -58,7 +54,6 @@ def seq(job: Job, first: float, last: float, incr: float | None) -> Value:
     return job.build(grid, _counting, calls)
 
 
-@form(ARANGE)
 def arange(job: Job, start: int, step: int, count: int) -> Value:
     grid = job.grid()
     return job.build(

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.job import Job
 from matfuse.ops.core.arithmetic import AND, AT_LEAST, LESS, MULTIPLY, SQUARE, SUBTRACT
 from matfuse.ops.core.contract import MATMUL, PRODUCTS
 from matfuse.ops.core.reduce import COL_MEANS, COL_SUMS, MEAN, MIN, ROW_SUMS, SUM
-from matfuse.ops.library.guards import CANCELLED, SQUARED_DISTANCE, UNLESS_GRAM_CANCELLED
+from matfuse.ops.library.guards import CANCELLED
 from matfuse.ops.library.statistics import moments
 from matfuse.values import Matrix, Value, as_dense
 
 
-@form(moments.VAR, moments.SD, moments.COL_VARS, moments.COL_SDS)
 def variance(job: Job, X: Value) -> Value:
     """The spread within the blocks, and that of their means."""
     by_column = job.result.is_matrix
@@ -41,7 +40,6 @@ def _moments(block: Matrix, by_column: bool) -> list[Value]:
     return [np.ravel(op.reference(block)) for op in ops]
 
 
-@form(SQUARED_DISTANCE)
 def squared_distance(
     job: Job, quick: Value, terms: Value, X: Value, U: Value, H: Value, rows: int, _: int
 ) -> Value:
@@ -52,7 +50,6 @@ def squared_distance(
     return job.apply(total, squares)
 
 
-@form(UNLESS_GRAM_CANCELLED)
 def unless_gram_cancelled(job: Job, quick: Value, terms: Value, X: Value, centre: Value) -> Value:
     diagonal = np.diagonal(as_dense(job.local(quick))).reshape(1, -1)
     if _is_trusted(job, diagonal, as_dense(job.local(terms)).reshape(1, -1)):

@@ -62,7 +62,7 @@ def NEW_FRAME(
     return Frame((column(at, name) for at, name in enumerate(default_names(cols))), rows)
 
 
-@operator("as.frame", facts=like)
+@operator("as.frame", facts=like, distributed="frames.as_frame")
 def MATRIX_AS_FRAME(X: Dense, names: DmlList | None = None) -> Frame:
     """A matrix as a frame of FP64 columns."""
     labels = default_names(X.shape[1]) if names is None else _texts(names, "column names")
@@ -79,7 +79,7 @@ def SCALAR_AS_FRAME(x: Scalar) -> Frame:
     return Frame([column_of(x)])
 
 
-@operator("as.frame", facts=like, expand=first_input)
+@operator("as.frame", facts=like, expand=first_input, distributed="frames.unchanged")
 def FRAME_AS_FRAME(F: Frame) -> Frame:
     """A frame, unchanged."""
     return F
@@ -95,7 +95,7 @@ def LIST_AS_FRAME(L: DmlList) -> Frame:
     return frame
 
 
-@operator("as.matrix", facts=dense_like)
+@operator("as.matrix", facts=dense_like, distributed="frames.as_matrix")
 def FRAME_AS_MATRIX(F: Frame) -> Dense:
     """A frame's cells as numbers: strings are parsed, TRUE is 1, and null is NaN."""
     require_dense(*F.shape)

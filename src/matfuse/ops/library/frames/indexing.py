@@ -16,7 +16,7 @@ def _index_facts(F: Facts, top: Facts, bottom: Facts, left: Facts, right: Facts)
     return frame_facts(extent(top, bottom, F.rows, "row"), extent(left, right, F.cols, "column"))
 
 
-@operator("[]", facts=_index_facts, work=lambda result, *_: result.shape[1])
+@operator("[]", facts=_index_facts, work=lambda result, *_: result.shape[1], distributed="frames.index")
 def FRAME_INDEX(
     target: Frame, top: int | None, bottom: int | None, left: int | None, right: int | None
 ) -> Frame:

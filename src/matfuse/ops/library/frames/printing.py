@@ -15,7 +15,7 @@ def _text_facts(target: Facts, rows: Facts, cols: Facts, *_: Facts) -> Facts:
     return Facts.scalar(str)
 
 
-@operator("toString", facts=_text_facts)
+@operator("toString", facts=_text_facts, distributed="frames.to_string")
 def FRAME_TO_STRING(
     target: Frame,
     rows: int = 100,

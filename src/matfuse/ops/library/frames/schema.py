@@ -15,13 +15,13 @@ def _row_facts(F: Facts) -> Facts:
     return frame_facts(1, F.cols)
 
 
-@operator("colnames", facts=_row_facts)
+@operator("colnames", facts=_row_facts, distributed="frames.header")
 def COLUMN_NAMES(F: Frame) -> Frame:
     """The names of the columns, as one row."""
     return one_row(F.names)
 
 
-@operator("typeof", facts=_row_facts)
+@operator("typeof", facts=_row_facts, distributed="frames.header")
 def COLUMN_TYPES(F: Frame) -> Frame:
     """The types of the columns, as one row."""
     return one_row(F.types)

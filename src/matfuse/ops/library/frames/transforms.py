@@ -9,7 +9,7 @@ from matfuse.values import Dense, Matrix
 from matfuse.values.frame import Frame
 
 
-@operator("transformencode")
+@operator("transformencode", distributed="frames.transform_encode")
 def TRANSFORM_ENCODE(target: Frame, spec: str) -> tuple[Matrix, Frame]:
     """Fits the transforms that the JSON `spec` lists, and gives the encoded matrix and what was fitted."""
     from matfuse.ops.library.frames.transform import encode, fit, parse_spec, summarise
@@ -19,7 +19,7 @@ def TRANSFORM_ENCODE(target: Frame, spec: str) -> tuple[Matrix, Frame]:
     return encode(target, columns, meta), meta
 
 
-@operator("transformapply")
+@operator("transformapply", distributed="frames.transform_apply")
 def TRANSFORM_APPLY(target: Frame, spec: str, meta: Frame) -> Matrix:
     """Encodes a frame with what `transformencode` fitted."""
     from matfuse.ops.library.frames.transform import encode, parse_spec

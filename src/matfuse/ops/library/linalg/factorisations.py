@@ -59,7 +59,7 @@ def _eigen_facts(A: Facts) -> Facts:
     return Facts.several(Facts.matrix(vectors.rows, 1), vectors)
 
 
-@operator("eigen", facts=_eigen_facts, work=lambda result, A: 10 * cubic_work(result, A))
+@operator("eigen", facts=_eigen_facts, work=lambda result, A: 10 * cubic_work(result, A), working_copies=3)
 def EIGEN(A: Dense) -> tuple[Dense, Dense]:
     """The eigenvalues, ascending, and unit eigenvectors as columns. Complex eigenvalues are an error."""
     _require_finite("eigen", A)
@@ -81,7 +81,7 @@ def _svd_facts(A: Facts) -> Facts:
     return Facts.several(Facts.matrix(A.rows, k), Facts.matrix(k, k), Facts.matrix(A.cols, k))
 
 
-@operator("svd", facts=_svd_facts, work=lambda result, A: 10 * cubic_work(result, A))
+@operator("svd", facts=_svd_facts, work=lambda result, A: 10 * cubic_work(result, A), working_copies=4)
 def SVD(A: Dense) -> tuple[Dense, Dense, Dense]:
     """The thin `[U, D, V]` with `A = U %*% D %*% t(V)`; the diagonal of `D` descends."""
     _require_finite("svd", A)
@@ -91,7 +91,9 @@ def SVD(A: Dense) -> tuple[Dense, Dense, Dense]:
     return _tidy(U), np.diag(_tidy(values)), _tidy(Vt.T)
 
 
-@operator("lu", facts=lambda A: Facts.several(*[square_facts("lu", A)] * 3), work=cubic_work)
+@operator(
+    "lu", facts=lambda A: Facts.several(*[square_facts("lu", A)] * 3), work=cubic_work, working_copies=2
+)
 def LU(A: Dense) -> tuple[Dense, Dense, Dense]:
     """`[P, L, U]` with `P %*% A = L %*% U`, by partial pivoting, for a square matrix that is not singular."""
     from scipy.linalg import lapack
@@ -108,7 +110,9 @@ def LU(A: Dense) -> tuple[Dense, Dense, Dense]:
     return identity[rows], _tidy(np.tril(factors, -1) + identity), _tidy(np.triu(factors))
 
 
-@operator("qr", facts=lambda A: Facts.several(dense_like(A), dense_like(A)), work=cubic_work)
+@operator(
+    "qr", facts=lambda A: Facts.several(dense_like(A), dense_like(A)), work=cubic_work, working_copies=2
+)
 def QR(A: Dense) -> tuple[Dense, Dense]:
     """`[H, R]`, both of the shape of `A`. The columns of `H` are the Householder vectors, not `Q`."""
     _require_finite("qr", A)

@@ -79,7 +79,11 @@ def square_facts(name: str, A: Facts) -> Facts:
 
 
 @operator(
-    "inv", "inverse", facts=lambda A: square_facts("inv", A), work=lambda *facts: 8 / 3 * cubic_work(*facts)
+    "inv",
+    "inverse",
+    facts=lambda A: square_facts("inv", A),
+    work=lambda *facts: 8 / 3 * cubic_work(*facts),
+    working_copies=2,
 )
 def INVERSE(A: Dense) -> Dense:
     """The inverse of a square matrix. One that is singular to working precision is an error."""

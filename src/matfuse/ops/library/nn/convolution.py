@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, Routine
 from matfuse.ops.checks import require_shape
 from matfuse.ops.definition import operator
 from matfuse.ops.library.nn.windows import Sizes, Windows, by_columns, read_sizes, room
@@ -88,7 +88,7 @@ def _checked(name: str, a: Matrix, b: Matrix, *sizes: DmlList) -> Convolution:
     return convolution
 
 
-@operator("conv2d", facts=_facts("conv2d"), work=_work("conv2d"))
+@operator("conv2d", facts=_facts("conv2d"), work=_work("conv2d"), routine=Routine("convolution.forward", 1))
 def CONV2D(
     X: Matrix, W: Dense, input_shape: DmlList, filter_shape: DmlList, stride: DmlList, padding: DmlList
 ) -> Dense:
@@ -106,7 +106,10 @@ def CONV2D(
 
 
 @operator(
-    "conv2d_backward_filter", facts=_facts("conv2d_backward_filter"), work=_work("conv2d_backward_filter")
+    "conv2d_backward_filter",
+    facts=_facts("conv2d_backward_filter"),
+    work=_work("conv2d_backward_filter"),
+    routine=Routine("convolution.backward_filter", 0.5),
 )
 def CONV2D_BACKWARD_FILTER(
     X: Matrix, dout: Matrix, input_shape: DmlList, filter_shape: DmlList, stride: DmlList, padding: DmlList
@@ -120,7 +123,12 @@ def CONV2D_BACKWARD_FILTER(
     return dW
 
 
-@operator("conv2d_backward_data", facts=_facts("conv2d_backward_data"), work=_work("conv2d_backward_data"))
+@operator(
+    "conv2d_backward_data",
+    facts=_facts("conv2d_backward_data"),
+    work=_work("conv2d_backward_data"),
+    routine=Routine("convolution.backward_data", 0.5, 0),
+)
 def CONV2D_BACKWARD_DATA(
     W: Dense, dout: Matrix, input_shape: DmlList, filter_shape: DmlList, stride: DmlList, padding: DmlList
 ) -> Dense:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, Routine
 from matfuse.ops.checks import dense_like, require_shape
 from matfuse.ops.definition import operator
 from matfuse.ops.library.nn.windows import Sizes, Windows, by_columns, read_sizes, room
@@ -50,7 +50,7 @@ def _fold(step: np.ufunc, taps: Sequence[Dense]) -> Dense:
     return result
 
 
-@operator("max_pool", facts=_facts("max_pool"))
+@operator("max_pool", facts=_facts("max_pool"), routine=Routine("pooling.max_pool", 8))
 def MAX_POOL(X: Matrix, input_shape: DmlList, pool_size: DmlList, stride: DmlList, padding: DmlList) -> Dense:
     """The largest cell in each window of each channel. Padding never wins."""
     windows, batches = _checked("max_pool", [X], input_shape, pool_size, stride, padding)
@@ -61,7 +61,7 @@ def MAX_POOL(X: Matrix, input_shape: DmlList, pool_size: DmlList, stride: DmlLis
     return out
 
 
-@operator("avg_pool", facts=_facts("avg_pool"))
+@operator("avg_pool", facts=_facts("avg_pool"), routine=Routine("pooling.avg_pool", 8))
 def AVG_POOL(X: Matrix, input_shape: DmlList, pool_size: DmlList, stride: DmlList, padding: DmlList) -> Dense:
     """The mean of each window of each channel. Padding counts as zeros."""
     windows, batches = _checked("avg_pool", [X], input_shape, pool_size, stride, padding)
@@ -72,7 +72,9 @@ def AVG_POOL(X: Matrix, input_shape: DmlList, pool_size: DmlList, stride: DmlLis
     return out
 
 
-@operator("max_pool_backward", facts=_facts("max_pool_backward"))
+@operator(
+    "max_pool_backward", facts=_facts("max_pool_backward"), routine=Routine("pooling.max_pool_backward", 20)
+)
 def MAX_POOL_BACKWARD(
     X: Matrix, dout: Matrix, input_shape: DmlList, pool_size: DmlList, stride: DmlList, padding: DmlList
 ) -> Dense:
@@ -93,7 +95,9 @@ def MAX_POOL_BACKWARD(
     return dX
 
 
-@operator("avg_pool_backward", facts=_facts("avg_pool_backward"))
+@operator(
+    "avg_pool_backward", facts=_facts("avg_pool_backward"), routine=Routine("pooling.avg_pool_backward", 10)
+)
 def AVG_POOL_BACKWARD(
     X: Matrix, dout: Matrix, input_shape: DmlList, pool_size: DmlList, stride: DmlList, padding: DmlList
 ) -> Dense:

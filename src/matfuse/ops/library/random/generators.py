@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Kind, Node
+from matfuse.ir import Builder, Facts, Kind, Node, Routine
 from matfuse.ops.checks import require_at_least, require_choice, sized, times
 from matfuse.ops.core.basics import FILL
 from matfuse.ops.definition import operator
@@ -59,6 +59,12 @@ def _as_fill(build: Builder, rows: Node, cols: Node, low: Node, *options: Node) 
     return build.add(FILL, low, rows, cols) if is_constant else None
 
 
+def _rand_work(result: Facts, *options: Facts) -> float:
+    """Choosing which cells are filled costs more than filling them, and even empty blocks are visited."""
+    sparsity = options[4]
+    return (20 if sparsity.value == 1 else 200) * max(result.stored, result.cells * 1e-5)
+
+
 def _may_be_unseeded(seed: Facts) -> bool:
     return not isinstance(seed.value, int | float) or -2 < seed.value <= UNSEEDED
 
@@ -68,8 +74,10 @@ def _may_be_unseeded(seed: Facts) -> bool:
     "Rand",
     facts=_rand_facts,
     expand=_as_fill,
-    work=lambda result, *_: 20 * result.stored,
+    work=_rand_work,
     effect=lambda *inputs: _may_be_unseeded(inputs[-1]) and not _is_constant(*inputs[2:6]),
+    routine=Routine("random.rand", 0.5),
+    distributed="sources.rand",
 )
 def RAND(
     rows: int = 1,
@@ -119,7 +127,19 @@ def _sample_has_effect(population: Facts, size: Facts, replace: Facts, seed: Fac
     return _may_be_unseeded(seed)
 
 
-@operator("sample", facts=_sample_facts, effect=_sample_has_effect)
+def _sample_work(result: Facts, population: Facts, size: Facts, replace: Facts, seed: Facts) -> float:
+    """With a seed and no repeats, a number is drawn for each member of the population."""
+    is_direct = replace.value is True or _sample_has_effect(population, size, replace, seed)
+    return result.cells + (0 if is_direct else float(population.value or 0))
+
+
+@operator(
+    "sample",
+    facts=_sample_facts,
+    effect=_sample_has_effect,
+    work=_sample_work,
+    routine=Routine("random.sample", 300),
+)
 def SAMPLE(range_: int, size: int, replace: bool | int = False, seed: int | None = None) -> Dense:
     """A column of `size` whole numbers from 1 to `range`.
 

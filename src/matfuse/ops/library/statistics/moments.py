@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Kind, Node
+from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node
 from matfuse.ops.checks import require_columns, require_square
 from matfuse.ops.composite import Do, building, evaluate, expansion
 from matfuse.ops.core.arithmetic import (
@@ -21,6 +21,7 @@ from matfuse.ops.core.arithmetic import (
     SQUARE,
     SUBTRACT,
 )
+from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Aggregate, Axis
 from matfuse.ops.core.summation import compensated_sum
 from matfuse.ops.definition import Definition, operator
@@ -88,7 +89,11 @@ def _spread(name: str, total: Aggregate, takes_root: bool, doc: str) -> Definiti
 
     function.__doc__ = doc
     function.__annotations__["return"] = "float" if total.axis is Axis.ALL else "Dense"
-    return operator(name, facts=total.facts, expand=expand)(function)
+    return (
+        operator(name, facts=total.facts, expand=expand, index_maps=IndexMaps(("i_",), "i_"))
+        if total.axis is Axis.ROW
+        else operator(name, facts=total.facts, expand=expand, distributed="spreads.variance")
+    )(function)
 
 
 VAR = _spread("var", SUM, False, "The variance of all cells, divided by n - 1. That of one cell is 0.")
@@ -97,6 +102,10 @@ COL_VARS = _spread("colVars", COL_SUMS, False, "The variance of each column.")
 SD = _spread("sd", SUM, True, "The square root of `var`.")
 ROW_SDS = _spread("rowSds", ROW_SUMS, True, "The standard deviation of each row.")
 COL_SDS = _spread("colSds", COL_SUMS, True, "The standard deviation of each column.")
+
+
+# As in `prod`, a zero wins even against NaN.
+PRODUCT_OF_PARTS = Cellwise("prod", lambda m, a, b: m.where((a == 0) | (b == 0), 0.0, a * b), "")
 
 
 def _product(name: str, total: Aggregate, doc: str) -> Definition:
@@ -113,7 +122,8 @@ def _product(name: str, total: Aggregate, doc: str) -> Definition:
 
     function.__doc__ = doc
     function.__annotations__["return"] = "float" if total.axis is Axis.ALL else "Dense"
-    return operator(name, facts=total.facts)(function)
+    kept = {Axis.ALL: "", Axis.ROW: "i_", Axis.COL: "_j"}[total.axis]
+    return operator(name, facts=total.facts, index_maps=IndexMaps(("ij",), kept, PRODUCT_OF_PARTS))(function)
 
 
 PROD = _product("prod", SUM, "The product of all cells. It is 0 if any is, even beside NaN or infinity.")
@@ -126,7 +136,13 @@ def _trace_facts(A: Facts) -> Facts:
     return Facts.scalar(float)
 
 
-@operator("trace", "tr", facts=_trace_facts, work=lambda result, A: A.stored if A.sparse else A.shape[0])
+@operator(
+    "trace",
+    "tr",
+    facts=_trace_facts,
+    work=lambda result, A: A.stored if A.sparse else A.shape[0],
+    distributed="selection.trace",
+)
 def TRACE(A: Matrix) -> float:
     """The sum of a square matrix's diagonal."""
     return float(compensated_sum(diagonal_of(A), None))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, Routine
 from matfuse.ops.checks import require_columns
 from matfuse.ops.core.summation import compensated_sum
 from matfuse.ops.definition import operator
@@ -108,7 +108,13 @@ def _selection_work(result: Facts, x: Facts, *_: Facts) -> float:
     return 10 * x.cells
 
 
-@operator("quantile", facts=_quantile_facts, work=_selection_work)
+@operator(
+    "quantile",
+    facts=_quantile_facts,
+    work=_selection_work,
+    routine=Routine("selection.quantile", 0.5, 1 << 18),
+    distributed="quantiles.quantile",
+)
 def QUANTILE(x: Dense, p: Dense | float) -> Value:
     """The value of rank `ceil(p * n)` in a column, for each of a column of probabilities.
 
@@ -117,19 +123,31 @@ def QUANTILE(x: Dense, p: Dense | float) -> Value:
     return _quantile(x, None, p)
 
 
-@operator("quantile", facts=_quantile_facts, work=_selection_work)
+@operator("quantile", facts=_quantile_facts, work=_selection_work, distributed="quantiles.quantile")
 def WEIGHTED_QUANTILE(x: Dense, weights: Dense, p: Dense | float) -> Value:
     """The same when each value counts a whole number of times."""
     return _quantile(x, weights, p)
 
 
-@operator("median", facts=_number_from("median"), work=_selection_work)
+@operator(
+    "median",
+    facts=_number_from("median"),
+    work=_selection_work,
+    routine=Routine("selection.median", 0.5, 1 << 18),
+    distributed="quantiles.median",
+)
 def MEDIAN(x: Dense, weights: Dense | None = None) -> float:
     """The median of a column, in which each value may count a whole number of times."""
     return float(_quantile(x, weights, 0.5))
 
 
-@operator("interQuartileMean", facts=_number_from("interQuartileMean"), work=_selection_work)
+@operator(
+    "interQuartileMean",
+    facts=_number_from("interQuartileMean"),
+    work=_selection_work,
+    routine=Routine("selection.inter_quartile_mean", 3, 1 << 15),
+    distributed="quantiles.inter_quartile_mean",
+)
 def INTER_QUARTILE_MEAN(x: Dense, weights: Dense | None = None) -> float:
     """The mean of the middle half of a column. The values at its edges count in part."""
     n = _count(x, weights)

@@ -11,13 +11,13 @@ from matfuse.values import Sparse
 
 def assert_well_formed(value):
     if isinstance(value, np.ndarray):
-        assert value.ndim == 2 and value.dtype == np.float64 and value.flags.c_contiguous
+        assert value.ndim >= 2 and value.flags.c_contiguous
     elif isinstance(value, Sparse):
         assert len(value.indptr) == value.shape[0] + 1 and value.indptr[-1] == value.nnz
         assert (np.diff(value.positions()) > 0).all() and value.data.all()
         assert ((value.indices >= 0) & (value.indices < value.shape[1])).all()
     else:
-        assert not isinstance(value, np.generic)
+        assert not isinstance(value, np.float64)
 
 
 def assert_as_promised(promised, value):
@@ -28,6 +28,8 @@ def assert_as_promised(promised, value):
     assert_well_formed(value)
     real = facts_of(value)
     assert promised.kind in (Kind.UNKNOWN, real.kind)
+    assert promised.dtype == real.dtype
+    assert promised.kind is Kind.UNKNOWN or promised.rank == real.rank
     for field in ("rows", "cols", "scalar_type"):
         assert getattr(promised, field) in (None, getattr(real, field)), field
 

@@ -47,8 +47,8 @@ def accelerated(
         if isinstance(op, Definition) and not op.accepts(given, loosely=False):
             return reference(*values)  # a 1 x 1 matrix stands for a number, yet to be checked
         result = op.facts(*given)  # which raises what the reference would
-        if not all(is_double_matrix(facts) for facts in (result, *given) if facts.is_tensor):
-            return reference(*values)  # a routine reads its operands through raw pointers
+        if not all(map(_suits_raw_pointers, values, given)):
+            return reference(*values)
         seconds = cost.replaced_seconds(routine, op, result, *given)
         plain = reference
         if isinstance(op, Definition):
@@ -71,6 +71,12 @@ def accelerated(
 def routine_at(path: str) -> Any:
     module, function = path.split(".")
     return getattr(importlib.import_module(f"matfuse.backends.cpu.routines.{module}"), function)
+
+
+def _suits_raw_pointers(value: Value, facts: Facts) -> bool:
+    """A routine reads every tensor as doubles, row after row."""
+    is_strided = isinstance(value, np.ndarray) and not value.flags.c_contiguous
+    return not facts.is_tensor or (is_double_matrix(facts) and not is_strided)
 
 
 def _is_settled(facts: Facts) -> bool:

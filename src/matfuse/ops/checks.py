@@ -9,7 +9,7 @@ from typing import Any
 from numpy.linalg import LinAlgError
 
 from matfuse.ir import Builder, Facts, Node
-from matfuse.ir.facts import known_unequal
+from matfuse.ir.facts import FLOAT64, Dtype, known_unequal
 from matfuse.support.errors import ArgumentError, ShapeError, did_you_mean
 from matfuse.values import Matrix, as_dense, as_sparse, prefers_sparse
 
@@ -31,13 +31,15 @@ def dense_like(X: Facts, *_: Facts) -> Facts:
     return Facts.matrix(X.rows, X.cols)
 
 
-def sized(rows: int | None, cols: int | None, nonzeros: float | None) -> Facts:
+def sized(rows: int | None, cols: int | None, nonzeros: float | None, dtype: Dtype = FLOAT64) -> Facts:
     """A matrix in the storage that suits its expected count of non-zeros."""
     if cols is not None and cols <= 1:
-        return Facts.matrix(rows, cols)
+        return Facts.tensor((rows, cols), dtype)
     if rows is None or cols is None or nonzeros is None:
-        return Facts.matrix(rows, cols, None)
-    return Facts.matrix(rows, cols, prefers_sparse(rows, cols, nonzeros), nonzeros / max(rows * cols, 1))
+        return Facts.tensor((rows, cols), dtype, None)
+    return Facts.tensor(
+        (rows, cols), dtype, prefers_sparse(rows, cols, nonzeros), nonzeros / max(rows * cols, 1)
+    )
 
 
 def stored_as(facts: Facts, matrix: Matrix) -> Matrix:

@@ -114,8 +114,11 @@ class Definition(Builtin):
 
     def facts(self, *inputs: Facts) -> Facts:
         self.check_kinds(inputs)
-        if self._facts is None or any(facts.kind is Kind.UNKNOWN for facts in inputs):
+        if self._facts is None:
             return self.promised
+        if any(facts.kind is Kind.UNKNOWN for facts in inputs):
+            inputs = tuple(map(Parameter.presume, self.each_parameter(), inputs))
+            return self.promised if Kind.UNKNOWN in [facts.kind for facts in inputs] else self.facts(*inputs)
         return self._facts(*map(Parameter.convert_facts, self.each_parameter(), inputs))
 
     def has_effect(self, *inputs: Facts) -> bool:

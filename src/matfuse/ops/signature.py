@@ -174,6 +174,11 @@ class Parameter(NamedTuple):
             return facts.value is not None and type(self.convert(facts.value)) is facts.scalar_type
         return not self.densifies
 
+    def presume(self, facts: Facts) -> Facts:
+        """Only DML has values of unknown kind, so one that is passed as a `Tensor` is a matrix of doubles."""
+        only_tensors = facts.kind is Kind.UNKNOWN and self.any_tensor and self.types <= {np.ndarray, Sparse}
+        return Facts.of_kind(Kind.TENSOR) if only_tensors else facts
+
     def convert_facts(self, facts: Facts) -> Facts:
         """The facts of the converted value."""
         if facts.value is not None:

@@ -18,7 +18,8 @@ from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, FILL
 from matfuse.ops.core.concat import CBIND, RBIND
 from matfuse.ops.core.gather import ARANGE
-from matfuse.ops.library.construction import DIAG, RESHAPE
+from matfuse.ops.library.construction import RESHAPE
+from matfuse.ops.library.diagonals import DIAG
 from matfuse.support.errors import ShapeError
 
 

@@ -41,7 +41,7 @@ def TRANSPOSE(X: Matrix) -> Matrix:
     if isinstance(X, Sparse):
         require_sparse(X.shape[1], X.nnz)
         by_columns = X.scipy().tocsc()
-        return Sparse(X.shape[::-1], by_columns.indptr, by_columns.indices, by_columns.data)
+        return Sparse(X.shape[::-1], by_columns.indptr, by_columns.indices, by_columns.data, X.dtype)
     if min(X.shape) <= 1 or len(X) <= TRANSPOSE_TILE:
         return X.reshape(X.shape[::-1]) if 1 in X.shape else X.T.copy()
     result = np.empty(X.shape[::-1])

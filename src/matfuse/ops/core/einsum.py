@@ -16,7 +16,7 @@ from matfuse.ops.core.arithmetic import MULTIPLY
 from matfuse.ops.core.contract import MATMUL, TRANSPOSE
 from matfuse.ops.core.reduce import ROW_SUMS, SUM
 from matfuse.ops.definition import operator
-from matfuse.ops.library.construction import DIAG
+from matfuse.ops.library.diagonals import DIAG
 from matfuse.support.errors import ArgumentError, ShapeError
 from matfuse.values import Matrix, Value, as_dense
 from matfuse.values.memory import require_dense

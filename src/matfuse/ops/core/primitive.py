@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 from matfuse.ops.definition import Builtin
 from matfuse.ops.signature import Parameter
@@ -30,6 +30,12 @@ class Primitive(Builtin, metaclass=Interned):
     arguments: tuple[Hashable, ...]
     parameters: tuple[Parameter, ...] = (Parameter.of("operands", repeats=True),)
     doc = ""
+
+    def called(self, name: str, doc: str) -> Self:
+        """The same operator, which DML can now call by this name."""
+        self.name, self.doc = name, doc
+        self.register([name])
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.arguments

@@ -1,51 +1,132 @@
-"""Running sums, products and extremes."""
+"""The scan: running sums, products and extremes along one axis."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Routine
-from matfuse.ops.checks import require_shape
+from matfuse.ir.facts import FLOAT64
+from matfuse.ir.index_maps import LETTERS, WHOLE
+from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.sparse_scan import running_along_rows
-from matfuse.ops.definition import operator
 from matfuse.ops.runs import tiles
-from matfuse.ops.signature import facts_of
-from matfuse.values import Dense, Matrix, Sparse
+from matfuse.ops.signature import Parameter, facts_of
+from matfuse.values import Dense, Sparse, Tensor
 from matfuse.values.memory import require_dense
+from matfuse.values.sparse import Cells
 
 CELLS_IN_TILE = 1 << 14
 DENSEST_SCANNED_SPARSE = 1 / 128  # a stored cell costs about as much there as 128 dense ones
 WIDE = 256  # from here on, one NumPy call for each row beats its strided `accumulate`
-SHORTEST_FOR_BLAS = 200_000  # a shorter recurrence ends before SciPy is imported
+
+STEPS: dict[Cellwise, tuple[str, np.ufunc]] = {
+    ADD: ("cumsum", np.add),
+    MULTIPLY: ("cumprod", np.multiply),
+    MINIMUM: ("cummin", np.minimum),
+    MAXIMUM: ("cummax", np.maximum),
+}
 
 
-def _dense_tiles(X: Matrix, result: Dense) -> Iterator[tuple[Dense, Dense]]:
+class Scan(Primitive):
+    """Each cell folded with all before it along `axis`. The sums of a float64 matrix are compensated."""
+
+    parameters = (Parameter.of("X", Tensor),)
+
+    def __init__(self, fold: Cellwise, axis: int) -> None:
+        self.fold, self.axis = fold, axis
+        name, self.step = STEPS[fold]
+        self.name = f"{name}[{axis}]"
+        if axis == 0:
+            self.routine = Routine("scans.down_columns", 1.5 if fold is ADD else 5)
+            self.distributed = "scans.cumulative"
+        elif fold is ADD:
+            self.routine = Routine("scans.sums_along_rows", 2.5)
+
+    def facts(self, *inputs: Facts) -> Facts:
+        self.check_kinds(inputs)
+        (X,) = inputs
+        may_be_sparse = X.sparse is None or _is_very_sparse(X)
+        return Facts.tensor(X.sizes or (None, None), X.dtype, None if may_be_sparse else False)
+
+    def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
+        letters = LETTERS[: result.rank].replace(LETTERS[self.axis], WHOLE)
+        return IndexMaps((letters,), letters)
+
+    def work(self, result: Facts, *inputs: Facts) -> float:
+        return 8 * result.cells if self.fold is ADD else result.stored
+
+    def reference(self, *values: Any) -> Tensor:
+        self.check_kinds([facts_of(values[0])])
+        return self.compute(values[0])
+
+    def bind(self, *inputs: Facts) -> Callable[..., Tensor]:
+        return self.compute if inputs[0].is_tensor else self.reference
+
+    def compute(self, X: Tensor) -> Tensor:
+        if isinstance(X, Sparse) and _is_very_sparse(facts_of(X)) and (sparse := self._of_sparse(X)):
+            return sparse
+        require_dense(*X.shape, dtype=X.dtype)
+        result = np.empty(X.shape, X.dtype)
+        with np.errstate(all="ignore"):
+            if not isinstance(X, Sparse) and X.ndim != 2:
+                self.step.accumulate(X, self.axis, X.dtype, result)
+            elif result.size and self.fold is ADD and X.dtype == FLOAT64:
+                self._add_compensated(X, result)
+            elif result.size:
+                self._fold(X, result)
+        return result
+
+    def _of_sparse(self, X: Sparse) -> Any:
+        """None unless the result is sparse too."""
+        if self.axis == 1:
+            return running_along_rows(self.step, X)
+        along = running_along_rows(self.step, TRANSPOSE(X))
+        return along and TRANSPOSE(along)
+
+    def _add_compensated(self, X: Tensor, result: Dense) -> None:
+        carry: tuple[Dense | float, Dense | float] = (0.0, 0.0)
+        for terms, out in _dense_tiles(X, result):
+            if self.axis == 0:
+                carry = _add_down(terms, *carry, out)
+            else:
+                _add_down(terms.T, 0.0, 0.0, out.T)
+
+    def _fold(self, X: Tensor, result: Cells) -> None:
+        above = None
+        for terms, out in _dense_tiles(X, result):
+            if self.axis == 1:
+                self.step.accumulate(terms, 1, X.dtype, out)
+            elif above is None:
+                out[:] = _carry_down(self.step, terms[0], terms[1:])
+            else:
+                out[:] = _carry_down(self.step, above, terms)[1:]
+            if X.dtype == FLOAT64:
+                out += 0.0  # leaves no negative zero, which sparse storage could not hold
+            above = out[-1]
+
+
+def _dense_tiles(X: Tensor, result: Cells) -> Iterator[tuple[Cells, Cells]]:
     for some in tiles(X.shape[0], X.shape[1], CELLS_IN_TILE):
-        yield (
-            X.row_range(some.start, some.stop).to_dense() if isinstance(X, Sparse) else X[some],
-            result[some],
-        )
+        terms = X.row_range(some.start, some.stop).to_dense() if isinstance(X, Sparse) else X[some]
+        yield terms, result[some]
 
 
-def _room_for(X: Matrix) -> Dense:
-    require_dense(*X.shape)
-    return np.empty(X.shape)
-
-
-def _carry_down(step: np.ufunc, start: Dense | float, terms: Dense) -> Dense:
+def _carry_down(step: np.ufunc, start: Cells | float, terms: Cells) -> Cells:
     """`start`, and below it the running results."""
-    running = np.empty((len(terms) + 1, terms.shape[1]))
+    running = np.empty((len(terms) + 1, terms.shape[1]), terms.dtype)
     running[0] = start
     if terms.shape[1] >= WIDE and terms.flags.c_contiguous:
         for i, row in enumerate(terms):
             step(running[i], row, out=running[i + 1])
         return running
     running[1:] = terms
-    step.accumulate(running, axis=0, out=running)
+    step.accumulate(running, 0, terms.dtype, running)
     return running
 
 
@@ -66,99 +147,8 @@ def _is_very_sparse(X: Facts) -> bool:
     return bool(X.sparse) and X.density < DENSEST_SCANNED_SPARSE
 
 
-def _facts(X: Facts) -> Facts:
-    return Facts.matrix(X.rows, X.cols, None if X.sparse is None or _is_very_sparse(X) else False)
-
-
-def _work(result: Facts, X: Facts) -> float:
-    return 8 * X.cells
-
-
-def _sparse_down(step: np.ufunc, X: Matrix) -> Matrix | None:
-    """The running results, if both they and `X` are sparse."""
-    if not _is_very_sparse(facts_of(X)):
-        return None
-    along = running_along_rows(step, TRANSPOSE(X))
-    return along and TRANSPOSE(along)
-
-
-@operator(
-    "cumsum", facts=_facts, work=_work, routine=Routine("scans.cumsum", 1.5), distributed="scans.cumulative"
-)
-def CUMSUM(X: Matrix) -> Matrix:
-    """The compensated running sum down each column."""
-    if (sparse := _sparse_down(np.add, X)) is not None:
-        return sparse
-    result = _room_for(X)
-    carry: tuple[Dense | float, Dense | float] = (0.0, 0.0)
-    with np.errstate(all="ignore"):
-        for terms, out in _dense_tiles(X, result):
-            carry = _add_down(terms, *carry, out)
-    return result
-
-
-@operator(
-    "rowcumsum",
-    facts=_facts,
-    work=_work,
-    routine=Routine("scans.rowcumsum", 2.5),
-    index_maps=IndexMaps(("i_",), "i_"),
-)
-def ROW_CUMSUM(X: Matrix) -> Matrix:
-    """The compensated running sum along each row."""
-    if isinstance(X, Sparse) and _is_very_sparse(facts_of(X)) and (sparse := running_along_rows(np.add, X)):
-        return sparse
-    result = _room_for(X)
-    with np.errstate(all="ignore"):
-        for terms, out in _dense_tiles(X, result) if result.size else ():
-            _add_down(terms.T, 0.0, 0.0, out.T)
-    return result
-
-
-def _running(step: np.ufunc, start: Dense | float, X: Matrix) -> Matrix:
-    if (sparse := _sparse_down(step, X)) is not None:
-        return sparse
-    result = _room_for(X)
-    with np.errstate(all="ignore"):
-        for terms, out in _dense_tiles(X, result):
-            np.add(_carry_down(step, start, terms)[1:], 0.0, out=out)  # leaves no negative zero
-            start = out[-1]
-    return result
-
-
-@operator("cumprod", facts=_facts, routine=Routine("scans.cumprod", 5), distributed="scans.cumulative")
-def CUMPROD(X: Matrix) -> Matrix:
-    """The running product down each column."""
-    return _running(np.multiply, 1.0, X)
-
-
-@operator("cummin", facts=_facts, routine=Routine("scans.cummin", 5), distributed="scans.cumulative")
-def CUMMIN(X: Matrix) -> Matrix:
-    """The smallest so far, down each column."""
-    return _running(np.minimum, np.inf, X)
-
-
-@operator("cummax", facts=_facts, routine=Routine("scans.cummax", 5), distributed="scans.cumulative")
-def CUMMAX(X: Matrix) -> Matrix:
-    """The largest so far, down each column."""
-    return _running(np.maximum, -np.inf, X)
-
-
-def _cumsumprod_facts(X: Facts) -> Facts:
-    require_shape("cumsumprod", "X", X, X.rows, 2)
-    return Facts.matrix(X.rows, 1)
-
-
-@operator("cumsumprod", facts=_cumsumprod_facts, distributed="scans.cumulative")
-def CUMSUMPROD(X: Dense) -> Dense:
-    """For the two columns `y` and `w`: `out[i] = y[i] + w[i] * out[i - 1]`, starting from 0."""
-    if len(X) < SHORTEST_FOR_BLAS or not np.isfinite(X).all():
-        out = accumulate(X.tolist(), lambda before, row: row[0] + row[1] * before, initial=0.0)
-        return np.array(list(out)[1:]).reshape(-1, 1)
-    from scipy.linalg.blas import dtbsv
-
-    # The recurrence is a triangular system with ones on its diagonal and -w below.
-    band = np.zeros((2, len(X)), order="F")
-    band[1, :-1] = -X[1:, 1]
-    solution: Dense = dtbsv(1, band, X[:, 0], lower=1, diag=1)
-    return solution.reshape(-1, 1)
+CUMSUM = Scan(ADD, 0).called("cumsum", "The compensated running sum down each column.")
+ROW_CUMSUM = Scan(ADD, 1).called("rowcumsum", "The compensated running sum along each row.")
+CUMPROD = Scan(MULTIPLY, 0).called("cumprod", "The running product down each column.")
+CUMMIN = Scan(MINIMUM, 0).called("cummin", "The smallest so far, down each column.")
+CUMMAX = Scan(MAXIMUM, 0).called("cummax", "The largest so far, down each column.")

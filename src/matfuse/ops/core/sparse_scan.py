@@ -12,15 +12,15 @@ import numpy as np
 
 from matfuse.ops.core.summation import split
 from matfuse.ops.runs import run_indices, starts_of
-from matfuse.values import Dense, Sparse, prefers_sparse, require_memory
-from matfuse.values.sparse import Indices
+from matfuse.values import Sparse, prefers_sparse, require_memory
+from matfuse.values.sparse import Cells, Indices
 
 
 class Stretches(NamedTuple):
     rows: Indices
     starts: Indices
     lengths: Indices
-    values: Dense
+    values: Cells
 
     @staticmethod
     def of(X: Sparse) -> Stretches:
@@ -30,13 +30,13 @@ class Stretches(NamedTuple):
         gap_starts = np.roll(np.where(is_last, 0, columns + 1), 1)
         starts = np.stack([gap_starts, columns, columns + 1], axis=1)
         lengths = np.diff(starts, append=np.where(is_last, X.shape[1], columns + 1)[:, None])
-        values = np.zeros((X.nnz, 3))
+        values = np.zeros((X.nnz, 3), X.dtype)
         values[:, 1] = X.data
         kept = lengths > 0
         return Stretches(np.repeat(rows, kept.sum(axis=1)), starts[kept], lengths[kept], values[kept])
 
 
-def _scan(step: np.ufunc, values: Dense, depths: Indices) -> Dense:
+def _scan(step: np.ufunc, values: Cells, depths: Indices) -> Cells:
     """Hillis and Steele's scan, in place: each round doubles how far back in its row a value has looked."""
     reach = 1
     while len(at := np.flatnonzero(depths >= reach)):
@@ -50,16 +50,20 @@ def running_along_rows(step: np.ufunc, X: Sparse) -> Sparse | None:
     rows, starts, lengths, values = Stretches.of(X)
     depths = np.arange(len(rows)) - starts_of(np.bincount(rows))[rows]
     with np.errstate(all="ignore"):
-        if step is np.add:
+        if step is np.add and X.dtype.kind == "f":
+            values = values.astype(np.float64, copy=False)
             magnitudes = np.bincount(rows, np.where(np.isfinite(values), np.abs(values), 0))
             high, low = split(values, magnitudes[rows])
             values = _scan(step, high, depths) + _scan(step, np.where(np.isfinite(low), low, 0), depths)
         else:
             values = _scan(step, values, depths)
+        values = values.astype(X.dtype, copy=False)
     lengths[values == 0] = 0
     nonzeros = int(lengths.sum())
     if not prefers_sparse(*X.shape, nonzeros):
         return None
     require_memory(32 * nonzeros, f"a sparse matrix with {nonzeros} non-zeros")
     counts = np.bincount(rows, lengths, X.shape[0]).astype(np.int64)
-    return Sparse(X.shape, starts_of(counts), run_indices(starts, lengths), np.repeat(values, lengths))
+    return Sparse(
+        X.shape, starts_of(counts), run_indices(starts, lengths), np.repeat(values, lengths), X.dtype
+    )

@@ -1,4 +1,4 @@
-"""Making a matrix: from a number, a string, a list, a sequence, a diagonal or another matrix's cells."""
+"""Making a matrix: from a number, a string, a list, a sequence or another matrix's cells."""
 
 from __future__ import annotations
 
@@ -111,42 +111,3 @@ def SEQ(from_: float, to: float, incr: float | None = None) -> Dense:
     values = np.full((count, 1), step)
     values[0] = from_
     return np.cumsum(values, axis=0, out=values)
-
-
-def _diag_facts(X: Facts) -> Facts:
-    if X.cols == 1:
-        return sized(X.rows, X.rows, X.rows)
-    if known_unequal(X.rows, X.cols):
-        raise ShapeError(
-            f"`diag` needs a column vector or a square matrix, not a {X.size_text} matrix",
-            hint="t() makes a row a column" if X.rows == 1 else None,
-        )
-    return Facts.matrix(X.rows, None, None) if X.cols is None else Facts.matrix(X.cols, 1)
-
-
-def diagonal_of(X: Matrix) -> Dense:
-    """The cells (i, i), as a flat array."""
-    if not isinstance(X, Sparse):
-        return X.diagonal().copy()
-    cells = np.zeros(min(X.shape))
-    on_it = np.flatnonzero(X.row_of_each() == X.indices)
-    cells[X.indices[on_it]] = X.data[on_it]
-    return cells
-
-
-@operator(
-    "diag",
-    facts=_diag_facts,
-    work=lambda result, X: max(result.stored, X.stored * bool(X.sparse)),
-    distributed="rectangles.diag",
-    is_quadratic=True,
-)
-def DIAG(X: Matrix) -> Matrix:
-    """A square matrix with a column on its diagonal, or the diagonal of a square matrix as a column."""
-    n = X.shape[0]
-    if X.shape[1] != 1:
-        return diagonal_of(X).reshape(n, 1)
-    cells = (X.to_dense() if isinstance(X, Sparse) else X)[:, 0]
-    if not prefers_sparse(n, n, n):
-        return np.diag(cells)
-    return Sparse((n, n), np.arange(n + 1), np.arange(n), cells.copy()).without_zeros()

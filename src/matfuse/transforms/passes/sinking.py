@@ -21,7 +21,7 @@ from matfuse.ops.core.contract import MATMUL, TRANSPOSE
 from matfuse.ops.core.map import Cellwise, RightBroadcast
 from matfuse.ops.core.reduce import Aggregate, Mean
 from matfuse.ops.library.casts import DECLARED
-from matfuse.ops.library.construction import DIAG
+from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.outer import OUTER
 from matfuse.transforms.passes.merging import has_barrier, merged
 

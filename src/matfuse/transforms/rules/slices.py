@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 from matfuse.ir import Node
 from matfuse.ops.core.contract import MATMUL, TRANSPOSE
 from matfuse.ops.core.reduce import Aggregate, Axis
-from matfuse.ops.library.construction import DIAG
+from matfuse.ops.library.diagonals import DIAG, TRACE
 from matfuse.ops.library.guards import CHECKED_INDEX
 from matfuse.ops.library.indexing import INDEX
-from matfuse.ops.library.statistics.moments import TRACE
 from matfuse.transforms.patterns import Apply, computed
 from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (

@@ -11,7 +11,7 @@ from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, FILL, NCOL, NROW
 from matfuse.ops.core.contract import MATMUL, TRANSPOSE
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Aggregate
-from matfuse.ops.library.construction import DIAG
+from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.indexing import INDEX
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.transforms.patterns import Apply, Term, Unknown, computed

@@ -15,7 +15,7 @@ from matfuse.backends.cpu.routines.compiling import (
     piece_length,
 )
 from matfuse.backends.cpu.values import I64, Pointer, Size
-from matfuse.ops.core.concat import CBIND
+from matfuse.ops.core.concat import CBIND, Concat
 from matfuse.ops.signature import facts_of
 from matfuse.values import Dense, Matrix, Sparse, as_dense, as_sparse, best_storage
 from matfuse.values.memory import require_dense
@@ -85,7 +85,11 @@ def _transpose_tiles(k: Kernel) -> None:
                 result[col * rows + row] = k.vector([X[(row + at) * cols + col] for at in range(lanes)])
 
 
-def cbind(*parts: Matrix) -> Matrix | None:
+def concat(op: Concat, *parts: Matrix) -> Matrix | None:
+    return _side_by_side(*parts) if op is CBIND else _one_below_another(*parts)
+
+
+def _side_by_side(*parts: Matrix) -> Matrix | None:
     if CBIND.facts(*map(facts_of, parts)).sparse:
         return sparse.side_by_side([as_sparse(part) for part in parts], np.arange(parts[0].shape[0]))
     if any(isinstance(part, Sparse) for part in parts):
@@ -101,7 +105,7 @@ def cbind(*parts: Matrix) -> Matrix | None:
     return result
 
 
-def rbind(*parts: Matrix) -> Dense | None:
+def _one_below_another(*parts: Matrix) -> Dense | None:
     if any(isinstance(part, Sparse) for part in parts):
         return None
     rows, cols = sum(part.shape[0] for part in parts), parts[0].shape[1]

@@ -7,7 +7,6 @@ each piece starts with, and a second writes the results.
 from __future__ import annotations
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -22,23 +21,29 @@ from matfuse.backends.cpu.routines.compiling import (
 )
 from matfuse.backends.cpu.values import F64, Size, Value
 from matfuse.backends.cpu.vector_math import VectorMath
+from matfuse.ops.core.scan import Scan
 from matfuse.values import Dense, Matrix, Sparse
 
-IDENTITIES = {"sum": 0.0, "product": 1.0, "minimum": math.inf, "maximum": -math.inf}
+IDENTITIES: dict[np.ufunc, float] = {
+    np.add: 0.0,
+    np.multiply: 1.0,
+    np.minimum: math.inf,
+    np.maximum: -math.inf,
+}
 FEWEST_ROWS_IN_A_PIECE = 64
 FEWEST_PIECES_FOR_TWO_PASSES = 4
 CACHE_LINE = 8  # doubles
 
 
-def _scan(fold: str, X: Matrix) -> Dense | None:
+def down_columns(op: Scan, X: Matrix) -> Dense | None:
     if isinstance(X, Sparse):
         return None  # the result may be sparse too
-    rows, cols = X.shape
+    fold, (rows, cols) = op.step, X.shape
     result, call = np.empty(X.shape), piece_length(cols)
     length = max(call, FEWEST_ROWS_IN_A_PIECE)
     carries = None
     # Regrouping a product could overflow where the running product does not.
-    if fold != "product" and count_pieces(rows, length) >= FEWEST_PIECES_FOR_TWO_PASSES:
+    if fold is not np.multiply and count_pieces(rows, length) >= FEWEST_PIECES_FOR_TWO_PASSES:
         totals = _fresh_carries(fold, count_pieces(rows, length), cols)
         given = arguments(X, result, totals, cols, totals.shape[2])
         in_pieces(_fold_rows(fold, cols == 1, False), given, (len(totals) - 1) * length, length, call)
@@ -50,20 +55,17 @@ def _scan(fold: str, X: Matrix) -> Dense | None:
     return result
 
 
-cumsum, cumprod, cummin, cummax = (partial(_scan, fold) for fold in IDENTITIES)
-
-
-def _fresh_carries(fold: str, pieces: int, cols: int) -> Dense:
+def _fresh_carries(fold: np.ufunc, pieces: int, cols: int) -> Dense:
     """For each piece, a row of results so far and a row of what they have lost, padded apart in memory."""
     carries = np.zeros((pieces, 2, cols + CACHE_LINE))
     carries[:, 0] = IDENTITIES[fold]
     return carries
 
 
-def _starts(fold: str, totals: Dense) -> Dense | None:
+def _starts(fold: np.ufunc, totals: Dense) -> Dense | None:
     starts = _fresh_carries(fold, len(totals), totals.shape[2] - CACHE_LINE)
-    if fold != "sum":
-        starts[1:, 0] = getattr(np, fold).accumulate(totals[:-1, 0])
+    if fold is not np.add:
+        starts[1:, 0] = fold.accumulate(totals[:-1, 0])
         return starts
     with np.errstate(all="ignore"):
         starts[1:, 0] = np.cumsum(totals[:-1, 0], axis=0)
@@ -72,7 +74,7 @@ def _starts(fold: str, totals: Dense) -> Dense | None:
 
 
 @kernel
-def _fold_rows(k: Kernel, fold: str, is_column: bool, writes: bool) -> None:
+def _fold_rows(k: Kernel, fold: np.ufunc, is_column: bool, writes: bool) -> None:
     X, result, carries, width, stride = k.array(), k.array(), k.array(), k.size(), k.size()
     cols: Size = 1 if is_column else width
     running = stored = carries + k.slot * stride * 2
@@ -84,11 +86,11 @@ def _fold_rows(k: Kernel, fold: str, is_column: bool, writes: bool) -> None:
         terms, out = X + row * cols, result + row * cols
         for ((at, lanes),) in k.vectors(0, cols):
             before, term, error = running.load(at, lanes), terms.load(at, lanes), k.constant(0.0, F64)
-            if fold == "sum":
+            if fold is np.add:
                 after, error = _add(k, before, errors.load(at, lanes), term)
                 errors[at] = error
             else:
-                after = before * term if fold == "product" else getattr(m, fold)(term, before)
+                after = before * term if fold is np.multiply else getattr(m, fold.__name__)(term, before)
             running[at] = after
             if writes:
                 out[at] = after + error
@@ -96,7 +98,7 @@ def _fold_rows(k: Kernel, fold: str, is_column: bool, writes: bool) -> None:
         stored[0], stored[stride] = running[0], errors[0]
 
 
-def rowcumsum(X: Matrix) -> Dense | None:
+def sums_along_rows(op: Scan, X: Matrix) -> Dense | None:
     if isinstance(X, Sparse):
         return None
     result = np.empty(X.shape)

@@ -14,8 +14,10 @@ from matfuse.backends.distributed.job import Job, takes_empty
 from matfuse.backends.distributed.partitioned import Partitioned
 from matfuse.ops.core import concat
 from matfuse.ops.core.contract import TRANSPOSE
-from matfuse.ops.library.construction import DIAG, RESHAPE
+from matfuse.ops.library.construction import RESHAPE
+from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.indexing import to_range
+from matfuse.ops.library.joining import CBIND_LIST
 from matfuse.ops.library.printing import TO_STRING
 from matfuse.ops.library.rearranging import REV
 from matfuse.ops.signature import facts_of
@@ -126,7 +128,7 @@ def joined(job: Job, values: Sequence[Value], axis: int) -> Partitioned:
 def bind_list(job: Job, items: DmlList) -> Value:
     if not len(items) or not all(facts_of(item).is_matrix for item in items):
         return NotImplemented
-    return job.apply(concat.CBIND if job.op is concat.CBIND_LIST else concat.RBIND, *items)
+    return job.apply(concat.CBIND if job.op is CBIND_LIST else concat.RBIND, *items)
 
 
 def rev(job: Job, X: Value) -> Value:

@@ -17,7 +17,8 @@ from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import Partitioned
 from matfuse.ops.core.concat import DOWN, join
 from matfuse.ops.core.reduce import COL_MAXS, COL_MINS, COL_SUMS
-from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMSUM, CUMSUMPROD
+from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMSUM
+from matfuse.ops.library.recurrence import CUMSUMPROD
 from matfuse.values import Dense, Matrix, Value, as_dense
 
 Scan = Callable[[Matrix], Matrix]

@@ -11,7 +11,7 @@ from matfuse.ops.core.arithmetic import UNEQUAL
 from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.reduce import COL_MAXS, SUM
 from matfuse.ops.library.cleaning import LOWER_TRIANGLE, REMOVE_EMPTY
-from matfuse.ops.library.construction import DIAG
+from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.distinct import CONTAINS, UNIQUE
 from matfuse.ops.library.indexing import INDEX
 from matfuse.ops.runs import keep_cells

@@ -1,4 +1,4 @@
-"""Variances, moments, covariances, products of cells, and the trace."""
+"""Variances, moments, covariances and products of cells."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node
-from matfuse.ops.checks import require_columns, require_square
+from matfuse.ops.checks import require_columns
 from matfuse.ops.composite import Do, building, evaluate, expansion
 from matfuse.ops.core.arithmetic import (
     DIVIDE,
@@ -23,9 +23,7 @@ from matfuse.ops.core.arithmetic import (
 )
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Aggregate, Axis
-from matfuse.ops.core.summation import compensated_sum
 from matfuse.ops.definition import Definition, operator
-from matfuse.ops.library.construction import diagonal_of
 from matfuse.ops.signature import facts_of
 from matfuse.support.errors import ArgumentError
 from matfuse.values import Dense, Matrix, Sparse, Value
@@ -129,23 +127,6 @@ def _product(name: str, total: Aggregate, doc: str) -> Definition:
 PROD = _product("prod", SUM, "The product of all cells. It is 0 if any is, even beside NaN or infinity.")
 ROW_PRODS = _product("rowProds", ROW_SUMS, "The product of each row.")
 COL_PRODS = _product("colProds", COL_SUMS, "The product of each column.")
-
-
-def _trace_facts(A: Facts) -> Facts:
-    require_square("trace", A)
-    return Facts.scalar(float)
-
-
-@operator(
-    "trace",
-    "tr",
-    facts=_trace_facts,
-    work=lambda result, A: A.stored if A.sparse else A.shape[0],
-    distributed="selection.trace",
-)
-def TRACE(A: Matrix) -> float:
-    """The sum of a square matrix's diagonal."""
-    return float(compensated_sum(diagonal_of(A), None))
 
 
 def _is_omitted(operand: Any) -> bool:

@@ -19,13 +19,13 @@ PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 # Each section, and the modules of `matfuse.ops` whose definitions it lists.
 SECTIONS = {
     "Cell by cell": "arithmetic selection bitwise outer",
-    "Aggregates": "reduce moments extremes distinct",
+    "Aggregates": "reduce means moments extremes distinct",
     "Order statistics": "order_statistics",
     "Running aggregates": "scan recurrence",
     "Grouping": "grouping group_summaries",
     "Making matrices": "construction generators concat joining",
     "Indexing and rearranging": "indexing rearranging cleaning",
-    "Linear algebra": "contract diagonals solvers factorisations einsum fourier",
+    "Linear algebra": "view contract diagonals solvers factorisations einsum fourier",
     "Distributions": "distributions",
     "Neural networks": "convolution pooling channels recurrent",
     "Sizes and casts": "basics casts",

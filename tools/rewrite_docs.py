@@ -103,8 +103,8 @@ def text(term, nested=False):
     name, operands = term.op.name, [text(operand, nested=True) for operand in term.operands]
     if name in ("negate", "!"):
         written = name.replace("negate", "-") + operands[0]
-    elif name == "[]":
-        return f"{operands[0]}[{operands[1]}:{operands[2]}, ]"
+    elif name == "slice":
+        return f"{operands[0]}[{operands[2]} rows after {operands[1]}, ]"
     elif name == "square":
         written = f"{operands[0]} ^ 2"
     elif name in INFIX:
@@ -112,7 +112,7 @@ def text(term, nested=False):
     elif getattr(term.op, "key", [""])[0] == guards.__name__:
         return f"guarded({text(term.operands[0])})"
     else:
-        return f"{name.replace('FILL', 'matrix')}({', '.join(map(text, term.operands))})"
+        return f"{name.replace('broadcast', 'matrix')}({', '.join(map(text, term.operands))})"
     return f"({written})" if nested else written
 
 

@@ -10,9 +10,9 @@ from support import dml_values, run_dml
 
 from matfuse.backends.distributed import choice, connection, storage
 from matfuse.compiler import remote
+from matfuse.frontends.dml.builtins.indexing import INDEX
 from matfuse.ir import Builder, Facts
 from matfuse.ops.core.reduce import SUM
-from matfuse.ops.library.indexing import INDEX
 from matfuse.ops.library.linalg.solvers import SOLVE
 from matfuse.plan import Operation, placement
 from matfuse.support import settings

@@ -7,9 +7,11 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from ops.harness import INF, NAN, value_of
 
+from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
+from matfuse.frontends.dml.builtins.means import Mean
 from matfuse.frontends.dml.catalogue import BUILTINS
-from matfuse.ops.core.map import Cellwise, RightBroadcast
-from matfuse.ops.core.reduce import Aggregate, Mean
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.reduce import Reduce
 from matfuse.values import as_dense, as_sparse
 
 
@@ -101,7 +103,7 @@ def test_no_operator_is_left_out():
     for builtin in (builtin for builtins in BUILTINS.values() for builtin in builtins):
         if isinstance(builtin, Cellwise | RightBroadcast) and builtin.name not in ("ifelse", "negate"):
             assert builtin.name in (UNARY if len(builtin.parameters) == 1 else BINARY)
-        if isinstance(builtin, Aggregate | Mean):
+        if isinstance(builtin, Reduce | Mean):
             assert builtin.name in AGGREGATES
 
 

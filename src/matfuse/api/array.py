@@ -31,7 +31,7 @@ from matfuse.api.methods import NdarrayMethods, SparseMethods
 from matfuse.api.places import activity, blaming_the_user, here
 from matfuse.api.terms import Term, active_trace
 from matfuse.ops.core.basics import AS_MATRIX
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.support.errors import ShapeError
 
 if TYPE_CHECKING:

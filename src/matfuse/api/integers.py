@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from matfuse.api.exchange import BOOL, FLOAT, INT, Form, plane
 from matfuse.api.terms import Term, apply, in_order, is_cheap_to_store, transposed
 from matfuse.ir import LITERAL, VARIABLE
-from matfuse.ops.core.arithmetic import ABS, ADD, MAXIMUM, MULTIPLY, SQUARE, SUBTRACT
-from matfuse.ops.core.basics import FILL
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
-from matfuse.ops.core.elementary import NARROWINGS, POWER, Ufunc
+from matfuse.ops.core.arithmetic import ABS, ADD, MAXIMUM, MULTIPLY, POWER, SQUARE, SUBTRACT
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.gather import SCATTER, NumpyCall
+from matfuse.ops.core.map import Ufunc
 from matfuse.ops.core.reduce import AGGREGATES, Axis
 from matfuse.ops.core.scan import CUMSUM, ROW_CUMSUM
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 
 FIRST_INEXACT = 2.0**53  # 2^53 + 1 rounds to it
 INEXACT = (
@@ -22,7 +22,6 @@ INEXACT = (
 )
 GROWING = {
     *(VARIABLE, ADD, SUBTRACT, MULTIPLY, SQUARE, POWER, MATMUL, CUMSUM, ROW_CUMSUM, SCATTER),
-    NARROWINGS["uint64"],
     *(AGGREGATES[ADD, axis] for axis in Axis),
 }
 
@@ -61,7 +60,7 @@ def _may_be_large(term: Term) -> bool:
 def _bound(term: Term, bounds: dict[Term, Term]) -> Term | None:
     """For what the optimiser may never form: a product, and arithmetic on one or on a broadcast."""
     if term.op is MATMUL:
-        ones = apply(FILL, 1.0, plane(_form(term).shape)[1], 1)
+        ones = apply(BROADCAST, 1.0, plane(_form(term).shape)[1], 1)
         return apply(AGGREGATES[MAXIMUM, Axis.ALL], _magnitudes_times(term, ones))
     operands = [source.inputs[0] if source.op is TRANSPOSE else source for source in term.inputs]
     is_formed = is_cheap_to_store(term, _form(term)) and bounds.keys().isdisjoint(operands)

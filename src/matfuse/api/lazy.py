@@ -16,7 +16,7 @@ from matfuse.api.places import blaming_the_user
 from matfuse.api.results import Results
 from matfuse.api.trees import map_tree
 from matfuse.ir import VARIABLE
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.values import Sparse, Value
 
 

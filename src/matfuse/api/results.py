@@ -15,7 +15,7 @@ from matfuse.api.exchange import FLOAT, Form, to_python
 from matfuse.api.functions.masks import Selected, unknown_size
 from matfuse.api.terms import Term
 from matfuse.api.trees import leaves_of, map_tree
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.values import Sparse
 
 

@@ -21,7 +21,7 @@ from matfuse.api.trees import is_dict
 from matfuse.frontends.dml import translate
 from matfuse.frontends.dml.check import refuse_if_doomed
 from matfuse.frontends.dml.search_path import read_script
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.runtime import Runtime
 from matfuse.support.errors import ArgumentError, Error, KindError, did_you_mean
 from matfuse.values import Scalar, Sparse, Value

@@ -16,7 +16,7 @@ from matfuse.api.exchange import Form, Owned
 from matfuse.api.lookalikes import Tables
 from matfuse.api.places import here
 from matfuse.ir import LITERAL, VARIABLE, Constant, Operator
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.support.errors import Span
 
 ALWAYS_WORTH_STORING = 1 << 16  # cells

@@ -9,7 +9,7 @@ from matfuse.api.errors import TraceError
 from matfuse.api.places import warn
 from matfuse.api.terms import Term
 from matfuse.api.trees import leaves_of
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 
 
 class Updates:

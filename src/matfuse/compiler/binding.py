@@ -15,7 +15,7 @@ from matfuse.compiler import remote, routines
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Account
 from matfuse.ir import Kind, Operator
-from matfuse.ops.library.indexing import Index
+from matfuse.ops.core.view import Slice
 from matfuse.plan import Fused, Operation, Plan, Step
 from matfuse.support.errors import Span
 from matfuse.support.settings import Settings
@@ -50,7 +50,7 @@ class Binder:
         in_place = step.op.bind_in_place() if first_dies else None
         # A node of unknown kind may be one whose check has failed, and must fail again when it runs.
         function = step.op.reference if step.outputs[0].facts.kind is Kind.UNKNOWN else step.op.bind(*facts)
-        if isinstance(step.op, Index) and step.inputs[0].name in steady:
+        if isinstance(step.op, Slice) and step.inputs[0].name in steady:
             function = step.op.sharing
         if self.settings.level > 0:
             function = blas.tall_product if blas.is_tall_product(step) else function

@@ -15,11 +15,12 @@ from matfuse.compiler.specialise import (
     is_better_not_stored,
     specialise,
 )
+from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
 from matfuse.ir import Facts, Graph, Kind
 from matfuse.ir.split import Halves, split
 from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.basics import IS_SET
-from matfuse.ops.core.map import SCALARS, Cellwise, RightBroadcast
+from matfuse.ops.core.map import SCALARS, Cellwise
 from matfuse.plan import Plan, cost, make_plan
 from matfuse.plan.schedule import literal_plan
 from matfuse.support.errors import Error

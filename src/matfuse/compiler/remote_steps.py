@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from matfuse.backends.distributed import choice
+from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
 from matfuse.ir import Kind
-from matfuse.ops.core.map import SCALARS, Cellwise, RightBroadcast
+from matfuse.ops.core.map import SCALARS, Cellwise
 from matfuse.ops.library.files import READ
 from matfuse.plan import Fused, Operation, Step, placement
 from matfuse.support import settings

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from matfuse.ir import Builder, Facts, Graph, Node, Operator
 from matfuse.ir.split import Halves, split
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import cost
 from matfuse.support.errors import Error
 

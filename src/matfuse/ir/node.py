@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from matfuse.ir.facts import Facts
@@ -25,6 +25,8 @@ class Operator:
     is_quadratic = False  # its result may have as many cells as two of its operands' sizes multiplied
     reads_cells = True  # False if it only hands its operands on, or asks for their sizes
     reads_part = False  # of its first operand, so that the size of that says little of its cost
+    is_cellwise = False  # whether each cell of the result follows from the same cell of each operand
+    reads_strides = False  # whether `reference` takes dense tensors that are not in C order
 
     def facts(self, *inputs: Facts) -> Facts:
         """What is known of the result. Raises if these inputs can only fail."""
@@ -61,6 +63,10 @@ class Operator:
     def work(self, result: Facts, *inputs: Facts) -> float:
         """The expected number of arithmetic operations."""
         return max(facts.stored for facts in (result, *inputs))
+
+    def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str | None:
+        """How it is printed, given the text of its inputs, unless that is by its name."""
+        return None
 
     def __repr__(self) -> str:
         return self.name

@@ -68,7 +68,7 @@ def application(node: Node, texts: Mapping[Node, str]) -> str:
         value = node.value
         if isinstance(value, str):
             return '"' + "".join(map(_escaped, value)) + '"'
-        return "" if value is None else str(value).upper() if isinstance(value, bool) else repr(value)
+        return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value)
     name, arguments = node.op.name, [texts[source] for source in node.inputs]
     if name in INFIX and len(arguments) == 2:
         return f"({arguments[0]} {name} {arguments[1]})"
@@ -76,12 +76,8 @@ def application(node: Node, texts: Mapping[Node, str]) -> str:
         return f"{'!' if name == '!' else '-'}{arguments[0]}"
     if name == "square":
         return f"({arguments[0]} ^ 2)"
-    if name in ("[]", "[]=") and len(arguments) > 4:
-        top, bottom, left, right = arguments[-4:]
-        where = ", ".join(
-            low if low == high else f"{low}:{high}" for low, high in ((top, bottom), (left, right))
-        )
-        return f"{arguments[0]}[{where}]" if name == "[]" else f"({arguments[0]}[{where}] <- {arguments[1]})"
+    if text := node.op.text(node.inputs, texts):
+        return text
     bare = [_bare(text, source) for text, source in zip(arguments, node.inputs) if text]
     return f"{name}({', '.join(bare)})"
 
@@ -95,5 +91,5 @@ def _escaped(character: str) -> str:
 
 def _bare(text: str, node: Node) -> str:
     """Without the parentheses that only an enclosing operator needs."""
-    wrapped = node.op.name in INFIX or node.op.name in ("square", "[]=")
+    wrapped = node.op.name in INFIX or node.op.name in ("square", "[]=", "update")
     return text[1:-1] if wrapped and text.startswith("(") else text

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 
 from matfuse.ir import Facts, Node, Operator, Routine
-from matfuse.ops.core.basics import FILL
-from matfuse.ops.core.contract import TRANSPOSE, Product
+from matfuse.ops.core.contract import Contract
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import Aggregate
-from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
+from matfuse.ops.core.reduce import Reduce
+from matfuse.ops.core.update import Update
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Slice
 
 BYTES_PER_SECOND = 20e9
 PRODUCT_OPERATIONS_PER_SECOND = 70e9  # register-blocked, as in BLAS
@@ -41,9 +41,9 @@ def arithmetic_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     """The time that an operator takes once its operands are in cache."""
     work = op.work(result, *inputs)
     nonzeros = sum([facts.stored for facts in inputs if facts.sparse])
-    if isinstance(op, Cellwise | Aggregate):
+    if isinstance(op, Cellwise | Reduce):
         return work / VECTOR_OPERATIONS_PER_SECOND + nonzeros * SECONDS_PER_NONZERO
-    if not isinstance(op, Product):
+    if not isinstance(op, Contract):
         dense_algebra = work > 16 * max([facts.stored for facts in (result, *inputs)])
         return work / (
             PRODUCT_OPERATIONS_PER_SECOND / 2 if dense_algebra else SCATTERED_OPERATIONS_PER_SECOND / 4
@@ -59,9 +59,9 @@ def operation_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     """One operator by itself: read the operands, compute, write the result."""
     if not (result.is_matrix or any(facts.is_matrix for facts in inputs)):
         return SECONDS_PER_STEP / 4
-    if (op is TRANSPOSE and 1 in result.shape) or (op is FILL and inputs[0].value == 0):
+    if (op is TRANSPOSE and 1 in result.shape) or (op is BROADCAST and inputs[0].value == 0):
         return SECONDS_PER_STEP
-    if op is INDEX or op is LEFT_INDEX:
+    if isinstance(op, Slice | Update):
         return SECONDS_PER_STEP + seconds(16 * op.work(result, *inputs), 0)
     moved = result.bytes + sum([facts.bytes for facts in inputs])
     return SECONDS_PER_STEP + moved / BYTES_PER_SECOND + arithmetic_seconds(op, result, *inputs)
@@ -85,10 +85,10 @@ def reference_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     """`operation_seconds` assumes a kernel; this is the time that NumPy and SciPy take."""
     slowdown = 1.0
     if any(facts.sparse for facts in inputs):
-        slowdown = REFERENCE_SLOWDOWN if isinstance(op, Product) else 2 * REFERENCE_SLOWDOWN
-    elif isinstance(op, Aggregate | Cellwise):
-        slowdown = REFERENCE_SLOWDOWN * (4 if isinstance(op, Aggregate) else 1)  # compensation takes passes
-    elif isinstance(op, Product) and min(facts.cells for facts in (result, *inputs)) <= CELLS_IN_CACHE:
+        slowdown = REFERENCE_SLOWDOWN if isinstance(op, Contract) else 2 * REFERENCE_SLOWDOWN
+    elif isinstance(op, Reduce | Cellwise):
+        slowdown = REFERENCE_SLOWDOWN * (4 if isinstance(op, Reduce) else 1)  # compensation takes passes
+    elif isinstance(op, Contract) and min(facts.cells for facts in (result, *inputs)) <= CELLS_IN_CACHE:
         is_wide_by_vector = 1 in result.shape and max(inputs, key=lambda facts: facts.cells).shape[1] >= 32
         slowdown = 1 if is_wide_by_vector else THIN_BLAS_SLOWDOWN
     seconds = operation_seconds(op, result, *inputs)

@@ -7,8 +7,9 @@ from operator import attrgetter
 
 from matfuse.ir import Graph, Node
 from matfuse.ops.core.arithmetic import DIVIDE
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import roles
 from matfuse.plan.cost import CELLS_IN_CACHE
 from matfuse.plan.roles import is_sparse

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 from matfuse.ir import Node
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import Aggregate, Axis
-from matfuse.ops.library.indexing import BOUNDS
+from matfuse.ops.core.reduce import Axis, Reduce
 from matfuse.plan import cost, roles
 from matfuse.plan.fusion import DENSEST_SAMPLE
 from matfuse.plan.recipe import COLUMN_SPACE, SCALAR_SPACE, Do, Instruction, Recipe, Space
@@ -120,11 +119,11 @@ class Lowered:
         first = operands[0].node
         if isinstance(node.op, Cellwise):
             return self._add(Do.MAP, space, *map(self._broadcast, operands), detail=(node.op, ()))
-        if isinstance(node.op, Aggregate):
+        if isinstance(node.op, Reduce):
             return self._fold(node.op, first)
         if node.op is not MATMUL:
             left = node.inputs[3].value
-            self.column_offsets.append(0 if left is None else BOUNDS[2].convert(left) - 1)
+            self.column_offsets.append(left or 0)
             return self._add(Do.COLUMNS, space, self._dense(first), detail=len(self.column_offsets) - 1)
         if roles.sums_over_rows(node):
             A, B = self._natural(first), self._natural(operands[1].node)
@@ -151,7 +150,7 @@ class Lowered:
         width = self._width(operand.node.shape[0 if flipped else 1])
         return self._once(Do.WHOLE, Space(width), detail=(self._position(operand), flipped))
 
-    def _fold(self, op: Aggregate, cells: Node) -> int:
+    def _fold(self, op: Reduce, cells: Node) -> int:
         space = {Axis.ALL: SCALAR_SPACE, Axis.ROW: COLUMN_SPACE, Axis.COL: self._dense_space(cells)}[op.axis]
         if support := self._support(cells):
             return self._add(Do.FOLD, space, self._on(cells, support), self._background(cells), detail=op)

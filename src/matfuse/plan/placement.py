@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from matfuse.ir import Facts, Kind, Operator
-from matfuse.ops.core.contract import TRANSPOSE, Product
-from matfuse.ops.core.map import Cellwise, RightBroadcast
-from matfuse.ops.core.reduce import Aggregate, Mean
+from matfuse.ops.core.contract import Contract
+from matfuse.ops.core.reduce import Reduce
+from matfuse.ops.core.update import Update
+from matfuse.ops.core.view import Slice, Transpose
 from matfuse.ops.definition import Builtin
-from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
 from matfuse.plan.steps import Fused, Step
 from matfuse.support.settings import Settings
 
@@ -69,12 +69,18 @@ def bytes_of(facts: Facts) -> float:
 
 def is_streaming(op: Operator) -> bool:
     """Whether it needs no room beside its dense operands and its result."""
-    return isinstance(op, Cellwise | RightBroadcast | Product) or cannot_grow(op)
+    return op.is_cellwise or isinstance(op, Contract) or cannot_grow(op)
 
 
 def cannot_grow(op: Operator) -> bool:
     """Whether its result has no more cells than its largest operand."""
-    return isinstance(op, Aggregate | Mean) or op is INDEX or op is LEFT_INDEX or op is TRANSPOSE
+    return isinstance(op, Reduce | Slice | Update | Transpose) or op.name in (
+        "[]",
+        "[]=",
+        "mean",
+        "rowMeans",
+        "colMeans",
+    )
 
 
 def operation_memory(
@@ -86,7 +92,9 @@ def operation_memory(
     made = largest if result.is_matrix and None in (result.rows, result.cols) else bytes_of(result)
     if is_streaming(op):
         # Sparse references work on arrays of positions.
-        working = 0.0 if op is INDEX else sum([facts.bytes for facts in inputs if facts.sparse])
+        working = (
+            0.0 if op.name in ("[]", "slice") else sum([facts.bytes for facts in inputs if facts.sparse])
+        )
     else:
         parameters = op.each_parameter() if isinstance(op, Builtin) else ()
         densified = [8.0 * f.cells for p, f in zip(parameters, inputs) if f.sparse and p.densifies]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from matfuse.ir import Facts, Node
 from matfuse.ops.core.arithmetic import ADD, MULTIPLY
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import Aggregate, Axis
-from matfuse.ops.library.indexing import INDEX
+from matfuse.ops.core.reduce import Axis, Reduce
+from matfuse.ops.core.view import SLICE, TRANSPOSE
 from matfuse.plan.cost import CELLS_IN_CACHE
 
 
@@ -29,16 +29,19 @@ def rows_scanned(node: Node) -> int | None:
     if (
         not node.inputs
         or node.facts.is_opaque
+        or any(n.facts.dtype != "float64" or n.facts.rank > 2 for n in (node, *node.inputs))
         or not all(_is_numeric(source.facts) for source in node.inputs)
     ):
         return None
     op, first = node.op, node.inputs[0]
     if isinstance(op, Cellwise):
         return node.shape[0] if op.fusable and node.facts.is_matrix else None
-    if isinstance(op, Aggregate):
+    if isinstance(op, Reduce):
         return first.shape[0]
-    if op is INDEX:
-        takes_columns = node.shape[0] == first.shape[0] and all(bound.is_literal for bound in node.inputs[1:])
+    if op is SLICE:
+        takes_columns = node.inputs[1].facts.kind == "nothing" and all(
+            bound.is_literal for bound in node.inputs[1:]
+        )
         return node.shape[0] if takes_columns and not first.facts.sparse else None
     if op is not MATMUL or node.facts.sparse:
         return None
@@ -88,7 +91,7 @@ def operands(node: Node) -> list[Operand]:
 
 def fold_over_rows(node: Node) -> Cellwise | None:
     """What combines the results of two tiles, for a node that is complete only when the scan ends."""
-    if isinstance(node.op, Aggregate):
+    if isinstance(node.op, Reduce):
         return None if node.op.axis is Axis.ROW else node.op.fold
     return ADD if node.op is MATMUL and sums_over_rows(node) else None
 

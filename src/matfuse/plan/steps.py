@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from matfuse.ir import Builder, Graph, Node, Operator
-from matfuse.ops.core.contract import MATMUL, PRODUCTS, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL, PRODUCTS
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.library.indexing import INDEX
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import cost
 from matfuse.support.errors import Span
 
@@ -107,8 +107,6 @@ class Fused:
                 source = operand.node
                 found = build.literal(source.value) if source.is_literal else given[source, operand.tiled]
                 inputs.append(build.add(TRANSPOSE, found) if operand.flipped else found)
-            if node.op is INDEX:
-                inputs[1:3] = [build.literal(None)] * 2  # all the rows, however many a run has
             given[node, True] = build.add(node.op, *inputs)
         return build.finish({str(at): given[node, True] for at, node in enumerate(self.outputs)})
 

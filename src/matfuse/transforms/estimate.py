@@ -11,12 +11,11 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from matfuse.ir import Facts, Graph, Node
-from matfuse.ops.core.basics import FILL
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import Aggregate
+from matfuse.ops.core.reduce import Reduce
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Slice
 from matfuse.ops.library.guards import SQUARED_DISTANCE, UNLESS_GRAM_CANCELLED
-from matfuse.ops.library.indexing import INDEX
 from matfuse.plan import cost
 from matfuse.support import settings
 from matfuse.transforms.results import Loop
@@ -66,7 +65,7 @@ class Estimator:
             self.invariant.add(node)
 
     def can_hoist(self, node: Node) -> bool:
-        return node in self.invariant and node.facts.bytes <= self.room and node.op is not FILL
+        return node in self.invariant and node.facts.bytes <= self.room and node.op is not BROADCAST
 
     def stake(self, node: Node) -> float:
         """Roughly the most that rewriting a node could save."""
@@ -168,10 +167,10 @@ class Estimator:
             for source in matrices:
                 is_sampled = samples > 0 and source.shape == node.shape and not source.facts.sparse
                 needs += self._operand(source, samples if is_sampled else FUSED, once)
-        elif isinstance(op, Aggregate):
+        elif isinstance(op, Reduce):
             seconds = cost.seconds(0, inputs[0].facts.stored, cost.VECTOR_OPERATIONS_PER_SECOND)
             needs += self._operand(inputs[0], FUSED, once)
-        elif op is INDEX:
+        elif isinstance(op, Slice):
             seconds = cost.seconds(8 * op.work(facts, inputs[0].facts), 0)
             needs += self.stored(inputs[0], once)
         elif _is_view(node):

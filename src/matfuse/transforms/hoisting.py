@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from matfuse.ir import Graph, Node
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import cost
 from matfuse.transforms.estimate import READ, STORED, Estimator, Want
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from matfuse.ir import Node, Operator
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, SQUARE, SUBTRACT
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.view import TRANSPOSE
 
 if TYPE_CHECKING:
     from matfuse.transforms.rewriter import Rewriter

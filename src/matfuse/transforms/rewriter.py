@@ -12,8 +12,9 @@ from functools import cache
 from typing import NamedTuple
 
 from matfuse.ir import Builder, Graph, Node, Operator
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.transforms.estimate import Estimator
 from matfuse.transforms.results import Firing, Loop
 from matfuse.transforms.rule import ENTRIES, Entry, Policy
@@ -78,6 +79,14 @@ class Rewriter(Builder):
         outputs = {name: new[node] for name, node in graph.outputs.items()}
         return self.finish(outputs, [new[node] for node in graph.checks])
 
+    def add(self, op: Operator, *inputs: Node) -> Node:
+        """What is built on a node that failed, as one does on a dtype that it lacks, fails too."""
+        node = super().add(op, *inputs)
+        for source in inputs if self.failures else ():
+            if source in self.failures:
+                self.failures[node] = self.failures[source]
+        return node
+
     def make(self, op: Operator, *inputs: Node) -> Node:
         """The best form of `op(*inputs)`."""
         return self.simplify(self.plain(op, *inputs))
@@ -116,6 +125,8 @@ class Rewriter(Builder):
             for entry in rooted
             if entry.needs <= below and (entry.needs_any is None or not below.isdisjoint(entry.needs_any))
         ]
+        if entries and not all(map(_is_in_matrix_algebra, (node, *node.inputs))):
+            entries = [entry for entry in entries if entry.rule.is_general]
         if not entries or node.facts.is_opaque:
             return node
         self._active[node] = self._depth, start
@@ -153,9 +164,9 @@ class Rewriter(Builder):
                 trail.append(Step(name, ()))
                 size = len(self._interned)
                 if policy is Policy.ALWAYS:
-                    if can_replace(node, candidate := build()):
+                    if self._can_replace(node, candidate := build()):
                         return candidate
-                elif can_replace(node, candidate := self._try(build)):
+                elif self._can_replace(node, candidate := self._try(build)):
                     saving = self.estimator.saving(
                         node, candidate, self._depth > 0, len(self._interned) - size
                     )
@@ -168,6 +179,17 @@ class Rewriter(Builder):
         trail += best_steps
         self.has_judged |= best is not node and self._depth == 0
         return best
+
+    def _can_replace(self, old: Node, new: Node) -> bool:
+        """The guard of every rule: the type and the shape stay, and so does sparsity that readers need."""
+        was, now = old.facts, new.facts
+        return (
+            new is not old
+            and (was.kind, was.sizes, was.dtype, was.scalar_type)
+            == (now.kind, now.sizes, now.dtype, now.scalar_type)
+            and (not was.sparse or bool(now.sparse) or 1 in was.shape)
+            and not (now.is_opaque or new in self.failures)
+        )
 
     def _try(self, build: Callable[[], Node]) -> Node:
         size = len(self._interned)
@@ -205,15 +227,8 @@ class Rewriter(Builder):
                 pending += [(source, 1 if before == 0 else -1) for source in set(node.inputs)]
 
 
-def can_replace(old: Node, new: Node) -> bool:
-    """The guard of every rule: the type and the shape stay, and so does sparsity that readers may need."""
-    was, now = old.facts, new.facts
-    return (
-        new is not old
-        and (was.kind, was.rows, was.cols, was.scalar_type) == (now.kind, now.rows, now.cols, now.scalar_type)
-        and (not was.sparse or bool(now.sparse) or 1 in was.shape)
-        and not now.is_opaque
-    )
+def _is_in_matrix_algebra(node: Node) -> bool:
+    return node.facts.rank <= 2 and node.facts.dtype.kind in "fi"
 
 
 @cache

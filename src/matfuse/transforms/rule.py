@@ -42,6 +42,7 @@ class Rule(NamedTuple):
     example: str  # DML that must fire it; it assigns `R` from the matrices that docs/rewrites.md lists
     policy: Policy
     equations: tuple[Rewrite, ...]  # none for a procedure
+    is_general: bool  # for every rank and dtype; most rules are for matrices of floats or signed ints
 
 
 class Entry(NamedTuple):
@@ -75,12 +76,17 @@ def rule(policy: Policy, *, example: str) -> Callable[[Callable[..., Rewrite | I
 
 
 def procedure(
-    policy: Policy, root: Operator | type[Operator], *, over: Iterable[Operator] = (), example: str
+    policy: Policy,
+    root: Operator | type[Operator],
+    *,
+    over: Iterable[Operator] = (),
+    example: str,
+    general: bool = False,
 ) -> Callable[[Proposer], Rule]:
     """Define a rule by a function that proposes replacements for a `root` node with an input in `over`."""
 
     def define(propose: Proposer) -> Rule:
-        defined = _register(propose, example, policy, ())
+        defined = _register(propose, example, policy, (), general)
         ENTRIES.append(Entry(defined, root, frozenset(), frozenset(over) or None, propose))
         return defined
 
@@ -88,9 +94,21 @@ def procedure(
 
 
 def _register(
-    function: Callable[..., object], example: str, policy: Policy, equations: tuple[Rewrite, ...]
+    function: Callable[..., object],
+    example: str,
+    policy: Policy,
+    equations: tuple[Rewrite, ...],
+    general: bool = False,
 ) -> Rule:
     RULES.append(
-        Rule(function.__name__, function.__doc__ or "", function.__module__, example, policy, equations)
+        Rule(
+            function.__name__,
+            function.__doc__ or "",
+            function.__module__,
+            example,
+            policy,
+            equations,
+            general,
+        )
     )
     return RULES[-1]

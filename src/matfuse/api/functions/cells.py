@@ -17,8 +17,8 @@ from matfuse.api.terms import Term, apply, transposed
 from matfuse.ir import LITERAL, VARIABLE, Facts
 from matfuse.ops.core import arithmetic as core
 from matfuse.ops.core import elementary as own
-from matfuse.ops.core.contract import TRANSPOSE
-from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.map import Cast, Cellwise, Ufunc
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.support.errors import ArgumentError, KindError, ShapeError
 
 LARGEST = float(np.finfo(np.float64).max)
@@ -66,11 +66,18 @@ def known_number(array: Array) -> float | None:
 
 def by_ufunc(ufunc: np.ufunc, *arrays: Array) -> Array:
     """Any ufunc of real numbers that has no formula of ours, such as most of `scipy.special`."""
-    if ufunc.signature is None and ufunc.nout == 1 and ufunc.nin <= own.Ufunc.MOST_OPERANDS:
+    if ufunc.signature is None and ufunc.nout == 1 and ufunc.nin <= 3:
         for dtype in (np.int64, np.float64) if number_type(*arrays) is INT else (np.float64,):
             for loop in ufunc.types:
                 if loop[:-3] == np.dtype(dtype).char * ufunc.nin and np.dtype(loop[-1]).kind in "bif":
-                    return cells(own.from_ufunc(ufunc, dtype), *arrays, dtype=dtype_for(loop[-1]))
+                    return cells(
+                        Cast(FLOAT),
+                        cells(
+                            Ufunc(ufunc, np.dtype(loop[-1])),
+                            *[cells(Cast(np.dtype(dtype)), a) for a in arrays],
+                        ),
+                        dtype=dtype_for(loop[-1]),
+                    )
     raise unsupported(ufunc.__name__)
 
 
@@ -86,7 +93,7 @@ def _named(result_type: Dtype | Callable[..., Dtype], **ops: Cellwise) -> None:
 
 _named(FLOAT, divide=core.DIVIDE, sqrt=core.SQRT, exp=core.EXP, log=core.LOG, log1p=own.LOG1P, fabs=core.ABS)
 _named(FLOAT, sin=core.SIN, cos=core.COS, tan=core.TAN, sinh=core.SINH, cosh=core.COSH, tanh=core.TANH)
-_named(FLOAT, arcsin=core.ASIN, arccos=core.ACOS, arctan=core.ATAN, rint=own.RINT, float_power=own.POWER)
+_named(FLOAT, arcsin=core.ASIN, arccos=core.ACOS, arctan=core.ATAN, rint=own.RINT, float_power=core.POWER)
 _named(FLOAT, **{f"arc{name[1:]}" if name[0] == "a" else name: op for name, op in own.LIBM.items()})
 _named(number_type, square=core.SQUARE, sign=core.SIGN)
 _named(common_type, minimum=core.MINIMUM, maximum=core.MAXIMUM, absolute=core.ABS)
@@ -127,16 +134,16 @@ def power(base: Array, exponent: Array) -> Array:
     if not (base.shape or exponent.shape) and (known is None or known < 0):
         dtype = FLOAT  # as `2 ** -n` is for Python's own ints
     if known is None:
-        return cells(own.POWER, base, exponent, dtype=dtype)
+        return cells(core.POWER, base, exponent, dtype=dtype)
     if dtype is INT and known < 0:
         raise ArgumentError("integers cannot be raised to negative integer powers", hint="use astype(float)")
-    return cells(own.POWER, base, known, dtype=dtype)
+    return cells(core.POWER, base, known, dtype=dtype)
 
 
 def _dividing(op: Cellwise) -> Callable[[Array, Array], Array]:
     def divide(a: Array, b: Array) -> Array:
         result = cells(op, a, b, dtype=number_type(a, b))
-        return result if result.dtype is FLOAT or known_number(b) else cells(own.KEEP, b, result, dtype=INT)
+        return result if result.dtype is FLOAT or known_number(b) else cells(core.KEEP, b, result, dtype=INT)
 
     return divide
 
@@ -171,10 +178,10 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     dtype = common_type(yes, no)
     # Beside a zero and a sparse array, the other choice is needed only at that array's non-zeros.
     if _is_zero(no._term) and (test._form.sparse or yes._form.sparse):
-        return cells(own.KEEP, test, yes, dtype=dtype)
+        return cells(core.KEEP, test, yes, dtype=dtype)
     if _is_zero(yes._term) and (no._form.sparse or _negated(test)):
         return cells(
-            own.KEEP, Array(_negated(test) or apply(core.NOT, test._term), test.shape), no, dtype=dtype
+            core.KEEP, Array(_negated(test) or apply(core.NOT, test._term), test.shape), no, dtype=dtype
         )
     return cells(core.IF_ELSE, test, yes, no, dtype=dtype)
 
@@ -207,8 +214,9 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
         return cells(core.UNEQUAL, x, 0, dtype=BOOL)
     if wanted is INT and x.dtype is FLOAT:
         x = cells(own.TRUNC, x, dtype=INT)
-    if x.dtype is not BOOL and (narrow := own.NARROWINGS.get(np.dtype(dtype).name)):
-        return cells(narrow, x, dtype=wanted)
+    if x.dtype is not BOOL and np.dtype(dtype) != wanted:
+        whole = cells(Cast(INT), x) if wanted is INT else x
+        return cells(Cast(FLOAT), cells(Cast(np.dtype(dtype)), whole), dtype=wanted)
     return Array(x._term, x.shape, wanted, x._form.sparse)
 
 
@@ -267,7 +275,7 @@ def logaddexp(a: Array, b: Array) -> Any:
 
 
 def _times_log(logarithm: Any) -> Callable[[Array, Array], Any]:
-    return lambda x, y: cells(own.KEEP, (x != 0) | (y != y), x * logarithm(y))
+    return lambda x, y: cells(core.KEEP, (x != 0) | (y != y), x * logarithm(y))
 
 
 def _refuse_zero_signs(*_: Array) -> Any:

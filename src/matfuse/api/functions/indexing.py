@@ -15,8 +15,8 @@ from matfuse.api.functions.dispatch import implements, one_axis, unsupported
 from matfuse.api.functions.masks import Selected
 from matfuse.api.functions.shapes import along, arange, broadcast_to, ravel, reshaped
 from matfuse.api.terms import Term, active_trace, apply
+from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
 from matfuse.ops.core.gather import GATHER, SCATTER, STRIDE, TAKE
-from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
 from matfuse.support.errors import BoundsError, KindError
 from matfuse.values import Sparse
 

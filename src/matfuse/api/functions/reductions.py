@@ -16,11 +16,11 @@ from matfuse.api.functions.shapes import broadcast_to, ravel, reshaped
 from matfuse.api.terms import apply, transposed
 from matfuse.ir import Operator
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, NEGATE
-from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.gather import ROW_ARGMAX
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import AGGREGATES, Axis
 from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMSUM, ROW_CUMSUM
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.support.errors import ShapeError
 
 

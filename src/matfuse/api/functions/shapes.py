@@ -15,9 +15,10 @@ from matfuse.api.functions.cells import cells, common_shape, where
 from matfuse.api.functions.dispatch import FUNCTIONS, common_type, implements, one_axis, unsupported
 from matfuse.api.terms import Term, apply, transposed
 from matfuse.ops.core.arithmetic import ADD
-from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, FILL
+from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR
 from matfuse.ops.core.concat import CBIND, RBIND
 from matfuse.ops.core.gather import ARANGE
+from matfuse.ops.core.view import BROADCAST
 from matfuse.ops.library.construction import RESHAPE
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.support.errors import ShapeError
@@ -125,8 +126,8 @@ def broadcast_to(array: Array, shape: Any) -> Array:
     if array.size == math.prod(shape):
         return reshaped(array, shape)
     if not array.shape:
-        return Array(apply(FILL, array._term, *plane(shape)), shape, array.dtype)
-    return cells(ADD, Array(apply(FILL, 0.0, *plane(shape)), shape), array, dtype=array.dtype)
+        return Array(apply(BROADCAST, array._term, *plane(shape)), shape, array.dtype)
+    return cells(ADD, Array(apply(BROADCAST, 0.0, *plane(shape)), shape), array, dtype=array.dtype)
 
 
 @implements(np.broadcast_arrays)

@@ -33,6 +33,14 @@ class VectorMath:
     def number(self, mask: Value) -> Value:
         return self.k.where(mask, 1.0, 0.0)
 
+    is_whole = False
+
+    def negative(self, a: Value) -> Value:
+        return 0.0 - a
+
+    def convert(self, a: Value) -> Value:
+        return a
+
     def product(self, a: Value, b: Value) -> Value:
         return self.k.multiply_add(a, b, 0.0)
 

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
+from matfuse.frontends.dml.builtins.indexing import INDEX
 from matfuse.ir import Graph, Kind, Node
 from matfuse.ops.core.arithmetic import ADD
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
-from matfuse.ops.core.map import Cellwise, RightBroadcast
-from matfuse.ops.core.reduce import Aggregate
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import Axis as Direction
-from matfuse.ops.library.indexing import INDEX
+from matfuse.ops.core.reduce import Reduce
+from matfuse.ops.core.view import SLICE, TRANSPOSE
 
 Axis = tuple[Node, int]  # named after one of its dimensions
 Axes = tuple[Axis | None, Axis | None]  # of a value's rows and columns; a size of 1 has none
@@ -37,9 +39,9 @@ def signature_of(node: Node) -> Signature | None:
     op = node.op
     if isinstance(op, Cellwise | RightBroadcast):
         return EACH_CELL
-    if isinstance(op, Aggregate):
+    if isinstance(op, Reduce):
         return Signature("rc", LEFT_OVER[op.axis], op.fold)
-    if op is INDEX:
+    if op is INDEX or op is SLICE:
         return EACH_ROW if node.inputs[1].facts.kind is Kind.NOTHING else None
     if op is MATMUL:
         return Signature("ik kj", "ij", ADD)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from matfuse.ir import Facts, Graph, Operator
 from matfuse.ir.flat import FlatGraph, Line, Literal, Variable
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE, Product
+from matfuse.ops.core.contract import MATMUL, Contract
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.values import Value
 
 
@@ -28,7 +29,7 @@ class Formula(NamedTuple):
             for at, value in enumerate(values)
         ]
         operands = list(range(len(values)))
-        if isinstance(op, Product):
+        if isinstance(op, Contract):
             for position, is_flipped in enumerate((op.flip_a, op.flip_b)):
                 if is_flipped:
                     operands[position] = len(lines)

@@ -1,15 +1,15 @@
-"""The plumbing that every front end needs: sizes, casts between a scalar and a cell, constant matrices."""
+"""The plumbing that every front end needs: sizes, several results, and casts between a scalar and a cell."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from matfuse.ir import Builder, Facts, Kind, Node, Operator
+from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.definition import operator
 from matfuse.support.errors import ShapeError
-from matfuse.values import Dense, Matrix, Sparse, Value, as_dense, prefers_sparse
+from matfuse.values import Dense, Matrix, Tensor, Value, as_dense
 from matfuse.values.frame import Frame
-from matfuse.values.memory import require_dense
 
 
 def _size_facts(size: int | None) -> Facts:
@@ -42,41 +42,20 @@ def LENGTH(X: Matrix | Frame) -> int:
 def _cell_facts(X: Facts) -> Facts:
     if X.cells != 1:
         raise ShapeError(f"`as.scalar` needs a 1 x 1 matrix, not a {X.size_text} one")
-    return Facts.scalar(float)
+    return Facts.tensor((), X.dtype)
 
 
 @operator("as.scalar", "castAsScalar", facts=_cell_facts)
-def AS_SCALAR(X: Matrix) -> float:
+def AS_SCALAR(X: Tensor) -> float:
     """The one cell of a 1 x 1 matrix."""
-    return float(as_dense(X)[0, 0])
+    cell: float = as_scalar(as_dense(X))
+    return cell
 
 
 @operator("as.matrix", facts=lambda x: Facts.matrix(1, 1))
 def AS_MATRIX(x: float) -> Dense:
     """A number as a 1 x 1 matrix."""
     return np.array([[x]])
-
-
-def _fill_facts(value: Facts, rows: Facts, cols: Facts) -> Facts:
-    if min(rows.value or 0, cols.value or 0) < 0:
-        raise ShapeError(f"a matrix cannot have {min(rows.value or 0, cols.value or 0)} rows or columns")
-    if None in (value.value, rows.value, cols.value):
-        return Facts.matrix(rows.value, cols.value, False if value.value != 0 else None)
-    return Facts.matrix(rows.value, cols.value, _fills_sparse(value.value, rows.value, cols.value), 0.0)
-
-
-def _fills_sparse(value: float, rows: int, cols: int) -> bool:
-    # Untouched zeros cost no memory, and most are about to be written or added to: only vast ones are sparse.
-    return value == 0 and prefers_sparse(rows, cols, 0) and rows * cols > 1 << 24 and cols > 64
-
-
-@operator(facts=_fill_facts, distributed="sources.fill")
-def FILL(value: float, rows: int, cols: int) -> Matrix:
-    """A matrix with one value in every cell."""
-    if _fills_sparse(value, rows, cols):
-        return Sparse.zeros(rows, cols)
-    require_dense(rows, cols)
-    return np.zeros((rows, cols)) if value == 0 else np.full((rows, cols), value)
 
 
 class Result(Operator):

@@ -13,8 +13,9 @@ import numpy as np
 from matfuse.ir import Builder, Facts, Node
 from matfuse.ops.composite import Do, building, evaluate
 from matfuse.ops.core.arithmetic import MULTIPLY
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import ROW_SUMS, SUM
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.definition import operator
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.support.errors import ArgumentError, ShapeError

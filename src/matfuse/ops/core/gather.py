@@ -11,8 +11,8 @@ import numpy as np
 from matfuse.ir import Builder, Facts, IndexMaps, Node, Operator
 from matfuse.ops.checks import FactorisationError
 from matfuse.ops.core.arithmetic import EQUAL, IF_ELSE, IS_NAN, OR
-from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.reduce import ROW_MAXS, ROW_MINS
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.definition import operator
 from matfuse.support.errors import ArgumentError, BoundsError
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense

@@ -1,86 +1,46 @@
-"""Operators that work cell by cell. One formula serves both NumPy and the generated kernels."""
+"""The map: a formula at every cell. One formula serves both NumPy and the generated kernels."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Kind, Node
-from matfuse.ir.facts import known_unequal
+from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node
+from matfuse.ir.facts import FLOAT64, Dtype, Size
+from matfuse.ir.index_maps import LETTERS
 from matfuse.ops.core import sparse_map
+from matfuse.ops.core.array_math import DOUBLE_MATH, array_math, typed
+from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.definition import Builtin
-from matfuse.ops.signature import Parameter, describe, facts_of
-from matfuse.support.errors import ArgumentError, ShapeError
-from matfuse.values import Scalar, Tensor, Value
+from matfuse.ops.signature import Parameter, facts_of
+from matfuse.support.errors import ArgumentError, KindError, ShapeError
+from matfuse.values import Number, Scalar, Tensor
 
 SCALARS = frozenset({bool, int, float, str})
 SAMPLES: dict[type, Scalar] = {bool: True, int: 1, float: 1.0, str: "1"}
 LONGEST_FOLDED_STRING = 1 << 16  # or a few lines of `s = s + s` would exhaust the compiler
 TYPICAL = 1.5  # stands for a value that is not known, where a guess will do
-
-
-class ArrayMath:
-    """What a formula may ask of its first argument, `m`. `kernels.vector_math` offers the same names.
-
-    Cells support `+ - * /` and comparisons; comparisons give masks, which support `& | ^ ~`.
-    """
-
-    abs, sqrt, exp, log, tanh = np.abs, np.sqrt, np.exp, np.log, np.tanh
-    floor, ceil, trunc, rint = np.floor, np.ceil, np.trunc, np.rint
-    minimum, maximum, copysign = np.minimum, np.maximum, np.copysign  # NaN wins in the first two
-    where = staticmethod(np.where)
-
-    @staticmethod
-    def number(mask: Any) -> Any:
-        return np.asarray(mask, np.float64)
-
-    @staticmethod
-    def single(cells: Any) -> Any:
-        """Rounded to single precision, and held as doubles again."""
-        return np.asarray(cells, np.float32).astype(np.float64)
-
-    @staticmethod
-    def product(a: Any, b: Any) -> Any:
-        """`a * b`, but never a negative zero, which sparse storage could not hold."""
-        result = a * b
-        result += 0.0
-        return result
-
-    @staticmethod
-    def libm(name: str, *cells: Any) -> Any:
-        """A function of C's mathematics library, by its name there."""
-        return getattr(np, name)(*cells)
-
-
-def _from_libm(name: str, *numbers: Any) -> Any:
-    try:
-        return np.float64(getattr(math, name)(*numbers))
-    except (ValueError, OverflowError):  # NumPy gives the NaN or the infinity
-        return ArrayMath.libm(name, *numbers)
-
-
-class DoubleMath(ArrayMath):
-    """Scalars become sizes and loop counts, so they go through the C library, as in compiled loops.
-
-    NumPy's vector code would give them other last digits on other processors.
-    """
-
-    libm = staticmethod(_from_libm)
-    exp, log, tanh = (staticmethod(partial(_from_libm, name)) for name in ("exp", "log", "tanh"))  # type: ignore[assignment]
+REAL = "biuf"  # NumPy's kinds of dtype: booleans, ints, unsigned ints, floats; and "c" for complex
+OPERAND = Parameter.of("a", Tensor | Number | Scalar)
 
 
 class Cellwise(Builtin):
-    """`formula(m, *cells)` at every cell, with NumPy's broadcasting of scalars and vectors on any side.
+    """`formula(m, *cells)` at every cell. Scalars, and axes of size 1, broadcast.
 
-    scalar      the operation on scalars alone, where DML's types make it more than the formula on doubles
+    Operands and result have one dtype, and tensors one rank. A whole Python number takes the others' dtype.
+
+    kinds       the kinds of dtype for which the formula is right
+    fusable     those for which a kernel can hold it; none where it uses NumPy directly
+    scalar      the operation on Python's own scalars, where their types make it more than that on doubles
     cost        the formula's time in a kernel, in additions
     absorbs     positions where a zero gives zero whatever the other operands are
-    fusable     False where the formula uses NumPy directly, so that no kernel can hold it
+    gives_mask  whether every result is 0 or 1
+    expand      as for any operator, once Python's numbers have their dtype
     """
+
+    is_cellwise = reads_strides = True
 
     def __init__(
         self,
@@ -88,79 +48,124 @@ class Cellwise(Builtin):
         formula: Callable[..., Any],
         doc: str,
         *,
+        kinds: str = "f",
+        fusable: str = REAL,
         scalar: Callable[..., Scalar] | None = None,
         cost: float = 1,
         absorbs: tuple[int, ...] = (),
         commutes: bool = False,
-        fusable: bool = True,
+        gives_mask: bool = False,
+        expand: Callable[..., Node | None] | None = None,
     ) -> None:
         self.name, self.formula, self.doc = name, formula, doc
-        self.scalar = scalar or self.on_doubles
-        self.cost, self.absorbs, self.commutes, self.fusable = cost, absorbs, commutes, fusable
+        self.kinds, self.fusable, self.scalar = kinds, fusable, scalar or self.on_doubles
+        self.cost, self.absorbs, self.commutes, self.gives_mask = cost, absorbs, commutes, gives_mask
         code = formula.__code__
-        operands = code.co_varnames[1 : code.co_argcount]
-        self.parameters = tuple(Parameter.of(name, Tensor | Scalar) for name in operands)
-        self._module = formula.__module__
+        self.parameters = tuple(
+            [OPERAND._replace(name=name) for name in code.co_varnames[1 : code.co_argcount]]
+        )
+        self._module, self._expand = formula.__module__, expand
 
     @property
     def key(self) -> tuple[str, str]:
         return self._module, f"{self.name}/{len(self.parameters)}"
 
+    def facts(self, *inputs: Facts) -> Facts:
+        self.check_kinds(inputs)
+        tensors = [facts for facts in inputs if facts.kind is Kind.TENSOR]
+        if any(facts.kind is Kind.UNKNOWN for facts in inputs):
+            return Facts.tensor((None,) * tensors[0].rank, tensors[0].dtype, None) if tensors else Facts()
+        dtype = self._result_dtype(inputs)
+        if not tensors:
+            return self._scalar_facts(inputs, dtype)
+        if any(facts.scalar_type is str for facts in inputs):
+            hint = "toString(X) gives a matrix as text" if self.name == "+" else None
+            raise ArgumentError(f"cannot apply `{self.name}` to a matrix and a string", hint=hint)
+        sizes = tensors[0].sizes
+        if any(facts.sizes != sizes for facts in tensors):
+            sizes = self._common_sizes(tensors)
+        if any(facts.is_opaque for facts in tensors):
+            return Facts.tensor(sizes, dtype, None)
+        return self._storage_facts(Facts.tensor(sizes, dtype), inputs)
+
+    def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
+        return IndexMaps(tuple([LETTERS[: facts.rank] for facts in inputs]), LETTERS[: result.rank])
+
+    def work(self, result: Facts, *inputs: Facts) -> float:
+        return self.cost * result.stored
+
+    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+        dtype = next((node.facts.dtype for node in inputs if node.facts.dtype != FLOAT64), None)
+        if dtype is not None and any(node.facts.dtype != dtype for node in inputs):
+            # Rules may let two scalars meet, and two of Python's would be computed as doubles.
+            return build.add(self, *[build.add(Cast(dtype), node) for node in inputs])
+        return self._expand(build, *inputs) if self._expand else None
+
+    def reference(self, *values: Any) -> Any:
+        if SCALARS.issuperset(map(type, values)):
+            return self.scalar(*values)
+        self.facts(*map(facts_of, values))
+        return self.on_tensors(*values)
+
+    def bind(self, *inputs: Facts) -> Callable[..., Any]:
+        if all(facts.is_scalar and facts.dtype is FLOAT64 for facts in inputs):
+            return self.scalar
+        settled = all(facts.scalar_type or (facts.is_tensor and not facts.is_opaque) for facts in inputs)
+        return self.on_tensors if settled else self.reference
+
+    def on_tensors(self, *values: Any) -> Any:
+        """`reference` with no checks."""
+        return sparse_map.apply(self.on_arrays, self.absorbs, self.converted(values))
+
+    def converted(self, values: Sequence[Any]) -> list[Any]:
+        """With Python's numbers as NumPy's, which never raise."""
+        for value in values:
+            if type(value) not in SCALARS:
+                return [typed(each, value.dtype) if type(each) in SCALARS else each for each in values]
+        return [*map(np.float64, values)]
+
     def on_arrays(self, *cells: Any) -> Any:
+        """On dense arrays and NumPy's scalars."""
+        dtype = cells[0].dtype
         with np.errstate(all="ignore"):
-            return self.formula(ArrayMath, *cells)
+            return np.asarray(self.formula(array_math(dtype), *cells), dtype, "C")
 
     def on_doubles(self, *numbers: Scalar) -> float:
         if str in map(type, numbers):
             raise ArgumentError(f"`{self.name}` needs a number, not a string")
         with np.errstate(all="ignore"):
-            return float(self.formula(DoubleMath, *map(np.float64, numbers)))
+            return float(self.formula(DOUBLE_MATH, *map(np.float64, numbers)))
 
-    def at(self, *cells: float | None) -> float | None:
-        """The result for one cell, if the operands that are known settle it."""
+    def at(self, *cells: Any) -> Any:
+        """The result for one cell, or None if the operands that are not None leave it open."""
         if any(cells[position] == 0 for position in self.absorbs):
-            return 0.0
-        return None if None in cells else self.on_doubles(*cells)  # type: ignore[arg-type]
+            return 0
+        return None if any(cell is None for cell in cells) else self.on_arrays(*self.converted(cells))[()]
 
-    def facts(self, *inputs: Facts) -> Facts:
-        self.check_kinds(inputs)
-        matrices = [facts for facts in inputs if facts.is_matrix]
-        if any(facts.kind is Kind.UNKNOWN for facts in inputs):
-            return Facts.matrix(sparse=None) if matrices else Facts()
-        if not matrices:
-            return self._scalar_facts(inputs)
-        if any(facts.scalar_type is str for facts in inputs):
-            hint = "toString(X) gives a matrix as text" if self.name == "+" else None
-            raise ArgumentError(f"cannot apply `{self.name}` to a matrix and a string", hint=hint)
-        rows = self._common_size([facts.rows for facts in matrices], matrices)
-        cols = self._common_size([facts.cols for facts in matrices], matrices)
-        if any(facts.is_opaque for facts in matrices):
-            return Facts.matrix(rows, cols, None)
-        return self._storage_facts(Facts.matrix(rows, cols), inputs)
+    def _result_dtype(self, inputs: Sequence[Facts]) -> Dtype:
+        dtype = FLOAT64
+        for facts in inputs:
+            if facts.dtype is not FLOAT64 and facts.dtype != FLOAT64:
+                dtype = facts.dtype
+        if dtype.kind not in self.kinds:
+            raise KindError(f"`{self.name}` is not defined for {dtype}")
+        for facts in inputs if dtype is not FLOAT64 else ():
+            if facts.dtype != dtype and not (
+                type(facts.value) in (bool, int, float) and facts.value % 1 == 0
+            ):
+                raise KindError(
+                    f"the operands of `{self.name}` must have one dtype, not {facts.dtype} and {dtype}"
+                )
+        return dtype
 
-    def reference(self, *values: Value) -> Value:
-        if SCALARS.issuperset(map(type, values)):
-            return self.scalar(*values)
-        self.facts(*map(facts_of, values))
-        return self.on_matrices(*values)
-
-    def bind(self, *inputs: Facts) -> Callable[..., Value]:
-        if all(facts.is_scalar for facts in inputs):
-            return self.scalar
-        settled = all(facts.scalar_type or (facts.is_matrix and not facts.is_opaque) for facts in inputs)
-        return self.on_matrices if settled else self.reference
-
-    def work(self, result: Facts, *inputs: Facts) -> float:
-        return self.cost * result.stored
-
-    def on_matrices(self, *values: Value) -> Value:
-        return sparse_map.apply(self.on_arrays, self.absorbs, values)
-
-    def _scalar_facts(self, inputs: Sequence[Facts]) -> Facts:
+    def _scalar_facts(self, inputs: Sequence[Facts], dtype: Dtype) -> Facts:
+        are_pythons = dtype is FLOAT64 and all(facts.dtype is FLOAT64 for facts in inputs)
         if all(facts.value is not None for facts in inputs):
-            value = self.scalar(*[facts.value for facts in inputs])
+            value = (self.scalar if are_pythons else self.on_tensors)(*[facts.value for facts in inputs])
             is_long = isinstance(value, str) and len(value) > LONGEST_FOLDED_STRING
             return Facts.scalar(str) if is_long else Facts.constant(value)
+        if not are_pythons:
+            return Facts.tensor((), dtype)
         if any(facts.scalar_type is None for facts in inputs):
             return Facts.scalar()
         # The result's type follows from the operands' types, or for a selection from its first value too.
@@ -168,102 +173,110 @@ class Cellwise(Builtin):
         types = {type(self.scalar(sample, *rest)) for sample in (first, type(first)(0))}
         return Facts.scalar(types.pop() if len(types) == 1 else None)
 
-    def _common_size(self, sizes: list[int | None], matrices: list[Facts]) -> int | None:
-        spread = set(sizes) - {1, None}
-        if len(spread) > 1:
-            raise shapes_mismatch(self.name, *matrices)
-        return spread.pop() if spread else None if None in sizes else 1
+    def _common_sizes(self, tensors: list[Facts]) -> tuple[Size, ...]:
+        common: list[Size] = []
+        for sizes in zip(*[facts.sizes for facts in tensors]):
+            spread = set(sizes) - {1, None}
+            if len(spread) > 1 or len({facts.rank for facts in tensors}) > 1:
+                raise shapes_mismatch(self.name, *tensors)
+            common.append(spread.pop() if spread else None if None in sizes else 1)
+        return tuple(common)
 
     def _storage_facts(self, dense: Facts, inputs: Sequence[Facts]) -> Facts:
         """Sparse where the sparse operands' zeros are expected to give zeros."""
         densities = {
             position: facts.density
             for position, facts in enumerate(inputs)
-            if facts.sparse and facts.shape == dense.shape
+            if facts.sparse and facts.sizes == dense.sizes
         }
         if not densities:
             return dense
         if absorbing := [density for position, density in densities.items() if position in self.absorbs]:
             return dense._replace(sparse=True, density=min(absorbing))
         cells = [
-            0.0 if position in densities else self.guess(position, facts)
+            facts.dtype.type(0) if position in densities else self._guess(position, facts)
             for position, facts in enumerate(inputs)
         ]
         if self.at(*cells) != 0:
             return dense
         return dense._replace(sparse=True, density=min(1.0, sum(densities.values())))
 
-    def guess(self, position: int, operand: Facts) -> float | None:
+    def _guess(self, position: int, operand: Facts) -> Any:
         """A value that behaves, beside a zero, as this operand probably will.
 
         Thresholds, scales and divisors seldom disturb zeros; the cells of any other matrix might.
         """
         if operand.value is not None:
-            return float(operand.value)
-        return TYPICAL if operand.is_scalar or (self.name == "/" and position == 1) else None
+            return operand.value
+        return (
+            operand.dtype.type(TYPICAL) if operand.is_scalar or (self.name == "/" and position == 1) else None
+        )
 
 
-class RightBroadcast(Builtin):
-    """A binary cellwise operator under DML's rule: only the right operand may be the smaller matrix."""
+class Converting(Cellwise, Primitive):
+    """A map whose operands keep their own dtypes, and whose result has `dtype`."""
 
-    def __init__(self, cellwise: Cellwise) -> None:
-        self.cellwise = cellwise
-        self.name, self.parameters, self.doc = cellwise.name, cellwise.parameters, cellwise.doc
+    dtype: Dtype
 
-    @property
-    def key(self) -> tuple[str, str]:
-        module, name = self.cellwise.key
-        return module, f"DML {name}"
+    __reduce__ = Primitive.__reduce__
 
-    def facts(self, *inputs: Facts) -> Facts:
-        a, b = inputs
-        if not (a.is_matrix and b.is_matrix):
-            if (
-                self.name in ARITHMETIC
-                and (a.is_matrix or b.is_matrix)
-                and bool in (a.scalar_type, b.scalar_type)
-            ):
-                raise ArgumentError(
-                    f"cannot apply `{self.name}` to {describe(a)} and {describe(b)}",
-                    hint="as.double() makes a boolean a number",
-                )
-            return self.cellwise.facts(a, b)
-        if (known_unequal(a.rows, b.rows) and b.rows != 1) or (known_unequal(a.cols, b.cols) and b.cols != 1):
-            raise shapes_mismatch(self.name, a, b)
-        return self.cellwise.facts(a, b)._replace(sizes=a.sizes)
+    def converted(self, values: Sequence[Any]) -> list[Any]:
+        return [np.float64(value) if type(value) in SCALARS else value for value in values]
 
-    def reference(self, *values: Value) -> Value:
-        a, b = values
-        if type(a) in SCALARS and type(b) in SCALARS:
-            return self.cellwise.scalar(a, b)
-        if type(a) is not np.ndarray or not (
-            type(b) is float or (type(b) is np.ndarray and a.shape == b.shape)
-        ):
-            self.facts(facts_of(a), facts_of(b))
-        return self.cellwise.on_matrices(a, b)
+    def on_arrays(self, *cells: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return np.asarray(self.formula(array_math(self.dtype), *cells), self.dtype, "C")
 
-    def expand(self, build: Builder, *inputs: Node) -> Node:
-        return build.add(self.cellwise, *inputs)
+    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+        return None
+
+    def _result_dtype(self, inputs: Sequence[Facts]) -> Dtype:
+        return self.dtype
 
 
-ARITHMETIC = frozenset({"+", "-", "*", "/", "^", "%%", "%/%"})
+class Cast(Converting):
+    """NumPy's `astype`."""
+
+    def __init__(self, dtype: Dtype) -> None:
+        self.dtype = FLOAT64 if dtype == FLOAT64 else dtype
+        super().__init__(dtype.name, lambda m, a: m.convert(a), "", scalar=self.on_tensors, absorbs=(0,))
+        self.gives_mask = dtype.kind == "b"
+
+    def converted(self, values: Sequence[Any]) -> list[Any]:
+        return [
+            np.asarray(value)[()] if type(value) in SCALARS else value for value in values
+        ]  # an int is exact
+
+    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+        (source,) = inputs
+        if source.facts.dtype == self.dtype and source.facts.scalar_type not in (bool, int):
+            return source
+        if isinstance(source.op, Cast) and getattr(source.inputs[0].op, "gives_mask", False):
+            return build.add(self, source.inputs[0])  # every dtype holds 0 and 1
+        return None
 
 
-def shapes_mismatch(name: str, *matrices: Facts) -> ShapeError:
-    a, b = matrices[0], matrices[-1]
+class Ufunc(Converting):
+    """Any NumPy or SciPy ufunc with one result, run by itself between kernels."""
+
+    def __init__(self, ufunc: np.ufunc, dtype: Dtype) -> None:
+        def formula(m: Any, *cells: Any) -> Any:
+            try:
+                return ufunc(*cells)
+            except ValueError as refusal:  # as of an int to a negative power
+                raise ArgumentError(f"`{ufunc.__name__}` failed: {refusal}") from None
+
+        self.dtype = FLOAT64 if dtype == FLOAT64 else dtype
+        super().__init__(ufunc.__name__, formula, "", scalar=self.on_tensors, cost=100, fusable="")
+        self.parameters = (OPERAND,) * ufunc.nin
+
+
+def shapes_mismatch(name: str, *tensors: Facts) -> ShapeError:
+    a, b = tensors[0], tensors[-1]
     hint = None
     if a.shape == b.shape[::-1]:
         hint = "one is the other's transpose; try t(), or outer() for every pair"
     elif all(mine in (1, theirs) for mine, theirs in zip(a.shape, b.shape)):
         hint = "only the right operand may be a vector; swap them"
-    sizes = " and ".join(f"a {facts.size_text} matrix" for facts in matrices)
+    sizes = " and ".join(f"a {facts.size_text} matrix" for facts in tensors)
     return ShapeError(f"cannot apply `{name}` to {sizes}", hint=hint)
-
-
-def cellwise(
-    names: str, formula: Callable[..., Any], doc: str, define: type[Cellwise] = Cellwise, **properties: Any
-) -> Cellwise:
-    """Define a cellwise operator that DML calls by any of the space-separated `names`."""
-    op = define(names.split()[0], formula, doc, **properties)
-    (RightBroadcast(op) if len(op.parameters) == 2 else op).register(names.split())
-    return op

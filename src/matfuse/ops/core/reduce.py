@@ -1,4 +1,4 @@
-"""Sums, means, minima and maxima over all cells, each row or each column. Kernels fuse these."""
+"""The reduction: a sum, minimum or maximum over some axes."""
 
 from __future__ import annotations
 
@@ -9,124 +9,141 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Node
-from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM
+from matfuse.ir import Builder, Facts, IndexMaps, Node
+from matfuse.ir.facts import FLOAT64, Dtype
+from matfuse.ir.index_maps import LETTERS, WHOLE
+from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM
+from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.summation import compensated_sum, sum_by_group
-from matfuse.ops.definition import Builtin
 from matfuse.ops.signature import Parameter, facts_of
-from matfuse.values import Dense, Matrix, Sparse, Value
+from matfuse.values import Sparse, Tensor
 from matfuse.values.memory import require_dense
+
+UFUNCS: dict[Cellwise, np.ufunc] = {ADD: np.add, MINIMUM: np.minimum, MAXIMUM: np.maximum}
 
 
 class Axis(Enum):
-    """What is left: one number, one for each row, or one for each column. The value is NumPy's `axis`."""
+    """What is left of a matrix: one number, one for each row, or one for each column. The value is `axes`."""
 
     ALL = None
-    ROW = 1
-    COL = 0
+    ROW = (1,)
+    COL = (0,)
 
 
-NEUTRAL = {ADD: 0.0, MINIMUM: math.inf, MAXIMUM: -math.inf}
+def neutral(fold: Cellwise, dtype: Dtype) -> Any:
+    """The result of folding no cells, as a Python number."""
+    if fold is ADD or dtype.kind == "b":
+        return fold is MINIMUM
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if fold is MINIMUM else np.iinfo(dtype).min
+    return math.inf if fold is MINIMUM else -math.inf
 
 
-class Aggregate(Builtin):
-    """The cells of a matrix folded with `+`, `min` or `max`."""
+class Reduce(Primitive):
+    """Folds `axes`, which ascend and stay with size 1; or with None all cells, into a scalar."""
 
-    parameters = (Parameter.of("target", Matrix),)
+    parameters = (Parameter.of("target", Tensor),)
+    reads_strides = True
 
-    def __init__(self, name: str, fold: Cellwise, axis: Axis, doc: str) -> None:
-        self.name, self.fold, self.axis, self.doc = name, fold, axis, doc
-        self.register([name])
+    def __init__(self, fold: Cellwise, axes: tuple[int, ...] | None) -> None:
+        self.fold, self.axes = fold, axes
+        self.axis = next((axis for axis in Axis if axis.value == axes), None)
+        self.name = f"{'sum' if fold is ADD else fold.name}{list(axes or ())}"
 
     def facts(self, *inputs: Facts) -> Facts:
         self.check_kinds(inputs)
-        if self.axis is Axis.ALL:
-            return Facts.scalar(float)
-        return Facts.matrix(inputs[0].rows, 1) if self.axis is Axis.ROW else Facts.matrix(1, inputs[0].cols)
+        (X,) = inputs
+        if self.axes is None:
+            return Facts.tensor((), X.dtype)
+        sizes = [1 if axis in self.axes else size for axis, size in enumerate(X.sizes or (None, None))]
+        return Facts.tensor(tuple(sizes), X.dtype)
 
-    def count(self, shape: tuple[int, int]) -> int:
+    def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
+        letters = LETTERS[: inputs[0].rank]
+        kept = [WHOLE if axis in (self.axes or ()) else letter for axis, letter in enumerate(letters)]
+        return IndexMaps((letters,), "".join(kept[: result.rank]), self.fold)
+
+    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+        """One axis at a time, from the innermost, as kernels fold."""
+        if self.axes is None or len(self.axes) == 1:
+            return None
+        return build.add(
+            Reduce(self.fold, self.axes[:-1]), build.add(Reduce(self.fold, self.axes[-1:]), *inputs)
+        )
+
+    def count(self, shape: tuple[int, ...]) -> int:
         """How many cells each result folds."""
-        return shape[0] * shape[1] if self.axis.value is None else int(shape[self.axis.value])
+        return math.prod(shape if self.axes is None else [shape[axis] for axis in self.axes])
 
-    def reference(self, *values: Value) -> Value:
+    def reference(self, *values: Any) -> Any:
         self.check_kinds([facts_of(values[0])])
         return self.compute(values[0])
 
-    def bind(self, *inputs: Facts) -> Callable[..., Value]:
-        return self.compute if inputs[0].is_matrix else self.reference
+    def bind(self, *inputs: Facts) -> Callable[..., Any]:
+        return self.compute if inputs[0].is_tensor else self.reference
 
-    def compute(self, X: Matrix) -> Any:
-        if self.axis is not Axis.ALL and (isinstance(X, Sparse) or not X.size):  # the result may outweigh `X`
-            require_dense(*self.facts(facts_of(X)).shape)
-        if 0 in X.shape:
-            return NEUTRAL[self.fold] if self.axis is Axis.ALL else np.zeros(self.facts(facts_of(X)).shape)
-        result = self._of_sparse(X) if isinstance(X, Sparse) else self._of_dense(X, self.axis.value)
-        if self.axis is Axis.ALL:
-            return float(result)
-        return result.reshape(-1, 1) if self.axis is Axis.ROW else result.reshape(1, -1)
+    def compute(self, X: Tensor) -> Any:
+        if not isinstance(X, Sparse) and X.size:
+            result = self._of_dense(X, self.axes)
+            return as_scalar(result) if self.axes is None else result
+        if self.axes is None:
+            return as_scalar(
+                self._of_sparse(X) if 0 not in X.shape else self._of_dense(np.empty(0, X.dtype), None)
+            )
+        shape = self.facts(facts_of(X)).shape
+        require_dense(*shape, dtype=X.dtype)  # the result may outweigh `X`
+        return np.zeros(shape, X.dtype) if 0 in X.shape else self._of_sparse(X).reshape(shape)
 
-    def _of_dense(self, X: Dense, axis: int | None) -> Any:
-        if self.fold is ADD:
-            return compensated_sum(X, axis)
-        return self._extreme.reduce(X, axis, initial=NEUTRAL[self.fold])
+    def _of_dense(self, X: np.ndarray[Any, Any], axes: tuple[int, ...] | None) -> Any:
+        if (
+            self.fold is ADD
+            and X.dtype == FLOAT64
+            and X.size
+            and (axes is None or X.ndim == len(axes) + 1 == 2)
+        ):
+            if axes is None:
+                return np.float64(compensated_sum(X, None))
+            return compensated_sum(X, axes[0]).reshape((-1, 1) if axes[0] else (1, -1))
+        # Along an outer axis NumPy adds one by one, which single precision cannot bear.
+        wide = np.result_type(X.dtype, FLOAT64) if self.fold is ADD and X.dtype.kind in "fc" else X.dtype
+        with np.errstate(all="ignore"):
+            result = UFUNCS[self.fold].reduce(
+                X, axes, wide, keepdims=True, initial=neutral(self.fold, X.dtype)
+            )
+            return np.ascontiguousarray(result, X.dtype)
 
-    def _of_sparse(self, X: Sparse) -> Any:
-        if self.axis is Axis.ALL:
+    def _of_sparse(self, X: Any) -> Any:
+        if self.axis not in (Axis.ROW, Axis.COL):
             stored = self._of_dense(X.data, None)
-            return self.fold.on_arrays(stored, 0.0) if X.nnz < self.count(X.shape) else stored
+            return self.fold.on_arrays(stored, X.dtype.type(0)) if X.nnz < self.count(X.shape) else stored
         groups, size = (X.row_of_each(), X.shape[0]) if self.axis is Axis.ROW else (X.indices, X.shape[1])
-        if self.fold is ADD:
-            return sum_by_group(X.data, groups, size)
-        has_zero = np.bincount(groups, minlength=size) < self.count(X.shape)
-        result = np.where(has_zero, 0.0, NEUTRAL[self.fold])
+        if self.fold is ADD and X.dtype.kind == "f":
+            return sum_by_group(X.data.astype(FLOAT64, copy=False), groups, size).astype(X.dtype, copy=False)
+        result = np.full(size, neutral(self.fold, X.dtype), X.dtype)
+        result[np.bincount(groups, minlength=size) < self.count(X.shape)] = 0
         with np.errstate(invalid="ignore"):
-            self._extreme.at(result, groups, X.data)
+            UFUNCS[self.fold].at(result, groups, X.data)
         return result
 
-    @property
-    def _extreme(self) -> np.ufunc:
-        return np.minimum if self.fold is MINIMUM else np.maximum
+
+def _named(name: str, fold: Cellwise, axis: Axis, doc: str) -> Reduce:
+    op: Reduce = Reduce(fold, axis.value)
+    op.name, op.doc = name, doc
+    op.register([name])
+    return op
 
 
-class Mean(Builtin):
-    parameters = Aggregate.parameters
-
-    def __init__(self, names: list[str], total: Aggregate, doc: str) -> None:
-        self.name, self.total, self.doc = names[0], total, doc
-        self.register(names)
-
-    def facts(self, *inputs: Facts) -> Facts:
-        self.check_kinds(inputs)
-        return self.total.facts(*inputs)
-
-    def reference(self, *values: Value) -> Value:
-        self.check_kinds([facts_of(values[0])])
-        return DIVIDE.reference(self.total.compute(values[0]), self._divisor(values[0].shape))
-
-    def expand(self, build: Builder, *inputs: Node) -> Node:
-        total = build.add(self.total, *inputs)
-        return build.add(DIVIDE, total, build.literal(self._divisor(inputs[0].shape)))
-
-    def _divisor(self, shape: tuple[int, int]) -> float:
-        # The mean of no cells is NaN, but that of an empty row or column is 0.
-        return float(self.total.count(shape) or self.total.axis is not Axis.ALL)
-
-
-SUM = Aggregate("sum", ADD, Axis.ALL, "The compensated sum of all cells.")
-ROW_SUMS = Aggregate("rowSums", ADD, Axis.ROW, "The sum of each row, as a column.")
-COL_SUMS = Aggregate("colSums", ADD, Axis.COL, "The sum of each column, as a row.")
-MIN = Aggregate("min", MINIMUM, Axis.ALL, "The smallest cell; NaN if any is.")
-ROW_MINS = Aggregate("rowMins", MINIMUM, Axis.ROW, "The smallest cell of each row.")
-COL_MINS = Aggregate("colMins", MINIMUM, Axis.COL, "The smallest cell of each column.")
-MAX = Aggregate("max", MAXIMUM, Axis.ALL, "The largest cell; NaN if any is.")
-ROW_MAXS = Aggregate("rowMaxs", MAXIMUM, Axis.ROW, "The largest cell of each row.")
-COL_MAXS = Aggregate("colMaxs", MAXIMUM, Axis.COL, "The largest cell of each column.")
-MEAN = Mean(["mean", "avg"], SUM, "The mean of all cells.")
-ROW_MEANS = Mean(["rowMeans"], ROW_SUMS, "The mean of each row.")
-COL_MEANS = Mean(["colMeans"], COL_SUMS, "The mean of each column.")
-
-AGGREGATES = {
-    (op.fold, op.axis): op
-    for op in (SUM, ROW_SUMS, COL_SUMS, MIN, ROW_MINS, COL_MINS, MAX, ROW_MAXS, COL_MAXS)
+SUM = _named("sum", ADD, Axis.ALL, "The compensated sum of all cells.")
+ROW_SUMS = _named("rowSums", ADD, Axis.ROW, "The sum of each row, as a column.")
+COL_SUMS = _named("colSums", ADD, Axis.COL, "The sum of each column, as a row.")
+MIN = _named("min", MINIMUM, Axis.ALL, "The smallest cell; NaN if any is.")
+ROW_MINS = _named("rowMins", MINIMUM, Axis.ROW, "The smallest cell of each row.")
+COL_MINS = _named("colMins", MINIMUM, Axis.COL, "The smallest cell of each column.")
+MAX = _named("max", MAXIMUM, Axis.ALL, "The largest cell; NaN if any is.")
+ROW_MAXS = _named("rowMaxs", MAXIMUM, Axis.ROW, "The largest cell of each row.")
+COL_MAXS = _named("colMaxs", MAXIMUM, Axis.COL, "The largest cell of each column.")
+AGGREGATES: dict[tuple[Cellwise, Axis], Reduce] = {
+    (fold, axis): Reduce(fold, axis.value) for fold in UFUNCS for axis in Axis
 }

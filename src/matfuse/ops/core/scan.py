@@ -11,10 +11,10 @@ from matfuse.ir import Facts, IndexMaps, Routine
 from matfuse.ir.facts import FLOAT64
 from matfuse.ir.index_maps import LETTERS, WHOLE
 from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
-from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.sparse_scan import running_along_rows
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.runs import tiles
 from matfuse.ops.signature import Parameter, facts_of
 from matfuse.values import Dense, Sparse, Tensor

@@ -1,4 +1,4 @@
-"""The reference for cellwise operators, over every mixture of storages and shapes."""
+"""The reference for maps, over every mixture of storages and shapes."""
 
 from __future__ import annotations
 
@@ -7,34 +7,37 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
+from matfuse.ops.core.array_math import as_scalar
+from matfuse.values import Sparse, as_dense
 from matfuse.values.memory import require_dense
 
-Formula = Callable[..., Any]
 
-
-def apply(formula: Formula, absorbs: Sequence[int], operands: Sequence[Value]) -> Matrix:
-    """A sparse result costs time and memory in its non-zeros only."""
-    rows = cols = 1
+def apply(formula: Callable[..., Any], absorbs: Sequence[int], operands: list[Any]) -> Any:
+    """On tensors and NumPy's scalars. A sparse result costs time and memory in its non-zeros only."""
+    shape: tuple[int, ...] = ()
     for operand in operands:
-        if not isinstance(operand, int | float):
-            rows = operand.shape[0] if rows == 1 else rows
-            cols = operand.shape[1] if cols == 1 else cols
-    shape = (rows, cols)
-    cells: list[Any] = [
-        operand if type(operand) is np.ndarray else _as_cells(operand, shape) for operand in operands
-    ]
-    if Sparse not in map(type, cells):
-        return _dense(formula, cells, shape)
+        if operand.shape and operand.shape != shape:
+            shape = tuple([b if a == 1 else a for a, b in zip(shape, operand.shape)]) or operand.shape
+    if not shape:
+        return as_scalar(formula(*operands))
+    if Sparse in map(type, operands):
+        cells = [as_dense(operand) if operand.shape != shape else operand for operand in operands]
+        if (pattern := _pattern(formula, absorbs, cells)) is not None:
+            data = formula(*[sample(operand, pattern) for operand in cells])
+            return pattern.with_data(data, data.dtype)
+        operands = [*map(as_dense, cells)]
+    require_dense(*shape, dtype=operands[0].dtype)
+    return formula(*operands)
 
-    sparse = [operand for operand in cells if isinstance(operand, Sparse)]
+
+def _pattern(formula: Callable[..., Any], absorbs: Sequence[int], cells: Sequence[Any]) -> Sparse | None:
+    """The cells outside which the result is zero, unless it is dense."""
     if absorbing := [cells[position] for position in absorbs if isinstance(cells[position], Sparse)]:
-        pattern: Sparse = min(absorbing, key=lambda matrix: matrix.nnz)
-    elif np.any(formula(*[np.float64(0) if isinstance(operand, Sparse) else operand for operand in cells])):
-        return _dense(formula, [as_dense(operand) for operand in cells], shape)
-    else:
-        pattern = _union(sparse)
-    return pattern.with_data(formula(*[sample(operand, pattern) for operand in cells]))
+        sparsest: Sparse = min(absorbing, key=lambda matrix: matrix.nnz)
+        return sparsest
+    sparse = [operand for operand in cells if isinstance(operand, Sparse)]
+    background = [operand.dtype.type(0) if isinstance(operand, Sparse) else operand for operand in cells]
+    return _union(sparse) if sparse and not np.any(formula(*background)) else None
 
 
 def sample(operand: Any, pattern: Sparse) -> Any:
@@ -43,30 +46,19 @@ def sample(operand: Any, pattern: Sparse) -> Any:
         if operand.has_pattern_of(pattern):
             return operand.data
         if operand.nnz == 0:
-            return np.zeros(pattern.nnz)
+            return np.zeros(pattern.nnz, operand.dtype)
         stored, wanted = operand.positions(), pattern.positions()
         at = np.minimum(np.searchsorted(stored, wanted), operand.nnz - 1)
-        return np.where(stored[at] == wanted, operand.data[at], 0.0)
+        return np.where(stored[at] == wanted, operand.data[at], operand.dtype.type(0))
     if operand.size == 1:
         return operand.flat[0]
     if operand.shape[0] == 1:
         return operand[0, pattern.indices]
     if operand.shape[1] == 1:
         return np.repeat(operand[:, 0], np.diff(pattern.indptr))
+    if not operand.flags.c_contiguous:
+        return operand[pattern.row_of_each(), pattern.indices]
     return operand.reshape(-1)[pattern.positions()]
-
-
-def _as_cells(operand: Value, shape: tuple[int, int]) -> Any:
-    """A scalar as NumPy's, so that it never raises, and a sparse vector that broadcasts as a dense one."""
-    if isinstance(operand, Sparse):
-        return operand if operand.shape == shape else operand.to_dense()
-    return np.float64(operand)
-
-
-def _dense(formula: Formula, cells: Sequence[Any], shape: tuple[int, int]) -> Dense:
-    require_dense(*shape)
-    result: Dense = formula(*cells)
-    return result
 
 
 def _union(matrices: Sequence[Sparse]) -> Sparse:

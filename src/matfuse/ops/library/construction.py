@@ -9,8 +9,7 @@ import numpy as np
 from matfuse.ir import Builder, Facts, Node
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.checks import require_at_least, sized, stored_as, times
-from matfuse.ops.core.basics import FILL
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.ops.definition import operator
 from matfuse.ops.library.casts import to_double
 from matfuse.ops.library.lists import column_of
@@ -23,12 +22,12 @@ from matfuse.values.memory import require_dense
 
 @operator(
     "matrix",
-    facts=lambda data, rows, cols, byrow: FILL.facts(data, rows, cols),
-    expand=lambda build, data, rows, cols, byrow: build.add(FILL, data, rows, cols),
+    facts=lambda data, rows, cols, byrow: BROADCAST.facts(data, rows, cols),
+    expand=lambda build, data, rows, cols, byrow: build.add(BROADCAST, data, rows, cols),
 )
 def MATRIX_OF_NUMBER(data: float, rows: int, cols: int, byrow: bool = True) -> Matrix:
     """A matrix with one number in every cell."""
-    filled: Matrix = FILL(data, rows, cols)
+    filled: Matrix = BROADCAST(data, rows, cols)
     return filled
 
 

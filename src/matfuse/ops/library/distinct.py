@@ -6,7 +6,7 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps
 from matfuse.ops.checks import require_choice, require_shape
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.definition import operator
 from matfuse.ops.runs import run_indices, starts_of, tiles
 from matfuse.values import Dense, Matrix, Sparse, Value, best_storage

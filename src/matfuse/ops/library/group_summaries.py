@@ -13,8 +13,8 @@ from matfuse.ops.checks import (
     require_choice,
     require_columns,
 )
-from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.summation import sum_by_group
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.definition import operator
 from matfuse.ops.library.casts import to_int
 from matfuse.ops.library.grouping import category_count, check_categories

@@ -14,7 +14,7 @@ from matfuse.ops.checks import (
     stored_as,
     times,
 )
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.definition import operator
 from matfuse.ops.runs import starts_of
 from matfuse.support.errors import ArgumentError, LimitError

@@ -10,8 +10,7 @@ from matfuse.ir import Facts
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM
 from matfuse.ops.definition import operator
-from matfuse.ops.library.indexing import to_range
-from matfuse.values import Dense, Matrix, Scalar, Sparse, Value, as_dense
+from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
 
 CANCELLED = 1e-6  # a result under this share of its terms has lost too many digits
 TILE_CELLS = 1 << 20
@@ -23,12 +22,6 @@ def _like_first(quick: Facts, *_: Facts) -> Facts:
 
 def _one_pass(result: Facts, *_: Facts) -> float:
     return result.cells
-
-
-@operator(facts=lambda *_: Facts.scalar(int))
-def CHECKED_INDEX(index: Scalar, size: int, what: str) -> int:
-    """A row or column index, refused in the words of the slice that it was written for."""
-    return to_range(index, index, size, what)[1]
 
 
 @operator(facts=_like_first, work=_one_pass, distributed="spreads.squared_distance")

@@ -7,7 +7,7 @@ import numpy as np
 from matfuse.ir import Facts, Kind
 from matfuse.ops.core.basics import AS_SCALAR
 from matfuse.ops.definition import operator
-from matfuse.ops.library.indexing import to_range
+from matfuse.ops.library.bounds import to_range
 from matfuse.ops.signature import describe, facts_of
 from matfuse.support.errors import ArgumentError, ShapeError
 from matfuse.values import Dense, Matrix, Scalar, Value

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from matfuse.ir import Kind
 from matfuse.ops.calls import Choice
+from matfuse.ops.core.view import SLICE
 from matfuse.ops.definition import operator
-from matfuse.ops.library.indexing import INDEX
 from matfuse.ops.signature import facts_of
 from matfuse.support import output
 from matfuse.values import Matrix, Scalar, Value, as_dense, as_sparse, require_memory
@@ -92,7 +92,7 @@ def TO_STRING(
     if rows == 0 or cols == 0:
         require_memory(0 if sparse else rows * len(linesep), f"the text of {rows} rows")
         return "" if sparse else linesep * rows
-    corner = INDEX.reference(target, 1, rows, 1, cols)
+    corner = SLICE(target, 0, rows, 0, cols)
     if sparse:
         cells = as_sparse(corner)
         require_memory(cells.nnz * (max(decimal, 0) + 7), f"the text of {cells.nnz} cells")

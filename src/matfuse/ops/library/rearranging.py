@@ -8,9 +8,10 @@ import numpy as np
 
 from matfuse.ir import Facts, Routine
 from matfuse.ops.checks import same
+from matfuse.ops.core.view import SLICE
 from matfuse.ops.definition import operator
+from matfuse.ops.library.bounds import to_range
 from matfuse.ops.library.distinct import differs_from_previous
-from matfuse.ops.library.indexing import INDEX, to_range
 from matfuse.ops.runs import take_rows
 from matfuse.support.errors import ShapeError
 from matfuse.values import Dense, Matrix, Sparse, as_dense
@@ -87,7 +88,7 @@ def ORDER(
         return values[::-1].copy() if decreasing else values
     order = None
     for column in reversed(columns):
-        keys = as_dense(INDEX.reference(target, None, None, column, column)).reshape(rows)
+        keys = as_dense(SLICE(target, None, None, column - 1, 1)).reshape(rows)
         order = (
             stable_order(keys, decreasing) if order is None else order[stable_order(keys[order], decreasing)]
         )

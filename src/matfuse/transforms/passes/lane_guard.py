@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any
 
+from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
 from matfuse.ir import Facts, Graph, Kind, Node, Operator
 from matfuse.ops.calls import Choice
 from matfuse.ops.core.arithmetic import MULTIPLY
-from matfuse.ops.core.map import Cellwise, RightBroadcast
+from matfuse.ops.core.map import Cellwise
 from matfuse.ops.definition import operator
 from matfuse.ops.signature import facts_of
 from matfuse.support.errors import Error

@@ -8,16 +8,20 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
+from matfuse.frontends.dml.builtins.arithmetic import QUOTIENT, REMAINDER
+from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
+from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
+from matfuse.frontends.dml.builtins.means import Mean
 from matfuse.ir import Builder, Facts, For, Graph, Kind, Node, Operator
 from matfuse.ops.calls import Choice
-from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, MULTIPLY, QUOTIENT, REMAINDER, SUBTRACT
-from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, FILL, IS_SET, LENGTH, NCOL, NROW
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
-from matfuse.ops.core.map import Cellwise, RightBroadcast
-from matfuse.ops.core.reduce import AGGREGATES, Aggregate, Axis, Mean
+from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
+from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, IS_SET, LENGTH, NCOL, NROW
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.reduce import AGGREGATES, Axis, Reduce
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.ops.library.casts import AS_DOUBLE, AS_INTEGER, DECLARED, MATRIX_AS_MATRIX, SCALAR_AS_SCALAR
 from matfuse.ops.library.construction import SEQ
-from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
 from matfuse.transforms.passes.lane_guard import Demand, LaneGuard
 
 FOLDS = {ADD: ADD, SUBTRACT: ADD, MINIMUM: MINIMUM, MAXIMUM: MAXIMUM}
@@ -153,7 +157,7 @@ class _Widener:
             return self._product(node)
         _require(isinstance(lane := inputs[0], Lane))
         assert isinstance(lane, Lane)
-        if isinstance(op, Aggregate | Mean):
+        if isinstance(op, Reduce | Mean):
             return self._aggregate(op, lane)
         if op is TRANSPOSE:
             return lane._replace(node=build.add(TRANSPOSE, lane.node), axis=OTHER[lane.axis])
@@ -195,7 +199,7 @@ class _Widener:
         is_scalar = all(lanes[n].is_scalar if n in lanes else not n.facts.is_matrix for n in node.inputs)
         return Lane(self.build.add(op, *inputs), axis, bool(vectors), is_scalar)
 
-    def _aggregate(self, op: Aggregate | Mean, lane: Lane) -> Lane:
+    def _aggregate(self, op: Reduce | Mean, lane: Lane) -> Lane:
         total = op.total if isinstance(op, Mean) else op
         if total.axis is OTHER[lane.axis]:
             return lane
@@ -252,7 +256,7 @@ class _Widener:
         axis, bounds, _ = self._lines(target, node.inputs[2:])
         if isinstance(self.wide[value], Node):
             count = build.add(ADD, build.add(SUBTRACT, *reversed(self.ends)), one := build.literal(1))
-            ones = build.add(FILL, build.literal(1.0), *_placed(axis, [count], [one]))
+            ones = build.add(BROADCAST, build.literal(1.0), *_placed(axis, [count], [one]))
             lines = build.add(MULTIPLY, ones, self.last[value])
         else:
             lines = self._along(value, axis)

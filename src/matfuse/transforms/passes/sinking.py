@@ -11,18 +11,21 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
+from matfuse.frontends.dml.builtins.means import Mean
+from matfuse.frontends.dml.builtins.outer import OUTER
 from matfuse.ir import Block, Body, Builder, For, Function, Graph, If, Node, Statement, While
 from matfuse.ir.graph import reachable
 from matfuse.ir.program import all_writes, map_bodies, mentions, reads, walk
 from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.arithmetic import SUBTRACT
 from matfuse.ops.core.basics import LENGTH, NCOL, NROW
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
-from matfuse.ops.core.map import Cellwise, RightBroadcast
-from matfuse.ops.core.reduce import Aggregate, Mean
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.reduce import Reduce
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.library.casts import DECLARED
 from matfuse.ops.library.diagonals import DIAG
-from matfuse.ops.library.outer import OUTER
 from matfuse.transforms.passes.merging import has_barrier, merged
 
 MOST_MOVED = 80  # nodes
@@ -165,7 +168,7 @@ def _may_be_large(node: Node, large: set[Node]) -> bool:
 def _is_movable(node: Node) -> bool:
     """Whether it can fail only by its operands' kinds and shapes, and is no input of the block."""
     op = usual_meaning(node.op)
-    kinds = Cellwise | RightBroadcast | Aggregate | Mean
+    kinds = Cellwise | RightBroadcast | Reduce | Mean
     is_algebra = isinstance(op, kinds) or op in (MATMUL, TRANSPOSE, DIAG, OUTER, DECLARED)
     return is_algebra and not (node.facts.is_scalar and isinstance(op, Cellwise | RightBroadcast))
 

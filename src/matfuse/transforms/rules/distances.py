@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from matfuse.ir import Node
 from matfuse.ops.core.contract import MATMUL
-from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Aggregate
+from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Reduce
 from matfuse.ops.library.guards import SQUARED_DISTANCE, UNLESS_GRAM_CANCELLED
 from matfuse.plan import cost
 from matfuse.transforms.patterns import Apply, Computed, Term, computed
@@ -42,7 +42,7 @@ def checked(quick: Term, terms: Term, X: Term | float, U: Term, H: Term | None, 
     return Apply(SQUARED_DISTANCE, quick, terms, X, U, H, nrow(like), ncol(like))
 
 
-def spread(op: Aggregate, operand: Term, like: Term) -> Computed:
+def spread(op: Reduce, operand: Term, like: Term) -> Computed:
     def compute(rewriter: Rewriter, operand: Node, like: Node) -> Node:
         return spread_sum(rewriter, op, operand, like.shape)
 
@@ -64,7 +64,7 @@ def has_cheap_grams(rewriter: Rewriter, U: Node, H: Node) -> bool:
     )
 
 
-def _squares_of_product(U: Term, H: Term) -> Iterator[tuple[Aggregate, Term, Term]]:
+def _squares_of_product(U: Term, H: Term) -> Iterator[tuple[Reduce, Term, Term]]:
     """Each sum of `(U %*% H) ^ 2` by way of the small Gram matrices, with the size of its terms."""
     left, right = t(U) @ U, H @ t(H)
     yield SUM, total(left * right), total(diag(left) * diag(right))

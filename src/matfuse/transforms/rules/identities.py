@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from matfuse.ir import Node
+from matfuse.ir import Kind, Node
 from matfuse.ops.core.arithmetic import (
     ABS,
     AND,
@@ -25,11 +25,11 @@ from matfuse.ops.core.arithmetic import (
     UNEQUAL,
     XOR,
 )
-from matfuse.ops.core.basics import FILL
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import AGGREGATES, Aggregate, Axis
-from matfuse.ops.library.indexing import LEFT_INDEX
+from matfuse.ops.core.reduce import AGGREGATES, Axis, Reduce
+from matfuse.ops.core.update import Update
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.transforms.patterns import Apply
 from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
@@ -132,7 +132,7 @@ def comparison_of_comparison(rewriter: Rewriter, node: Node) -> Iterator[Candida
     masks = [source for source in node.inputs if Mask.admits(source)]
     if node.op in COMPARISONS and len(masks) == 1 and any(source.is_literal for source in node.inputs):
         assert isinstance(node.op, Cellwise)
-        table = [node.op.at(*[bit if n is masks[0] else n.value for n in node.inputs]) for bit in (0.0, 1.0)]
+        table = [node.op.at(*[bit if n is masks[0] else n.value for n in node.inputs]) for bit in (0, 1)]
         if table == [0, 1]:
             yield lambda: masks[0]
         elif table == [1, 0]:
@@ -158,10 +158,16 @@ def aggregate_of_one_cell(v: Column, r: Row) -> Iterator[Rewrite]:
             yield Rewrite(Apply(op, vector), becomes=vector)
 
 
-@procedure(ALWAYS, Cellwise, over=[FILL, MATMUL], example="R = A - matrix(1, nrow(A), 1) %*% colMeans(A)")
+@procedure(
+    ALWAYS,
+    Cellwise,
+    over=[BROADCAST, MATMUL],
+    example="R = A - matrix(1, nrow(A), 1) %*% colMeans(A)",
+    general=True,
+)
 def broadcast_instead_of_copies(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     """A constant matrix, or a vector repeated by a product with ones, is broadcast and never formed."""
-    if is_cellwise_matrix(node):
+    if node.facts.is_tensor and node.facts.cells:
         for position, source in enumerate(node.inputs):
             if repeated := _repeated(source):
                 inputs = (*node.inputs[:position], repeated, *node.inputs[position + 1 :])
@@ -177,29 +183,28 @@ def commuted_twin(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
             yield lambda: twin
 
 
-@rule(ALWAYS, example="R = x ^ 0.5 + y ^ -2")
+@rule(ALWAYS, example="R = x ^ -0.5 + y ^ -2")
 def cheap_power(X: Matrix) -> Iterator[Rewrite]:
     """A square root or a division takes a tenth of the time of a general power."""
     inverse_root = Apply(IF_ELSE, Apply(IS_INFINITE, X), 0, Apply(DIVIDE, 1, Apply(SQRT, X)))  # -Inf gives 0
-    yield Rewrite(Apply(POWER, X, 0.5), becomes=Apply(SQRT, X))
     yield Rewrite(Apply(POWER, X, -0.5), becomes=inverse_root)
     yield Rewrite(Apply(POWER, X, -2), becomes=Apply(DIVIDE, 1, X**2))
 
 
-@procedure(ALWAYS, LEFT_INDEX, example="R = A; R[1:nrow(A), ] = B + C")
+@procedure(ALWAYS, Update, example="R = A; R[1:nrow(A), ] = B + C", general=True)
 def whole_assignment(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     """Assigning to all of a matrix, as a vectorised loop often does, needs no copy."""
     target, value, *bounds = node.inputs
-    if all(bound.is_literal for bound in bounds) and _cannot_fail(target):
+    if all(bound.facts.kind is Kind.NOTHING for bound in bounds) and _cannot_fail(target):
         yield lambda: value
 
 
 def _repeated(node: Node) -> Node | None:
-    if node.op is FILL:
-        return node.inputs[0] if Number.admits(node.inputs[0]) else None
-    if node.op is MATMUL and node.inputs[0].shape[1] == 1:
+    if node.op is BROADCAST:
+        return node.inputs[0] if Number.admits(node.inputs[0]) or node.inputs[0].facts.is_tensor else None
+    if node.op is MATMUL and node.inputs[0].shape[1] == 1 and node.facts.dtype.kind != "c":
         for ones, vector in (node.inputs, node.inputs[::-1]):
-            if ones.op is FILL and ones.inputs[0].value == 1:
+            if ones.op is BROADCAST and ones.inputs[0].value == 1:
                 return vector
     return None
 
@@ -209,7 +214,9 @@ def _cannot_fail(node: Node) -> bool:
     while pending and len(seen) <= SMALL_EXPRESSION:
         part = pending.pop()
         is_total = (
-            part.op in (MATMUL, TRANSPOSE, FILL) or isinstance(part.op, Aggregate) or is_cellwise_matrix(part)
+            part.op in (MATMUL, TRANSPOSE, BROADCAST)
+            or isinstance(part.op, Reduce)
+            or is_cellwise_matrix(part)
         )
         if part.inputs and not is_total:
             return False

@@ -7,7 +7,8 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from matfuse.ir import Facts, Node
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE, transposed
+from matfuse.ops.core.contract import MATMUL, transposed
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import cost
 from matfuse.transforms.rule import Candidate, procedure
 from matfuse.transforms.rules.vocabulary import IF_CHEAPER

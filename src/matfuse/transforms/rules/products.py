@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from matfuse.ir import Node
 from matfuse.ops.core.arithmetic import ADD, MULTIPLY, SUBTRACT
 from matfuse.ops.core.concat import CBIND, RBIND
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.transforms.patterns import Apply, computed
 from matfuse.transforms.rule import Rewrite, rule
 from matfuse.transforms.rules.vocabulary import (
@@ -34,7 +35,6 @@ from matfuse.transforms.rules.vocabulary import (
     is_smaller,
     is_wide_and_tall,
     ncol,
-    nrow,
     row_sums,
     rows,
     same_shape,
@@ -202,7 +202,7 @@ def outer_as_factors(v: Column, r: Row, A: Matrix) -> Iterator[Rewrite]:
 def product_by_blocks(A: Matrix, B: Matrix, C: Matrix) -> Iterator[Rewrite]:
     """Matrices are not copied side by side, as for an intercept, only to be multiplied."""
     beside, below, split = Apply(CBIND, A, B), Apply(RBIND, A, B), ncol(A)
-    yield Rewrite(beside @ C, becomes=A @ rows(C, 1, split) + B @ rows(C, split + 1, nrow(C)))
+    yield Rewrite(beside @ C, becomes=A @ rows(C, 0, split) + B @ rows(C, split, ncol(B)))
     yield Rewrite(t(beside) @ C, becomes=Apply(RBIND, t(A) @ C, t(B) @ C), when=[is_smaller(C, A)])
     yield Rewrite(below @ C, becomes=Apply(RBIND, A @ C, B @ C), when=[is_smaller(C, A)])
 

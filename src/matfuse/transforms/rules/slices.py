@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from matfuse.ir import Node
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
-from matfuse.ops.core.reduce import Aggregate, Axis
+from matfuse.ir import Kind, Node
+from matfuse.ir.index_maps import WHOLE
+from matfuse.ops.core.view import COMPACT, TRANSPOSE, Slice
 from matfuse.ops.library.diagonals import DIAG, TRACE
-from matfuse.ops.library.guards import CHECKED_INDEX
-from matfuse.ops.library.indexing import INDEX
 from matfuse.transforms.patterns import Apply, computed
 from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
@@ -29,7 +27,18 @@ from matfuse.transforms.rules.vocabulary import (
 if TYPE_CHECKING:
     from matfuse.transforms.rewriter import Rewriter
 
-Range = tuple[Node, ...]  # two bounds
+
+class Cut(NamedTuple):
+    """What a slice takes of one axis."""
+
+    start: Node
+    length: Node
+    step: int
+    size: int  # of the whole axis
+
+    @property
+    def is_partial(self) -> bool:
+        return self.length.facts.kind is not Kind.NOTHING
 
 
 @computed("`{0} %*% {1}` is square")
@@ -37,47 +46,39 @@ def is_square_product(_: Rewriter, A: Node, B: Node) -> bool:
     return A.shape[0] == B.shape[1] > 1
 
 
-@procedure(IF_CHEAPER, INDEX, example="P = exp(A %*% t(B)) + x; R = P[2, 3:5]")
+@procedure(IF_CHEAPER, Slice, example="P = exp(A %*% t(B)) + x; R = P[2, 3:5]", general=True)
 def slice_inwards(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
-    """`(A %*% B)[i, j]` is `A[i, ] %*% B[, j]`. Slices also enter cellwise work, transposes and aggregates.
+    """`(A %*% B)[i, j]` is `A[i, ] %*% B[, j]`. A slice enters any operator by way of its index maps.
 
     An index outside the matrix is still an error, in the same words.
     """
-    source, rows, cols = node.inputs[0], node.inputs[1:3], node.inputs[3:]
-    op = source.op
+    source, *window = node.inputs
+    maps = source.index_maps if source.inputs and source.facts.cells and not source.facts.is_opaque else None
+    if maps is None or source.op is COMPACT or isinstance(source.op, Slice):
+        return
+    assert isinstance(node.op, Slice)
+    whole = Cut(rewriter.literal(None), rewriter.literal(None), 1, 0)
+    cuts = [*map(Cut, window[::2], window[1::2], node.op.steps, source.shape)]
+    by_letter = {letter: cut for letter, cut in zip(maps.output, cuts) if letter != WHOLE and cut.is_partial}
 
-    def part(operand: Node, rows: Range | None, cols: Range | None) -> Node:
-        everything = (rewriter.literal(None),) * 2
-        rows, cols = rows or everything, cols or everything
-        return operand if rows == cols == everything else rewriter.make(INDEX, operand, *rows, *cols)
-
-    def operand_part(operand: Node) -> Node:
-        if not operand.facts.is_matrix:
+    def part(operand: Node, cuts: list[Cut]) -> Node:
+        if not any(cut.is_partial for cut in cuts):
             return operand
-        has_rows, has_cols = (mine == whole for mine, whole in zip(operand.shape, source.shape))
-        return part(operand, rows if has_rows else None, cols if has_cols else None)
+        window = [number for cut in cuts for number in (cut.start, cut.length)]
+        return rewriter.make(Slice(tuple([cut.step for cut in cuts])), operand, *window)
 
-    def checked(bounds: Range, side: int) -> Range:
-        """For use on another side or size. Only a single index can be unknown where the shape is known."""
-        if bounds[0].is_literal:
-            return bounds
-        size, what = rewriter.literal(source.shape[side]), rewriter.literal(("row", "column")[side])
-        return (rewriter.plain(CHECKED_INDEX, bounds[0], size, what),) * 2
+    def operand_part(operand: Node, word: str) -> Node:
+        cuts = [by_letter.get(letter, whole) for letter in word]
+        return part(operand, [cut if cut.size == size else whole for cut, size in zip(cuts, operand.shape)])
 
-    if not Matrix.admits(source) or not all(bound.facts.scalar_type is not str for bound in node.inputs):
-        return
-    if any(bound.facts.is_matrix for bound in (*rows, *cols)):
-        return
-    if op is MATMUL:
-        a, b = source.inputs
-        yield lambda: rewriter.make(MATMUL, part(a, rows, None), part(b, None, cols))
-    elif op is TRANSPOSE:
-        yield lambda: rewriter.make(TRANSPOSE, part(source.inputs[0], checked(cols, 1), checked(rows, 0)))
-    elif is_cellwise_matrix(source):
-        yield lambda: rewriter.make(op, *map(operand_part, source.inputs))
-    elif isinstance(op, Aggregate) and (cols if op.axis is Axis.ROW else rows)[0].is_literal:
-        kept = (rows, None) if op.axis is Axis.ROW else (None, cols)
-        yield lambda: rewriter.make(op, part(source.inputs[0], *kept))
+    def build() -> Node:
+        smaller = rewriter.make(source.op, *map(operand_part, source.inputs, maps.inputs))
+        return part(
+            smaller, [whole if letter in by_letter else cut for letter, cut in zip(maps.output, cuts)]
+        )
+
+    if by_letter:
+        yield build
 
 
 @rule(IF_CHEAPER, example="R = diag(A %*% B)")

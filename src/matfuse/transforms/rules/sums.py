@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from matfuse.frontends.dml.builtins.outer import COUNT_HOLDING
 from matfuse.ir import Node
 from matfuse.ops.core.arithmetic import ADD, AT_LEAST, AT_MOST, EQUAL, GREATER, LESS, SUBTRACT, UNEQUAL
-from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Aggregate, Axis
-from matfuse.ops.library.outer import COUNT_HOLDING
+from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Axis, Reduce
 from matfuse.transforms.patterns import Apply
 from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
@@ -65,14 +65,14 @@ def sum_of_weighted_product(W: Matrix, U: Matrix, H: Matrix) -> Iterator[Rewrite
     yield Rewrite(col_sums(W * (U @ H)), becomes=col_sums(H * (t(U) @ W)), when=when)
 
 
-@procedure(IF_CHEAPER, Aggregate, over=[ADD, SUBTRACT], example="R = rowSums(S - U %*% t(V) + 1)")
+@procedure(IF_CHEAPER, Reduce, over=[ADD, SUBTRACT], example="R = rowSums(S - U %*% t(V) + 1)")
 def sum_of_terms(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     """`sum(A + B)` is `sum(A) + sum(B)`, and likewise for `-`, for rows and for columns.
 
     A term that broadcasts is added up once and multiplied by the number of its copies.
     """
     (inner,), op = node.inputs, node.op
-    assert isinstance(op, Aggregate)
+    assert isinstance(op, Reduce)
 
     def build() -> Node:
         return rewriter.make(

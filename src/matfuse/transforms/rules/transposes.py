@@ -7,9 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from matfuse.ir import Node
-from matfuse.ops.core.basics import FILL
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
-from matfuse.ops.core.reduce import AGGREGATES, Aggregate, Axis
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.reduce import AGGREGATES, Axis, Reduce
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.transforms.patterns import Apply
 from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
@@ -46,21 +46,21 @@ def transpose_inwards(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     So `t(t(A) %*% t(B) op C)` is `B %*% A op t(C)`.
     """
     (inner,) = node.inputs
-    if inner.op is FILL or (min(node.shape) > 1 and _holds(inner, (TRANSPOSE, MATMUL))):
+    if inner.op is BROADCAST or (min(node.shape) > 1 and _holds(inner, (TRANSPOSE, MATMUL))):
         yield lambda: rewriter.simplify(_flipped(rewriter, inner))
 
 
-@procedure(IF_CHEAPER, Aggregate, example="R = rowSums(exp(t(A)) * t(B))")
+@procedure(IF_CHEAPER, Reduce, example="R = rowSums(exp(t(A)) * t(B))")
 def aggregate_other_way(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     """An aggregate of cellwise work on transposes is the other aggregate of that work on the originals."""
     (inner,), op = node.inputs, node.op
-    assert isinstance(op, Aggregate)
+    assert isinstance(op, Reduce)
 
     def build() -> Node:
-        other = rewriter.make(AGGREGATES[op.fold, OTHER_AXIS[op.axis]], _flipped(rewriter, inner))
+        other = rewriter.make(AGGREGATES[op.fold, OTHER_AXIS[Axis(op.axes)]], _flipped(rewriter, inner))
         return other if op.axis is Axis.ALL else rewriter.make(TRANSPOSE, other)
 
-    if min(inner.shape) > 1 and is_cellwise_matrix(inner) and _holds(inner, (TRANSPOSE,)):
+    if op.axis and min(inner.shape) > 1 and is_cellwise_matrix(inner) and _holds(inner, (TRANSPOSE,)):
         yield build
 
 
@@ -111,9 +111,9 @@ def _flipped(rewriter: Rewriter, node: Node, depth: int = DEEPEST_FLIP) -> Node:
     """The transpose, taken of the operands."""
     if not node.facts.is_matrix or node.facts.cells == 1:
         return node
-    if node.op is FILL:
+    if node.op is BROADCAST and node.inputs[0].facts.is_scalar:
         value, rows, cols = node.inputs
-        return rewriter.plain(FILL, value, cols, rows)
+        return rewriter.plain(BROADCAST, value, cols, rows)
     if depth > 0 and node not in rewriter.estimator.kept:
         if node.op is MATMUL:
             return rewriter.plain(MATMUL, *map(rewriter.transposed, reversed(node.inputs)))

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from matfuse.ir import Node
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, SUBTRACT
-from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, FILL, NCOL, NROW
-from matfuse.ops.core.contract import MATMUL, TRANSPOSE
+from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, NCOL, NROW
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Aggregate
+from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Reduce
+from matfuse.ops.core.view import BROADCAST, SLICE, TRANSPOSE
 from matfuse.ops.library.diagonals import DIAG
-from matfuse.ops.library.indexing import INDEX
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.transforms.patterns import Apply, Term, Unknown, computed
 from matfuse.transforms.rule import Policy
@@ -51,11 +51,11 @@ class Row(Unknown):
 
 
 class Number(Unknown):
-    """An int or a double."""
+    """A scalar that is no boolean or string."""
 
     @staticmethod
     def admits(node: Node) -> bool:
-        return node.facts.scalar_type in (int, float)
+        return node.facts.scalar_type not in (None, bool, str)
 
 
 class Operand(Unknown):
@@ -73,20 +73,20 @@ col_sums = partial(Apply, COL_SUMS)
 diag = partial(Apply, DIAG)
 inv = partial(Apply, INVERSE)
 solve = partial(Apply, SOLVE)
-fill = partial(Apply, FILL)
+fill = partial(Apply, BROADCAST)
 nrow = partial(Apply, NROW)
 ncol = partial(Apply, NCOL)
 as_scalar = partial(Apply, AS_SCALAR)
 as_matrix = partial(Apply, AS_MATRIX)
 
 
-def rows(X: Term, top: Term | int, bottom: Term) -> Apply:
-    return Apply(INDEX, X, top, bottom, None, None)
+def rows(X: Term, start: Term | int, count: Term) -> Apply:
+    return Apply(SLICE, X, start, count, None, None)
 
 
 def without_ints(rewriter: Rewriter, operand: Node) -> Node:
     """Ints that each met a matrix could overflow if a rule let them meet each other."""
-    is_int = operand.facts.is_scalar and operand.facts.scalar_type is not float
+    is_int = operand.facts.scalar_type in (int, bool)
     return rewriter.plain(MULTIPLY, operand, rewriter.literal(1.0)) if is_int else operand
 
 
@@ -158,7 +158,11 @@ def has_structure(rewriter: Rewriter, node: Node, depth: int = DEEPEST_STRUCTURE
     """Whether it is sparse, loop-invariant, a product or the like, or linear in such a matrix."""
     if not node.facts.is_matrix:
         return False
-    if node.facts.sparse or node.op in (MATMUL, DIAG, FILL, INVERSE) or node in rewriter.estimator.invariant:
+    if (
+        node.facts.sparse
+        or node.op in (MATMUL, DIAG, BROADCAST, INVERSE)
+        or node in rewriter.estimator.invariant
+    ):
         return True
     if depth == 0 or not (node.op in LINEAR or node.op is TRANSPOSE):
         return False
@@ -177,7 +181,7 @@ def is_cellwise_matrix(node: Node) -> bool:
     return isinstance(node.op, Cellwise) and Matrix.admits(node)
 
 
-def spread_sum(rewriter: Rewriter, op: Aggregate, operand: Node, shape: tuple[int, int]) -> Node:
+def spread_sum(rewriter: Rewriter, op: Reduce, operand: Node, shape: tuple[int, ...]) -> Node:
     """The sums that `op` takes of an operand once it is broadcast to `shape`; they may still broadcast."""
     repeats = op.count(shape) / op.count(operand.shape)
     sums = rewriter.make(op, operand) if operand.facts.is_matrix else operand

@@ -7,16 +7,17 @@ import math
 from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.values import F64, Pointer, Size, Value
 from matfuse.backends.cpu.vector_math import VectorMath
+from matfuse.ir.facts import FLOAT64
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import NEUTRAL
+from matfuse.ops.core.reduce import neutral
 
 State = tuple[Value, ...]  # (sum, error), or (extreme,)
 
 
 class Fold:
     def __init__(self, k: Kernel, op: Cellwise) -> None:
-        self.k, self.op, self.neutral = k, op, NEUTRAL[op]
+        self.k, self.op, self.neutral = k, op, float(neutral(op, FLOAT64))
         self.parts = 2 if op is ADD else 1
 
     def add(self, state: State, term: Value) -> State:

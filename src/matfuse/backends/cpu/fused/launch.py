@@ -16,7 +16,7 @@ from matfuse.backends.cpu.fused.results import result_for
 from matfuse.backends.cpu.fused.scratch import scratch_cells
 from matfuse.backends.cpu.fused.tiling import Tiling, choose_tiling
 from matfuse.backends.cpu.jit import Target
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import Fused, cost
 from matfuse.plan.recipe import Do, Instruction
 from matfuse.support import settings

@@ -12,10 +12,11 @@ from matfuse.backends.cpu.fused.emit import accumulates_transposed
 from matfuse.backends.cpu.fused.memory import aligned_empty
 from matfuse.backends.cpu.fused.phases import Phases
 from matfuse.backends.cpu.fused.tiling import Tiling
+from matfuse.ir.facts import FLOAT64
 from matfuse.ops.core.arithmetic import ADD, MINIMUM
-from matfuse.ops.core.contract import TRANSPOSE
-from matfuse.ops.core.reduce import NEUTRAL, Aggregate, Axis
+from matfuse.ops.core.reduce import Axis, Reduce, neutral
 from matfuse.ops.core.summation import compensated_sum
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan.recipe import Do, Recipe
 from matfuse.values import Dense, Sparse, Value
 from matfuse.values.memory import require_dense
@@ -88,14 +89,14 @@ class MergedRows(Result):
 class Folded(Result):
     """A full or column aggregate: one partial result for each chunk, combined in order."""
 
-    def __init__(self, op: Aggregate, width: int) -> None:
+    def __init__(self, op: Reduce, width: int) -> None:
         self.op, self.width = op, width
 
     def allocate(self, inputs: Sequence[Value], tiling: Tiling, products: int) -> Arrays:
         chunks = len(tiling.bounds) - 1
         if self.op.fold is ADD:
             return (np.zeros((2 * chunks, self.width)),)
-        return (np.full((chunks, self.width), NEUTRAL[self.op.fold]),)
+        return (np.full((chunks, self.width), neutral(self.op.fold, FLOAT64)),)
 
     def finish(self, inputs: Sequence[Value], tiling: Tiling, arrays: Arrays) -> Value:
         parts: Dense = arrays[0]

@@ -15,6 +15,7 @@ from matfuse.backends.cpu.routines.compiling import (
     piece_length,
 )
 from matfuse.backends.cpu.values import I64, Pointer, Size
+from matfuse.ir import Operator
 from matfuse.ops.core.concat import CBIND, Concat
 from matfuse.ops.signature import facts_of
 from matfuse.values import Dense, Matrix, Sparse, as_dense, as_sparse, best_storage
@@ -61,7 +62,7 @@ def remove_empty(target: Matrix, margin: str, select: Dense | None, empty_return
     return best_storage(rows) if isinstance(rows, Sparse) else rows
 
 
-def transpose(X: Matrix) -> Matrix | None:
+def transpose(op: Operator, X: Matrix) -> Matrix | None:
     if isinstance(X, Sparse):
         return sparse.transpose(X)
     if min(X.shape) <= 1:

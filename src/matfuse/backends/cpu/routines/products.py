@@ -11,7 +11,7 @@ from matfuse.backends.cpu.routines import copying
 from matfuse.backends.cpu.routines.compiling import arguments, in_pieces, index_element, kernel, piece_length
 from matfuse.backends.cpu.routines.gustavson import sparse_product
 from matfuse.backends.cpu.routines.sparse import SparseRows, arrays_of
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.values import Matrix, Sparse
 from matfuse.values.memory import require_dense
 

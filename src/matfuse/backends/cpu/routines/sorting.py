@@ -16,7 +16,8 @@ from matfuse.backends.cpu.pool import run_tasks
 from matfuse.backends.cpu.routines.compiling import CELLS_IN_A_PIECE, arguments, in_pieces, kernel
 from matfuse.backends.cpu.routines.copying import take_rows
 from matfuse.backends.cpu.values import F64, I64
-from matfuse.ops.library.indexing import INDEX, to_range
+from matfuse.ops.core.view import SLICE
+from matfuse.ops.library.bounds import to_range
 from matfuse.ops.runs import run_indices
 from matfuse.support import settings
 from matfuse.values import Dense, Matrix, Sparse, as_dense
@@ -57,7 +58,7 @@ def _sort(values: Any) -> None:
 def _keys(X: Matrix, column: int, decreasing: bool) -> Indices:
     """Integers that ascend as the rows should."""
     if isinstance(X, Sparse):
-        X, column = as_dense(INDEX.reference(X, None, None, column + 1, column + 1)), 0
+        X, column = as_dense(SLICE(X, None, None, column, 1)), 0
     keys = np.empty(len(X), np.int64)
     in_pieces(_ordered_bits(), arguments(X, keys, X.shape[1], column, -int(decreasing)), len(X), PIECE)
     return keys

@@ -17,10 +17,10 @@ from matfuse.backends.cpu.scalar_loop.values import (
 )
 from matfuse.backends.cpu.scalar_loop.variables import Matrix, Variables
 from matfuse.backends.cpu.values import F64, I64, Value
+from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
 from matfuse.ir import Builder, Graph, Node, Operator
 from matfuse.ir.graph import reachable
 from matfuse.ops.core.basics import NCOL, NROW
-from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
 
 Shapes = Mapping[str, Sequence[int]]
 

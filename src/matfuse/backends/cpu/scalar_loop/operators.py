@@ -13,10 +13,12 @@ from typing import Any
 from matfuse.backends.cpu.scalar_loop.values import Checked, Number, Tag, Typed, Unsupported, number
 from matfuse.backends.cpu.values import F64, I32, I64, MASK, Value
 from matfuse.backends.cpu.vector_math import VectorMath
+from matfuse.frontends.dml.builtins import bitwise
+from matfuse.frontends.dml.builtins.arithmetic import POWER, QUOTIENT, REMAINDER
 from matfuse.ir import Operator
 from matfuse.ops.core import arithmetic, basics
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.library import bitwise, casts, control
+from matfuse.ops.library import casts, control
 
 LARGEST_EXACT_INT = 2**53
 SMALLEST_INT = -(2**63)
@@ -46,13 +48,13 @@ def apply(c: Checked, op: Operator, *operands: Typed) -> Number:
     """A primitive operator, on operands that it is known to accept."""
     if not isinstance(op, Cellwise):
         return CONVERSIONS[op](c, *operands)
-    on_matrices = any(operand.tag is Tag.CELL for operand in operands)
-    if op in ON_SCALARS and not on_matrices:
+    on_tensors = any(operand.tag is Tag.CELL for operand in operands)
+    if op in ON_SCALARS and not on_tensors:
         return ON_SCALARS[op](c, *operands)
-    if not op.fusable or not (on_matrices or op.scalar == op.on_doubles):
+    if not op.fusable or not (on_tensors or op.scalar == op.on_doubles):
         raise Unsupported
     result = op.formula(ScalarMath(c.k), *[operand.double for operand in operands])
-    return Typed(Tag.CELL if on_matrices else Tag.DOUBLE, result)
+    return Typed(Tag.CELL if on_tensors else Tag.DOUBLE, result)
 
 
 def _are_ints(*operands: Typed) -> bool:
@@ -115,7 +117,7 @@ def _absolute(c: Checked, a: Typed) -> Typed:
 def _power(c: Checked, a: Typed, b: Typed) -> Typed:
     result = c.k.variable(a.double * a.double)
     with c.k.when(b.double != 2.0):
-        result.value = arithmetic.POWER.formula(ScalarMath(c.k), a.double, b.double)
+        result.value = POWER.formula(ScalarMath(c.k), a.double, b.double)
     return Typed(Tag.DOUBLE, result.value)
 
 
@@ -179,11 +181,11 @@ ON_SCALARS: dict[Operator, Callable[..., Number]] = {
     arithmetic.SUBTRACT: _arithmetic("ssub", python.sub),
     arithmetic.MULTIPLY: _arithmetic("smul", python.mul),
     arithmetic.DIVIDE: _divide,
-    arithmetic.QUOTIENT: _quotient,
-    arithmetic.REMAINDER: _remainder,
+    QUOTIENT: _quotient,
+    REMAINDER: _remainder,
     arithmetic.NEGATE: _negate,
     arithmetic.ABS: _absolute,
-    arithmetic.POWER: _power,
+    POWER: _power,
     arithmetic.MINIMUM: _extreme(python.lt),
     arithmetic.MAXIMUM: _extreme(python.gt),
     arithmetic.EQUAL: _comparison(python.eq),

@@ -11,11 +11,11 @@ import numpy as np
 
 from matfuse.backends.cpu.scalar_loop.inlining import Inlined, inline
 from matfuse.backends.cpu.scalar_loop.values import TAG_OF_TYPE, Tag, Unsupported
+from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
 from matfuse.ir import Block, Call, For, Function, Node, Statement, While
 from matfuse.ir.program import reads, walk, writes
 from matfuse.ops.calls import Choice
 from matfuse.ops.core.basics import LENGTH, NCOL, NROW
-from matfuse.ops.library.indexing import INDEX, LEFT_INDEX
 from matfuse.values import Sparse, Value
 
 # The words of a variable, from its offset. Only a matrix that is indexed has the last three.

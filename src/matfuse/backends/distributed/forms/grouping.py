@@ -11,9 +11,9 @@ from matfuse.backends.distributed.blockwise import fate_of_partials, fold_parts,
 from matfuse.backends.distributed.grid import Cuts, Grid, even_cuts, runs
 from matfuse.backends.distributed.job import Job, grouped
 from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM
-from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import MAX
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.library.casts import to_int
 from matfuse.ops.library.group_summaries import AGGREGATE
 from matfuse.ops.library.grouping import TABLE

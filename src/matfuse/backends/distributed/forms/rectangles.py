@@ -13,10 +13,10 @@ from matfuse.backends.distributed.grid import Box, Grid, cuts_between, even_cuts
 from matfuse.backends.distributed.job import Job, takes_empty
 from matfuse.backends.distributed.partitioned import Partitioned
 from matfuse.ops.core import concat
-from matfuse.ops.core.contract import TRANSPOSE
+from matfuse.ops.core.view import TRANSPOSE
+from matfuse.ops.library.bounds import to_range
 from matfuse.ops.library.construction import RESHAPE
 from matfuse.ops.library.diagonals import DIAG
-from matfuse.ops.library.indexing import to_range
 from matfuse.ops.library.joining import CBIND_LIST
 from matfuse.ops.library.printing import TO_STRING
 from matfuse.ops.library.rearranging import REV
@@ -65,6 +65,22 @@ def box_of(shape: tuple[int, int], top: Value, bottom: Value, left: Value, right
 
 def index(job: Job, X: Value, *bounds: Value) -> Value:
     return part_of(job, X, box_of(X.shape, *bounds))
+
+
+def _as_bounds(job: Job, window: Sequence[Any]) -> list[Any] | None:
+    if job.op.steps != (1, 1):
+        return None
+    return [
+        b for s, n in zip(window[::2], window[1::2]) for b in ((None, None) if n is None else (s + 1, s + n))
+    ]
+
+
+def slice_(job: Job, X: Value, *window: Any) -> Value:
+    return index(job, X, *bounds) if (bounds := _as_bounds(job, window)) else NotImplemented
+
+
+def update(job: Job, X: Value, value: Value, *window: Any) -> Value:
+    return left_index(job, X, value, *bounds) if (bounds := _as_bounds(job, window)) else NotImplemented
 
 
 def part_of(job: Job, X: Value, box: Box) -> Partitioned:

@@ -7,13 +7,13 @@ import numpy as np
 from matfuse.backends.distributed.grid import Box, Grid, even_cuts
 from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import stacked
+from matfuse.frontends.dml.builtins.indexing import INDEX
 from matfuse.ops.core.arithmetic import UNEQUAL
-from matfuse.ops.core.contract import TRANSPOSE
 from matfuse.ops.core.reduce import COL_MAXS, SUM
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.library.cleaning import LOWER_TRIANGLE, REMOVE_EMPTY
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.distinct import CONTAINS, UNIQUE
-from matfuse.ops.library.indexing import INDEX
 from matfuse.ops.runs import keep_cells
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from matfuse.backends.distributed.job import Job, grouped
 from matfuse.backends.distributed.partitioned import stacked
+from matfuse.frontends.dml.builtins.indexing import INDEX
 from matfuse.ops.core.concat import DOWN, join
-from matfuse.ops.library.indexing import INDEX, to_range
+from matfuse.ops.library.bounds import to_range
 from matfuse.ops.library.rearranging import ORDER
 from matfuse.ops.runs import take_rows
 from matfuse.values import Dense, Matrix, Value, as_dense

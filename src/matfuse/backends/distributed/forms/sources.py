@@ -9,7 +9,7 @@ import numpy as np
 
 from matfuse.backends.distributed.grid import Box, Cuts, Grid, crop, even_cuts, runs
 from matfuse.backends.distributed.job import Job
-from matfuse.ops.core.basics import FILL
+from matfuse.ops.core.view import BROADCAST
 from matfuse.ops.library.construction import sequence_steps
 from matfuse.ops.library.random.blocks import BLOCK, Draw, draw_rows
 from matfuse.ops.library.random.generators import concrete_draw
@@ -31,7 +31,7 @@ def rand(
     job: Job, rows: int, cols: int, low: float, high: float, sparsity: float, pdf: str, *rest: Any
 ) -> Value:
     if pdf == "uniform" and low == high and sparsity == 1:
-        return job.apply(FILL, low, rows, cols)
+        return job.apply(BROADCAST, low, rows, cols)
     # The seed is fixed here, so a block that is lost is drawn the same again.
     draw = concrete_draw(rows, cols, low, high, sparsity, pdf, *rest)
     parts = job.cluster.parts_for(job.size)

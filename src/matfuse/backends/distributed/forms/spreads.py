@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from matfuse.backends.distributed.job import Job
+from matfuse.frontends.dml.builtins.means import COL_MEANS, MEAN
 from matfuse.ops.core.arithmetic import AND, AT_LEAST, LESS, MULTIPLY, SQUARE, SUBTRACT
 from matfuse.ops.core.contract import MATMUL, PRODUCTS
-from matfuse.ops.core.reduce import COL_MEANS, COL_SUMS, MEAN, MIN, ROW_SUMS, SUM
+from matfuse.ops.core.reduce import COL_SUMS, MIN, ROW_SUMS, SUM
 from matfuse.ops.library.guards import CANCELLED
 from matfuse.ops.library.statistics import moments
 from matfuse.values import Matrix, Value, as_dense

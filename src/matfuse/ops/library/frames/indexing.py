@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from matfuse.ir import Facts
 from matfuse.ops.definition import operator
+from matfuse.ops.library.bounds import extent, to_range
 from matfuse.ops.library.frames.shared import column_of, frame_cells, frame_facts, like, pa
-from matfuse.ops.library.indexing import extent, to_range
 from matfuse.support.errors import ShapeError
 from matfuse.values import Scalar
 from matfuse.values.frame import Column, Frame

@@ -9,8 +9,8 @@ import numpy as np
 
 from matfuse.ir import Facts
 from matfuse.ops.definition import operator
+from matfuse.ops.library.bounds import to_range
 from matfuse.ops.library.frames.shared import frame_cells, like, pc
-from matfuse.ops.library.indexing import to_range
 from matfuse.ops.library.rearranging import ORDER
 from matfuse.support.errors import ArgumentError
 from matfuse.values import Dense

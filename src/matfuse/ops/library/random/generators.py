@@ -9,7 +9,7 @@ import numpy as np
 
 from matfuse.ir import Builder, Facts, Kind, Node, Routine
 from matfuse.ops.checks import require_at_least, require_choice, sized, times
-from matfuse.ops.core.basics import FILL
+from matfuse.ops.core.view import BROADCAST
 from matfuse.ops.definition import operator
 from matfuse.ops.library.random.blocks import Draw, draw_rows
 from matfuse.ops.library.random.streams import States, congruence_bits, congruence_states
@@ -47,7 +47,7 @@ def _rand_facts(
     if is_poisson and rate.value is not None and not 0 < rate.value < LARGEST_RATE:
         raise ArgumentError(f"`lambda` of `rand` must be above 0 and below 1e18, not {rate.value}")
     if _is_constant(low, high, sparsity, pdf):
-        return FILL.facts(low, rows, cols)
+        return BROADCAST.facts(low, rows, cols)
     if sparsity.value == 1:
         return Facts.matrix(rows.value, cols.value)
     cells = times(rows.value, cols.value)
@@ -56,7 +56,7 @@ def _rand_facts(
 
 def _as_fill(build: Builder, rows: Node, cols: Node, low: Node, *options: Node) -> Node | None:
     is_constant = _is_constant(low.facts, *[option.facts for option in options[:3]])
-    return build.add(FILL, low, rows, cols) if is_constant else None
+    return build.add(BROADCAST, low, rows, cols) if is_constant else None
 
 
 def _rand_work(result: Facts, *options: Facts) -> float:
@@ -94,7 +94,7 @@ def RAND(
     `sparsity` is the share of cells that are drawn; the others are 0.
     """
     if pdf == "uniform" and min == max and sparsity == 1:
-        filled: Matrix = FILL(min, rows, cols)
+        filled: Matrix = BROADCAST(min, rows, cols)
         return filled
     return draw_rows(concrete_draw(rows, cols, min, max, sparsity, pdf, lambda_, seed), 0, rows)
 

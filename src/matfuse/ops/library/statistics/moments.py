@@ -22,7 +22,7 @@ from matfuse.ops.core.arithmetic import (
     SUBTRACT,
 )
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Aggregate, Axis
+from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Axis, Reduce
 from matfuse.ops.definition import Definition, operator
 from matfuse.ops.signature import facts_of
 from matfuse.support.errors import ArgumentError
@@ -30,7 +30,7 @@ from matfuse.values import Dense, Matrix, Sparse, Value
 from matfuse.values.sparse import Indices
 
 
-def _groups(X: Sparse, total: Aggregate) -> tuple[Indices, int]:
+def _groups(X: Sparse, total: Reduce) -> tuple[Indices, int]:
     """Which result each stored cell belongs to, and how many results there are."""
     if total.axis is Axis.ALL:
         return np.zeros(X.nnz, np.intp), 1
@@ -38,13 +38,13 @@ def _groups(X: Sparse, total: Aggregate) -> tuple[Indices, int]:
     return groups.astype(np.intp), size
 
 
-def _shaped(results: Any, X: Matrix, total: Aggregate) -> Value:
+def _shaped(results: Any, X: Matrix, total: Reduce) -> Value:
     if total.axis is Axis.ALL:
         return float(np.ravel(results)[0])
     return results.reshape(total.facts(facts_of(X)).shape)
 
 
-def _sparse_squared_deviations(X: Sparse, total: Aggregate) -> Value:
+def _sparse_squared_deviations(X: Sparse, total: Reduce) -> Value:
     (groups, size), n = _groups(X, total), total.count(X.shape)
     zeros = n - np.bincount(groups, minlength=size)
     with np.errstate(all="ignore"):
@@ -63,7 +63,7 @@ def _less_mean(do: Do, X: Any, mean: Any, axis: Axis) -> Any:
     return do(SUBTRACT, X, do(MINIMUM, do(MAXIMUM, mean, least), most))
 
 
-def _variance(do: Do, X: Any, total: Aggregate) -> Any:
+def _variance(do: Do, X: Any, total: Reduce) -> Any:
     n = total.count(X.shape)
     if isinstance(X, Sparse):
         squares = _sparse_squared_deviations(X, total)
@@ -74,7 +74,7 @@ def _variance(do: Do, X: Any, total: Aggregate) -> Any:
     return do(DIVIDE, squares, 0.0 if n == 0 and total.axis is Axis.ALL else float(max(n - 1, 1)))
 
 
-def _spread(name: str, total: Aggregate, takes_root: bool, doc: str) -> Definition:
+def _spread(name: str, total: Reduce, takes_root: bool, doc: str) -> Definition:
     def formula(do: Do, X: Any) -> Any:
         variance = _variance(do, X, total)
         return do(SQRT, variance) if takes_root else variance
@@ -106,7 +106,7 @@ COL_SDS = _spread("colSds", COL_SUMS, True, "The standard deviation of each colu
 PRODUCT_OF_PARTS = Cellwise("prod", lambda m, a, b: m.where((a == 0) | (b == 0), 0.0, a * b), "")
 
 
-def _product(name: str, total: Aggregate, doc: str) -> Definition:
+def _product(name: str, total: Reduce, doc: str) -> Definition:
     def function(target: Matrix) -> Value:
         with np.errstate(all="ignore"):
             if isinstance(target, Sparse):

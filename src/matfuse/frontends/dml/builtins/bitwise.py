@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ops.core.map import Cellwise, cellwise
+from matfuse.frontends.dml.builtins.cellwise import cellwise
+from matfuse.ops.core.map import Cellwise
 from matfuse.support.errors import ArgumentError
 from matfuse.values import Scalar
 
@@ -27,7 +28,7 @@ def _bitwise(name: str, combine: Callable[[Any, Any], Any], doc: str, **properti
         result = formula(None, np.float64(a), np.float64(b))
         return int(result) if type(a) is type(b) is int else float(result)
 
-    return cellwise(name, formula, doc, scalar=scalar, cost=8, fusable=False, **properties)
+    return cellwise(name, formula, doc, scalar=scalar, cost=8, fusable="", **properties)
 
 
 BITWISE_AND = _bitwise("bitwAnd", np.bitwise_and, "The bits set in both.", absorbs=(0, 1), commutes=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial, reduce
 from typing import Any
 
+from matfuse.frontends.dml.builtins.outer import COMPARISONS
 from matfuse.ir import Builder, Facts, Node
 from matfuse.ops.checks import require_choice, require_one_shape
 from matfuse.ops.composite import Do, evaluate, expansion
@@ -12,7 +13,6 @@ from matfuse.ops.core.arithmetic import FLOOR, MAXIMUM, MINIMUM, MULTIPLY
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.definition import operator
 from matfuse.ops.library.casts import AS_DOUBLE
-from matfuse.ops.library.outer import COMPARISONS
 from matfuse.ops.signature import facts_of
 from matfuse.values import Matrix, Scalar, Value
 

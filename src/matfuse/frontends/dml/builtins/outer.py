@@ -6,13 +6,14 @@ import math
 
 import numpy as np
 
+from matfuse.frontends.dml.builtins import bitwise
+from matfuse.frontends.dml.builtins.arithmetic import LOG_TO_BASE, POWER, QUOTIENT, REMAINDER
 from matfuse.ir import Builder, Facts, IndexMaps, Node
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.checks import require_choice, sized
 from matfuse.ops.core import arithmetic as cells
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.definition import operator
-from matfuse.ops.library import bitwise
 from matfuse.ops.runs import run_indices, starts_of
 from matfuse.support.errors import ShapeError
 from matfuse.values import Dense, Matrix, Sparse, as_dense, best_storage, prefers_sparse, require_memory
@@ -24,10 +25,10 @@ COMPARISONS = {
     for op in (cells.EQUAL, cells.UNEQUAL, cells.LESS, cells.AT_MOST, cells.GREATER, cells.AT_LEAST)
 }
 OPERATORS = {
-    **{op.name: op for op in (cells.ADD, cells.SUBTRACT, cells.MULTIPLY, cells.DIVIDE, cells.POWER)},
-    **{op.name: op for op in (cells.REMAINDER, cells.QUOTIENT, cells.MINIMUM, cells.MAXIMUM)},
+    **{op.name: op for op in (cells.ADD, cells.SUBTRACT, cells.MULTIPLY, cells.DIVIDE, POWER)},
+    **{op.name: op for op in (REMAINDER, QUOTIENT, cells.MINIMUM, cells.MAXIMUM)},
     **COMPARISONS,
-    "log": cells.LOG_TO_BASE,
+    "log": LOG_TO_BASE,
     "&&": cells.AND,
     "||": cells.OR,
     "&": cells.AND,
@@ -86,7 +87,7 @@ def OUTER(column: Matrix, row: Matrix, op: str) -> Matrix:
                 return _matches(u[:, 0], v)
             if op != "!=" and (v[:-1] <= v[1:]).all():
                 return _steps(u[:, 0], v, op)
-    result: Matrix = cellwise.on_matrices(u, row)
+    result: Matrix = cellwise.on_tensors(u, row)
     return result
 
 
@@ -126,7 +127,7 @@ def _matches(u: Dense, v: Dense) -> Matrix:
     starts, counts = holding_range(u, v[order], "==")
     if prefers_sparse(len(u), len(v), int(counts.sum())):
         return _ones_in_runs((len(u), len(v)), starts, counts, order)
-    result: Matrix = cells.EQUAL.on_matrices(u[:, None], v[None, :])
+    result: Matrix = cells.EQUAL.on_tensors(u[:, None], v[None, :])
     return result
 
 

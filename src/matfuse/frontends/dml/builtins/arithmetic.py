@@ -1,0 +1,59 @@
+"""DML's names for the common maps, and the maps to which it gives a meaning of its own."""
+
+from __future__ import annotations
+
+import math
+
+from matfuse.frontends.dml.builtins.cellwise import cellwise, offer
+from matfuse.ir import Builder, Node
+from matfuse.ops.core import arithmetic, scalars
+from matfuse.ops.core.map import Cellwise
+
+NAMES = {
+    arithmetic.NEGATE: "-",
+    arithmetic.MINIMUM: "min pmin",
+    arithmetic.MAXIMUM: "max pmax",
+    arithmetic.IS_NAN: "isNaN isNA is.na is.nan",
+    arithmetic.IS_INFINITE: "isInf is.infinite",
+    arithmetic.CEIL: "ceil ceiling",
+}
+UNNAMED = (arithmetic.SQUARE, arithmetic.POWER, arithmetic.KEEP)
+
+for _op in vars(arithmetic).values():
+    if isinstance(_op, Cellwise) and _op not in UNNAMED:
+        offer(_op, NAMES.get(_op, ""))
+
+
+def _plain_power(build: Builder, base: Node, exponent: Node) -> Node | None:
+    is_finite = exponent.value is not None and base.facts.is_matrix and math.isfinite(exponent.value)
+    return build.add(arithmetic.POWER, base, exponent) if is_finite else None
+
+
+POWER = cellwise(
+    "^",
+    lambda m, a, b: m.where((m.abs(a) == 1) & ~(m.abs(b) < math.inf), math.nan, m.libm("pow", a, b)),
+    "The power. `1 ^ NaN` and `1 ^ Inf` are NaN.",
+    cost=150,
+    expand=_plain_power,
+)
+QUOTIENT = cellwise(
+    "%/%",
+    lambda m, a, b: m.trunc(a / b) + 0.0,
+    "The quotient, rounded toward zero.",
+    scalar=scalars.quotient,
+    cost=10,
+)
+REMAINDER = cellwise(
+    "%%",
+    lambda m, a, b: a - m.trunc(a / b) * b,
+    "`a - (a %/% b) * b`, which has the sign of `a`.",
+    scalar=scalars.remainder,
+    cost=12,
+)
+ROUND = cellwise(
+    "round",
+    lambda m, a: m.floor(a) + m.number(a - m.floor(a) >= 0.5),
+    "The nearest whole number; halves go up.",
+    cost=4,
+)
+LOG_TO_BASE = cellwise("log", lambda m, a, base: m.log(a) / m.log(base), "The logarithm to a base.", cost=70)

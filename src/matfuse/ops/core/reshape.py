@@ -1,0 +1,65 @@
+"""The reshape: the same cells, in C order, under other sizes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node
+from matfuse.ir.index_maps import WHOLE
+from matfuse.ops.core.view import TRANSPOSE, Array, View, size_of
+from matfuse.values import Sparse, Tensor, prefers_sparse
+
+
+class Reshape(View):
+    """`RESHAPE(X, *sizes)`. A first size of None is that of `X`, so that each row is reshaped by itself."""
+
+    name = "reshape"
+    reads_strides = False
+
+    def facts(self, *inputs: Facts) -> Facts:
+        self.check_kinds(inputs)
+        X, first, *others = inputs
+        dense = Facts.tensor(
+            (X.rows if first.kind is Kind.NOTHING else size_of(first), *map(size_of, others)), X.dtype
+        )
+        if X.sparse is False or dense.rank != 2 or dense.cols == 1:
+            return dense
+        sparse = None if X.is_opaque or dense.is_opaque else prefers_sparse(*dense.shape, X.stored)
+        return Facts.tensor(dense.sizes, X.dtype, sparse, X.density)
+
+    def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps | None:
+        X, *sizes = inputs
+        if sizes[0].kind is not Kind.NOTHING:
+            return None
+        return IndexMaps(("i".ljust(X.rank, WHOLE), *[""] * len(sizes)), "i".ljust(result.rank, WHOLE))
+
+    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+        X, *sizes = inputs
+        result = self.facts(*[node.facts for node in inputs])
+        if result.is_opaque:
+            return None
+        shape = result.shape
+        if shape == X.shape:
+            return X
+        if X.op is self or (X.op is TRANSPOSE and 1 in X.shape):
+            return build.add(self, X.inputs[0], *map(build.literal, shape))
+        if len(shape) == 2 and 1 in shape and shape == X.shape[::-1]:
+            return build.add(TRANSPOSE, X)
+        is_by_rows = shape[0] == X.shape[0] and sizes[0].facts.kind is not Kind.NOTHING
+        return build.add(self, X, build.literal(None), *sizes[1:]) if is_by_rows else None
+
+    def work(self, result: Facts, *inputs: Facts) -> float:
+        return result.stored if inputs[0].sparse else 0
+
+    def of_dense(self, X: Array, *numbers: Any) -> Array:
+        return X.reshape(len(X) if numbers[0] is None else numbers[0], *numbers[1:])
+
+    def of_sparse(self, X: Sparse, *numbers: Any) -> Tensor:
+        rows, cols = int(X.shape[0] if numbers[0] is None else numbers[0]), int(math.prod(numbers[1:]))
+        if len(numbers) == 2 and prefers_sparse(rows, cols, X.nnz):
+            return Sparse.from_positions((rows, cols), X.positions(), X.data, X.dtype)
+        return self.of_dense(X.to_dense(), *numbers)
+
+
+RESHAPE: Reshape = Reshape()

@@ -1,0 +1,52 @@
+"""The bounds of DML's subscripts, which count from 1 and include both ends. Omitted ones are None."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from matfuse.ir import Facts, Kind
+from matfuse.ops.signature import Parameter, describe, facts_of, truncate
+from matfuse.support.errors import ArgumentError, BoundsError, KindError
+
+
+class Bound(Parameter):
+    def mismatch(self, operator: str, facts: Facts) -> ArgumentError:
+        hint = 'removeEmpty(target=X, margin="rows", select=mask) keeps the rows that a mask marks'
+        return KindError(
+            f"an index must be a number, not {describe(facts)}", hint=hint if facts.is_matrix else None
+        )
+
+
+BOUNDS = tuple(Bound.of(name, int | None) for name in ("top", "bottom", "left", "right"))
+
+
+def to_range(low: Any, high: Any, size: int, what: str) -> tuple[int, int]:
+    """Checked bounds along one side, as a Python range."""
+    if low is None:
+        return 0, size
+    if type(low) is not int or type(high) is not int:
+        for parameter, bound in zip(BOUNDS, (low, high)):
+            if not parameter.fits(facts_of(bound), loosely=True):
+                raise parameter.mismatch("[]", facts_of(bound))
+        low, high = BOUNDS[0].convert(low), BOUNDS[1].convert(high)
+    if not 1 <= low <= high <= size:
+        if 1 <= high < low <= size:
+            raise BoundsError(f"the {what} range {low}:{high} runs backwards")
+        index = f"{what} {low}" if low == high else f"the {what} range {low}:{high}"
+        raise BoundsError(
+            f"{index} is outside the {size} {what}s that there are",
+            label="indices start at 1" if low < 1 else None,
+        )
+    return low - 1, high
+
+
+def extent(low: Facts, high: Facts, size: int | None, what: str) -> int | None:
+    """How many rows or columns the bounds take, if that is known."""
+    if low.kind is Kind.NOTHING:
+        return size
+    if low.value is None or high.value is None:
+        return None
+    if size is None:
+        return max(truncate(high.value) - truncate(low.value) + 1, 1)
+    start, stop = to_range(low.value, high.value, size, what)
+    return stop - start

@@ -12,7 +12,7 @@ from matfuse.ops.core.arithmetic import GREATER
 from matfuse.ops.signature import facts_of
 from matfuse.transforms import Loop
 from matfuse.transforms.patterns import Apply, Unknown
-from matfuse.transforms.rewriter import Rewriter, can_replace
+from matfuse.transforms.rewriter import Rewriter
 from matfuse.transforms.rule import RULES
 from matfuse.values import as_sparse
 
@@ -86,7 +86,7 @@ def test_equation_holds_wherever_it_applies(equation):
             continue
         if all(guard.build(rewriter, bound) for guard in equation.when):
             new = equation.becomes.build(rewriter, bound)
-            if can_replace(old, new):
+            if rewriter.can_replace(old, new):
                 assert_same_value(evaluate(new, POOL), evaluate(old, POOL), tolerance=1e-7)
                 if (checked := checked + 1) == 12:
                     break

@@ -164,9 +164,9 @@ class Rewriter(Builder):
                 trail.append(Step(name, ()))
                 size = len(self._interned)
                 if policy is Policy.ALWAYS:
-                    if self._can_replace(node, candidate := build()):
+                    if self.can_replace(node, candidate := build()):
                         return candidate
-                elif self._can_replace(node, candidate := self._try(build)):
+                elif self.can_replace(node, candidate := self._try(build)):
                     saving = self.estimator.saving(
                         node, candidate, self._depth > 0, len(self._interned) - size
                     )
@@ -180,7 +180,7 @@ class Rewriter(Builder):
         self.has_judged |= best is not node and self._depth == 0
         return best
 
-    def _can_replace(self, old: Node, new: Node) -> bool:
+    def can_replace(self, old: Node, new: Node) -> bool:
         """The guard of every rule: the type and the shape stay, and so does sparsity that readers need."""
         was, now = old.facts, new.facts
         return (

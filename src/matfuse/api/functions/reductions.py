@@ -34,7 +34,7 @@ class Reduction:
         if len(set(self.axes)) < len(self.axes):
             raise ShapeError(f"axis {axis} repeats")
         self.count = math.prod(a.shape[place] for place in self.axes)
-        self.direction = Axis.ALL if len(self.axes) in (0, a.ndim) else Axis(self.axes[0])
+        self.direction = Axis.ALL if len(self.axes) in (0, a.ndim) else Axis((self.axes[0],))
         self.kept: Shape = tuple(1 if place in self.axes else size for place, size in enumerate(a.shape))
         dropped = tuple(size for place, size in enumerate(a.shape) if place not in self.axes)
         self.shape: Shape = self.kept if keepdims else dropped

@@ -95,11 +95,15 @@ def require_fit(value: Facts, sizes: tuple[Size, ...]) -> None:
     if any(map(known_unequal, value.sizes or (1, 1), sizes)):
         window = Facts(Kind.TENSOR, sizes)
         what = "a scalar" if value.is_scalar else f"a {value.size_text} matrix"
-        side = (
-            f"a range of {window.cols} columns" if window.rows is None else f"a range of {window.rows} rows"
-        )
+        place = f"a {window.size_text} range"
+        if None in (window.rows, window.cols):
+            place = (
+                f"a range of {window.cols} columns"
+                if window.rows is None
+                else f"a range of {window.rows} rows"
+            )
         raise ShapeError(
-            f"cannot assign {what} to {side if None in (window.rows, window.cols) else f'a {window.size_text} range'}",
+            f"cannot assign {what} to {place}",
             hint="matrix(value, rows, cols) fills a range" if value.is_scalar else None,
         )
 

@@ -44,7 +44,7 @@ def product(op: Any, a: Matrix, b: Matrix) -> Matrix | None:
 def _oriented(X: Matrix, flip: bool) -> Any:
     if not flip:
         return X
-    flipped = copying.transpose(X)
+    flipped = copying.transpose(TRANSPOSE, X)
     return TRANSPOSE(X) if flipped is None else flipped
 
 

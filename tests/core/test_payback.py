@@ -4,32 +4,44 @@ import numpy as np
 import pytest
 from support import dml_values
 
+import matfuse as mf
+from matfuse.api import options
 from matfuse.backends.reference.unfused import Unfused
 from matfuse.compiler import fused, payback
-from matfuse.compiler.payback import SECONDS_TO_IMPORT_LLVM, Account
+from matfuse.compiler.payback import SECONDS_TO_IMPORT_LLVM, Ledger
 
 
 @pytest.fixture(params=[False, True], ids=["first kernel", "later kernel"])
 def loading(request, monkeypatch):
     """The seconds that loading LLVM would still take."""
     monkeypatch.setattr(payback, "has_loaded_llvm", lambda: request.param)
-    monkeypatch.setattr(Account, "_lost_by_all", 0.0)
     return 0 if request.param else SECONDS_TO_IMPORT_LLVM
 
 
 def test_past_and_expected_losses_add_up(loading):
-    account, half = Account(0.01), (0.01 + loading) / 2
+    account, half = Ledger().account(0.01), (0.01 + loading) / 2
     account.lose(half)
     assert account.repays(1.01 * half) and not account.repays(0.99 * half)
 
 
 def test_the_losses_of_others_pay_for_loading_but_not_for_compiling(loading):
-    Account().lose(10)
-    assert Account(0.01).repays(0.011) and not Account(0.01).repays(0.009)
+    ledger = Ledger()
+    ledger.account().lose(10)
+    assert ledger.account(0.01).repays(0.011) and not ledger.account(0.01).repays(0.009)
+    assert Ledger().account(0.01).repays(0.011) == (loading == 0)
+
+
+def test_separate_programs_from_python_share_their_losses(monkeypatch):
+    monkeypatch.setattr(options, "LEDGER", ledger := Ledger())
+    losses = []
+    for count in (101, 102):
+        mf.run(f"s = 0; for (i in 1:{count}) s = s + i", outputs="s")
+        losses.append(ledger.lost)
+    assert 0 < losses[0] < losses[1]
 
 
 def test_what_is_free_is_always_repaid(loading):
-    assert Account(0).repays(0)
+    assert Ledger().account(0).repays(0)
 
 
 def test_a_step_with_large_intermediates_is_compiled_at_its_first_run(loading, monkeypatch):

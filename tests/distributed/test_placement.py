@@ -12,9 +12,11 @@ from matfuse.backends.distributed import choice, connection, storage
 from matfuse.compiler import remote
 from matfuse.frontends.dml.builtins.indexing import INDEX
 from matfuse.ir import Builder, Facts
+from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.reduce import SUM
 from matfuse.ops.library.linalg.solvers import SOLVE
-from matfuse.plan import Operation, placement
+from matfuse.plan import placement
+from matfuse.plan.schedule import literal_plan
 from matfuse.support import settings
 from matfuse.support.errors import LimitError, ShapeError
 
@@ -54,13 +56,14 @@ def test_a_step_that_surely_runs_here_is_left_as_it_is():
     small, row = build.variable("X", Facts.matrix(100, 100)), build.variable("i", Facts.scalar(int))
     far = build.variable("Y", Facts.matrix(100, 100)._replace(remote=True))
     whole = build.literal(None)
+    near = build.add(SUM, small), build.add(INDEX, small, build.literal(1), row, whole, whole)
+    doubled = build.add(ADD, far, far)
+    results = [*near, build.add(SUM, far), build.add(SUM, doubled)]
+    plan = literal_plan(build.finish({str(at): node for at, node in enumerate(results)}))
     with settings.use(settings.Settings()):
-        assert remote.placed(Operation(build.add(SUM, small)), len, None) is len
-        assert (
-            remote.placed(Operation(build.add(INDEX, small, build.literal(1), row, whole, whole)), len, None)
-            is len
-        )
-        assert remote.placed(Operation(build.add(SUM, far)), len, None) is not len
+        here = set(plan.steps) - set(remote.place_steps(plan).undecided)
+        assert {step.outputs[0] for step in here} == set(near)
+        assert len(remote.place_steps(plan, remote_variables={"X"}).undecided) == len(plan.steps)
 
 
 def test_estimates_count_working_memory_and_take_unknown_storage_for_dense():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import dml_values
 
-from matfuse.compiler import blocks
+from matfuse.compiler import stages
 from matfuse.ops.core.contract import PRODUCTS
 from matfuse.plan import make_plan
 from matfuse.support.errors import ShapeError
@@ -86,7 +86,7 @@ def test_images_of_the_wrong_size_are_refused(call):
 @pytest.mark.parametrize("flips", PRODUCTS)
 @pytest.mark.parametrize("width", [1, 7, 21])
 def test_products_of_sparse_and_dense(check, monkeypatch, flips, width):
-    monkeypatch.setattr(blocks, "make_plan", lambda graph, fuse=True: make_plan(graph, fuse=False))
+    monkeypatch.setattr(stages, "make_plan", lambda graph, fuse=True: make_plan(graph, fuse=False))
     left, right = ("t({})" if flip else "{}" for flip in flips)
     expression = f"{left.format('A')} %*% {right.format('B')}"
 
@@ -109,7 +109,7 @@ def test_64_bit_indices(check, monkeypatch):
     """As in a matrix with 2^31 non-zeros, which is too large for a test."""
     for module in ("values.sparse", "backends.cpu.routines.sparse", "backends.cpu.routines.random"):
         monkeypatch.setattr(f"matfuse.{module}.index_type", lambda *sizes: np.int64)
-    monkeypatch.setattr(blocks, "make_plan", lambda graph, fuse=True: make_plan(graph, fuse=False))
+    monkeypatch.setattr(stages, "make_plan", lambda graph, fuse=True: make_plan(graph, fuse=False))
     inputs = {"X": sparse(3000, 70, 9000), "D": RANDOM.integers(0, 2, (3000, 7)) * 1.0}
     assert inputs["X"].indices.dtype == np.int64
     for expression in ("t(X)", "cbind(X, X)", "t(X) %*% D", "t(D) %*% X", "X %*% D[1:70, ]"):

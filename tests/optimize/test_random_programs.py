@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from optimising import same_at_both_levels
 from random_programs import Program
 
-from matfuse.compiler import blocks
+from matfuse.compiler import stages
 from matfuse.plan import make_plan
 from matfuse.transforms.estimate import Estimator, Saving
 
@@ -39,6 +39,6 @@ def test_rules_are_right_whatever_the_cost_model_says(chooser):
     note(program.text)
     with (
         mock.patch.object(Estimator, "saving", lambda *_: Saving(chooser.random() - 0.4, 0.0, (), 5)),
-        mock.patch.object(blocks, "make_plan", lambda graph, fuse=True: make_plan(graph, fuse=False)),
+        mock.patch.object(stages, "make_plan", lambda graph, fuse=True: make_plan(graph, fuse=False)),
     ):
         same_at_both_levels(program.text, program.inputs, program.outputs, tolerance=1e-7)

@@ -48,7 +48,7 @@ class Listing(NamedTuple):
 
 @lru_cache(maxsize=MOST_PROGRAMS_KEPT)
 def _runtime(listing: Listing, settings: Settings) -> Runtime:
-    return Runtime(Program((Block(listing.graph()),)), settings)
+    return Runtime(Program((Block(listing.graph()),)), settings, ledger=options.LEDGER)
 
 
 class Computation:

@@ -3,29 +3,17 @@
 from __future__ import annotations
 
 from html import escape
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from matfuse.api import options
 from matfuse.api.computation import Computation
-from matfuse.compiler.specialise import Doomed, cut_at_unknowns, specialise
-from matfuse.diagnostics.explain import explanation
-from matfuse.ir import Block, Facts, Graph, Program
+from matfuse.diagnostics.explain import explanation, plans_for
 from matfuse.ir.text import node_text
-from matfuse.ops.signature import facts_of
-from matfuse.plan import Plan, make_plan
-from matfuse.runtime import Runtime
 from matfuse.support import settings
-from matfuse.transforms import Optimised, optimise_block
 from matfuse.values import Value
 
 if TYPE_CHECKING:
     from matfuse.api.array import Array
-
-
-class Stage(NamedTuple):
-    written: Graph
-    optimised: Optimised
-    plan: Plan
 
 
 class Explanation:
@@ -34,7 +22,7 @@ class Explanation:
     def __init__(self, computation: Computation, inputs: list[Value]) -> None:
         values = dict(zip(computation.names, inputs))
         with settings.use(options.chosen()):
-            self._stages = _stages(computation.listing.graph(), values)
+            self._stages = plans_for(computation.listing.graph(), values)
             self._text = "\n".join([explanation(*stage) for stage in self._stages]).rstrip()
 
     def __str__(self) -> str:
@@ -49,33 +37,6 @@ class Explanation:
         from matfuse.diagnostics.picture import plan_svg
 
         return "".join([*[plan_svg(stage.plan) for stage in self._stages], f"<pre>{escape(str(self))}</pre>"])
-
-
-def _facts(value: Value) -> Facts:
-    return Facts.scalar(type(value)) if isinstance(value, int | float) else facts_of(value)
-
-
-def _stages(graph: Graph, values: dict[str, Value]) -> list[Stage]:
-    """Work is run only where its result's size or storage decides the plan for the rest."""
-    stages: list[Stage] = []
-    while True:
-        try:
-            graph = specialise(graph, {name: _facts(values[name]) for name in graph.variables})
-        except Doomed as doomed:
-            raise doomed.error from None
-        cut = cut_at_unknowns(graph)
-        if cut is None:
-            return [*stages, _planned(graph)]
-        head, graph = Graph(cut.head.outputs, (), (), cut.head.spans), cut.tail
-        stages.append(_planned(head))
-        values = values | Runtime(Program((Block(head),))).run(values, list(head.outputs))
-
-
-def _planned(graph: Graph) -> Stage:
-    if settings.current().level == 0:
-        return Stage(graph, Optimised(graph, [], ()), make_plan(graph, fuse=False))
-    optimised = optimise_block(graph, None)
-    return Stage(graph, optimised, make_plan(optimised.graph))
 
 
 def describe(array: Array) -> str:

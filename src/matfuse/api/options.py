@@ -10,11 +10,14 @@ from threading import Lock, get_ident
 from typing import Any, Literal
 
 from matfuse.api.places import blaming_the_user, here
+from matfuse.compiler.payback import Ledger
 from matfuse.support.byte_sizes import parse_bytes
 from matfuse.support.errors import ArgumentError
 from matfuse.support.paths import require_local
 from matfuse.support.settings import Settings
 
+# One for all calls from Python, so that many small programs together can repay the import of LLVM.
+LEDGER = Ledger()
 MODES = ("hybrid", "singlenode", "dask", "spark")
 
 

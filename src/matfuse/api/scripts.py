@@ -60,7 +60,7 @@ def run(
         refuse_if_doomed(program)
         exchange = Exchange()
         variables = {name: exchange.to_dml(value) for name, value in (inputs or {}).items()}
-        values = Runtime(program, options.chosen()).run(variables, wanted)
+        values = Runtime(program, options.chosen(), ledger=options.LEDGER).run(variables, wanted)
         for missing in [output for output in wanted if output not in values]:
             raise ArgumentError(f"the script did not assign `{missing}` on this run")
         return {name: exchange.from_dml(value) for name, value in values.items()}
@@ -106,7 +106,7 @@ class Runtimes:
     def current(self) -> Runtime:
         runtime = self._latest
         if runtime is None or runtime.settings != options.chosen():
-            runtime = self._latest = Runtime(self.program, options.chosen())
+            runtime = self._latest = Runtime(self.program, options.chosen(), ledger=options.LEDGER)
         return runtime
 
 

@@ -63,8 +63,8 @@ def watch_for_interrupts() -> None:
 
 
 def exit_interrupted() -> NoReturn:
-    if remote := sys.modules.get("matfuse.compiler.remote"):
-        remote.shut_down()
+    if connection := sys.modules.get("matfuse.backends.distributed.connection"):  # else no engine has started
+        connection.disconnect_all()
     os._exit(INTERRUPTED)  # threads may be deep in a kernel, which an orderly exit would free under them
 
 

@@ -9,6 +9,7 @@ from matfuse.cli.failures import report_failure
 from matfuse.cli.help import help_on
 from matfuse.cli.options import Options
 from matfuse.cli.running import observed
+from matfuse.compiler.payback import Ledger
 from matfuse.frontends.dml import syntax
 from matfuse.frontends.dml.expression_parser import ExpressionParser
 from matfuse.frontends.dml.lexer import END, IncompleteError
@@ -34,6 +35,7 @@ class Session:
         self.variables: Variables = {}
         self.definitions = syntax.Script((), {}, {})
         self.entries = 0
+        self.ledger = Ledger()
 
     def converse(self) -> None:
         with suppress(ImportError):
@@ -71,7 +73,7 @@ class Session:
         self.entries += 1
         names = [name for name in {*self.variables, *all_writes(program.body)} if not name.startswith("%")]
         with observed(source, self.options) as observer:
-            runtime = Runtime(program, Settings(**self.options.settings), observer)
+            runtime = Runtime(program, Settings(**self.options.settings), observer, self.ledger)
             self.variables = runtime.run(self.variables, names)
         self.definitions = script
 

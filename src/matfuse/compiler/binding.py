@@ -3,73 +3,101 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from matfuse.backends.cpu import blas
-from matfuse.backends.reference.codegen import Bound, generate
-from matfuse.backends.reference.variables import Runner
-from matfuse.compiler import remote, routines
+from matfuse.backends.reference.codegen import Bound
+from matfuse.compiler import routines
+from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
-from matfuse.compiler.payback import Account
-from matfuse.ir import Kind, Operator
+from matfuse.compiler.remote import PlacedPlan
+from matfuse.ir import Kind
 from matfuse.ops.core.view import Slice
 from matfuse.plan import Fused, Operation, Plan, Step
 from matfuse.support.errors import Span
-from matfuse.support.settings import Settings
+from matfuse.transforms import Loop
+
+NO_LOOP = Loop(frozenset(), 1)
+
+
+class BoundPlan(NamedTuple):
+    plan: Plan
+    last_uses: Collection[str]
+    functions: dict[Step, Bound]
 
 
 class Binder:
-    def __init__(self, settings: Settings, observer: Observer) -> None:
-        self.settings, self.observer = settings, observer
-        self._accounts: defaultdict[Operator, Account] = defaultdict(Account)
+    def __init__(self, context: Context, loop: Loop | None = None) -> None:
+        self.context, self.loop = context, loop or NO_LOOP
 
-    def runner(
-        self, plan: Plan, last_uses: Collection[str], expected_runs: float = 1, steady: Collection[str] = ()
-    ) -> Runner:
-        """`steady` names the variables that the surrounding loop never assigns."""
-
-        def bind(step: Step, span: Span | None, dying: list[bool]) -> Bound:
+    def bind(self, placed: PlacedPlan, last_uses: Collection[str]) -> BoundPlan:
+        plan, functions = placed.plan, {}
+        outputs = set(plan.graph.outputs.values())
+        for step in plan.steps:
+            dying = [
+                plan.last_reader[node] is step
+                and node not in outputs
+                and step.inputs.count(node) == 1
+                and (node.name in last_uses if node.is_variable else not node.is_literal)
+                for node in step.inputs
+            ]
             if isinstance(step, Fused):
-                bound = self._fused(step, plan, dying, expected_runs)
+                bound = self._fused(step, plan, dying)
             else:
-                bound = self._operation(step, any(dying[:1]), steady)
+                bound = self._operation(step, any(dying[:1]))
+            span = plan.graph.spans.get(step.outputs[0])
+            if step in placed.undecided and self.context.offload:
+                bound = bound.wrapped(partial(self.context.offload, step, span=span))
+            if self.context.observer.times_steps:
+                bound = bound.wrapped(partial(TimedStep, self.context.observer, step, span))
+            functions[step] = bound
+        return BoundPlan(plan, last_uses, functions)
 
-            def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
-                function = remote.placed(step, function, span)
-                return self._timed(function, step, span) if self.observer.times_steps else function
-
-            return Bound(wrapped(bound.function), bound.in_place and wrapped(bound.in_place), bound.reuses)
-
-        return generate(plan, last_uses, bind)
-
-    def _operation(self, step: Operation, first_dies: bool = False, steady: Collection[str] = ()) -> Bound:
-        facts = [node.facts for node in step.inputs]
+    def _operation(self, step: Operation, first_dies: bool = False) -> Bound:
         in_place = step.op.bind_in_place() if first_dies else None
-        # A node of unknown kind may be one whose check has failed, and must fail again when it runs.
-        function = step.op.reference if step.outputs[0].facts.kind is Kind.UNKNOWN else step.op.bind(*facts)
-        if isinstance(step.op, Slice) and step.inputs[0].name in steady:
-            function = step.op.sharing
-        if self.settings.level > 0:
-            function = blas.tall_product if blas.is_tall_product(step) else function
-            function = routines.accelerated(step, function, self.observer, self._accounts.__getitem__)
-        return Bound(function, in_place)
+        if isinstance(step.op, Slice) and step.inputs[0].name in self.loop.invariant:
+            reference = step.op.sharing
+        elif step.outputs[0].facts.kind is Kind.UNKNOWN:
+            reference = step.op.reference  # its check may have failed, and must fail again when it runs
+        else:
+            reference = step.op.bind(*[node.facts for node in step.inputs])
+        if self.context.settings.level == 0:
+            return Bound(reference, in_place)
+        if blas.is_tall_product(step):
+            return Bound(blas.tall_product, in_place, kind="BLAS, on a run of rows for each thread")
+        observer, accounts = self.context.observer, self.context.ledger.shared_account
+        function = routines.accelerated(step, reference, observer, accounts)
+        kind = "reference" if function is reference else "routine, once it pays"
+        return Bound(function, in_place, kind=kind)
 
-    def _fused(self, step: Fused, plan: Plan, dying: list[bool], expected_runs: float) -> Bound:
+    def _fused(self, step: Fused, plan: Plan, dying: list[bool]) -> Bound:
         from matfuse.backends.reference.unfused import Unfused
         from matfuse.compiler.fused import FusedStep
 
-        unfused = partial(Unfused, step, plan.graph.spans, self._operation)
-        return FusedStep(step, unfused, self.observer, expected_runs).bound(dying)
+        # Its parts read tiles of their own, which no loop leaves unchanged.
+        unfused = partial(Unfused, step, plan.graph.spans, Binder(self.context)._operation)
+        bound = FusedStep(step, unfused, self.context, self.loop.trips).bound(dying)
+        return bound._replace(kind="kernel, once it pays")
 
-    def _timed(self, function: Callable[..., Any], step: Step, span: Span | None) -> Callable[..., Any]:
-        def run(*values: Any) -> Any:
-            start = time.perf_counter()
-            result = function(*values)
-            results = result if isinstance(step, Fused) else (result,)
-            self.observer.ran(step, span, time.perf_counter() - start, results)
-            return result
 
-        return run
+class TimedStep:
+    def __init__(
+        self, observer: Observer, step: Step, span: Span | None, function: Callable[..., Any]
+    ) -> None:
+        self.observer, self.step, self.span, self.function = observer, step, span, function
+
+    def __call__(self, *values: Any) -> Any:
+        start = time.perf_counter()
+        result = self.function(*values)
+        results = result if isinstance(self.step, Fused) else (result,)
+        self.observer.ran(self.step, self.span, time.perf_counter() - start, results)
+        return result
+
+
+def bound_text(bound: BoundPlan) -> str:
+    return "\n".join(
+        f"{step.title}: {each.kind}" + (f"; may overwrite operand {each.reuses}" if each.in_place else "")
+        for step, each in bound.functions.items()
+    )

@@ -1,33 +1,34 @@
-"""Running one block: a plan for each combination of shapes that it meets, made once that pays."""
+"""Running one block, and deciding how far to compile it.
+
+as written   each operator's reference, which checks its operands at every run. For blocks of scalars, and
+             for cheap blocks whose shapes keep changing
+baseline     specialised to the shapes that it meets, but neither rewritten nor fused
+optimised    through every stage, once the baseline has taken, or is expected to take, 5 ms in all
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
-from matfuse import transforms
 from matfuse.backends.reference.variables import Runner, Variables
-from matfuse.compiler.binding import Binder
-from matfuse.compiler.guards import Variants
-from matfuse.compiler.specialise import (
-    Doomed,
-    cut_at_unknowns,
-    cut_in_the_middle,
-    is_better_not_stored,
-    specialise,
-)
-from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
+from matfuse.compiler import stages
+from matfuse.compiler.context import Context
+from matfuse.compiler.guards import SCALAR_TYPES, GuardedCache
+from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns, cut_in_the_middle
+from matfuse.compiler.stages import Compilation, Job, Parts
 from matfuse.ir import Facts, Graph, Kind
-from matfuse.ir.split import Halves, split
+from matfuse.ir.split import Halves
 from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.basics import IS_SET
-from matfuse.ops.core.map import SCALARS, Cellwise
-from matfuse.plan import Plan, cost, make_plan
+from matfuse.plan import cost
 from matfuse.plan.schedule import literal_plan
 from matfuse.support.errors import Error
+from matfuse.transforms import Loop
 
-SECONDS_WORTH_PLANNING = 5e-3  # on the reference path, summed over the runs so far and those expected
+SECONDS_WORTH_OPTIMISING = 5e-3  # in baseline code, summed over the runs so far and those expected
 SECONDS_WORTH_SPECIALISING = 1e-3  # in one run, for a block whose shapes keep changing
-FEW_VARIANTS = 4
+MISSES_THAT_MEAN_CHANGE = 4
 SMALL_SIDE = 16
 MOST_CUTS_IN_A_ROW = 3  # after which a long block is halved, so that planning stays near linear
 LONG_BLOCK = 100
@@ -47,48 +48,61 @@ class LoopScope:
             variables.pop(name, None)
 
 
+def block_runner(
+    context: Context, graph: Graph, last_uses: frozenset[str], loop: LoopScope | None = None
+) -> Runner:
+    block = BlockRunner(context, graph, last_uses, loop)
+    return block.run if context.settings.level > 0 else block.run_as_written
+
+
 class BlockRunner:
+    """Finds the code whose guards hold, and compiles the block afresh if there is none."""
+
     def __init__(
-        self, binder: Binder, graph: Graph, last_uses: frozenset[str], loop: LoopScope | None, cuts: int = 0
+        self, context: Context, graph: Graph, last_uses: frozenset[str], loop: LoopScope | None, cuts: int = 0
     ) -> None:
-        self.binder, self.graph, self.last_uses, self.loop, self.cuts = binder, graph, last_uses, loop, cuts
-        self.variants: Variants | None = None
+        self.context, self.graph, self.last_uses, self.loop, self.cuts = context, graph, last_uses, loop, cuts
+        self.cache: GuardedCache | None = None
         self.cheap_with: dict[str, Facts] | None = None  # the largest inputs with which a run proved cheap
 
     def run(self, variables: Variables) -> None:
-        variants = self.variants
-        ((variants and variants.find(variables)) or self._new_variant(variables))(variables)
+        cache = self.cache
+        ((cache and cache.find(variables)) or self._compile(variables))(variables)
+
+    def run_as_written(self, variables: Variables) -> None:
+        self._as_written(variables)
 
     @cached_property
-    def reference(self) -> Runner:
-        """The block as written, for any values."""
-        return self.binder.runner(literal_plan(self.graph), self.last_uses)
+    def _as_written(self) -> Runner:
+        job = Job(self.context, {}, self.last_uses)
+        return _function(Compilation(Parts(literal_plan(self.graph)), job, after=stages.plan))
 
-    def _new_variant(self, variables: Variables) -> Runner:
+    def _compile(self, variables: Variables) -> Runner:
         values = {name: variables.get(name) for name in self.graph.variables}
-        earlier = self.variants or Variants(tuple(values), self._likely_constants(values))
-        variants = self.variants = earlier.admitting(values)
-        known = variants.facts(values)
-        if self._runs_as_written(known):
-            runner = self.reference
-        else:
-            try:
-                runner = self._specialised(known)
-            except Doomed as doomed:
-                BlockRunner(self.binder, doomed.before, frozenset(), None).run(variables)
-                raise doomed.error from None
-        variants.add(variables, runner)
+        earlier = self.cache or GuardedCache(tuple(values), self._likely_constants(values))
+        cache = self.cache = earlier.admitting(values)
+        known = cache.facts(values)
+        try:
+            runner = self._as_written if self._runs_as_written(known) else self._specialised(known)
+        except AlwaysFails as failure:
+            BlockRunner(self.context, failure.before, frozenset(), None).run(variables)
+            raise failure.error from None
+        cache.add(variables, runner)
         return runner
 
     @property
     def _keeps_changing(self) -> bool:
-        return self.variants is not None and self.variants.count >= FEW_VARIANTS
+        return self.cache is not None and self.cache.misses >= MISSES_THAT_MEAN_CHANGE
 
     def _likely_constants(self, values: Variables) -> Variables:
-        """Sizes, options and exponents shape a plan; other doubles are only ever arguments."""
-        if not self._makes_matrices and SCALARS.issuperset(map(type, values.values())):
+        """Sizes, options and exponents shape a plan. Other doubles, and NumPy's scalars, are arguments."""
+        if not self._makes_tensors and SCALAR_TYPES.issuperset(map(type, values.values())):
             return {}
-        exponents = {node.inputs[1].name for node in self.graph.nodes if node.op.name == "^"}
+        exponents = {
+            node.inputs[at].name
+            for node in self.graph.nodes
+            for at in usual_meaning(node.op).likely_constants
+        }
         return {
             name: value
             for name, value in values.items()
@@ -97,11 +111,12 @@ class BlockRunner:
         }
 
     @cached_property
-    def _makes_matrices(self) -> bool:
+    def _makes_tensors(self) -> bool:
+        """Whether it may make more than scalars out of scalars."""
         return any(
             node.facts.kind not in (Kind.SCALAR, Kind.NOTHING)
             for node in self.graph.nodes
-            if not (node.is_leaf or isinstance(usual_meaning(node.op), Cellwise | RightBroadcast))
+            if not (node.is_leaf or usual_meaning(node.op).is_cellwise)
         )
 
     def _runs_as_written(self, known: dict[str, Facts]) -> bool:
@@ -109,7 +124,7 @@ class BlockRunner:
             readers = self.graph.readers[node]
             if known[name].kind is Kind.NOTHING and not (readers and all(r.op is IS_SET for r in readers)):
                 return True  # to fail where the unset variable is first read
-        if not self._makes_matrices and all(facts.is_scalar for facts in known.values()):
+        if not self._makes_tensors and all(facts.is_scalar for facts in known.values()):
             return True
         cheap = self.cheap_with
         if cheap is None or not self._keeps_changing:
@@ -117,16 +132,19 @@ class BlockRunner:
         return all(_is_about_as_small(facts, cheap[name]) for name, facts in known.items())
 
     def _specialised(self, known: dict[str, Facts]) -> Runner:
-        graph = specialise(self.graph, known)
+        job = Job(self.context, known, self.last_uses, hoists=not (self.loop and self.loop.is_timed))
+        graph = stages.specialise(self.graph, job)
         if graph.checks and self.cuts >= MOST_CUTS_IN_A_ROW and len(graph.nodes) > LONG_BLOCK:
             halves = cut_in_the_middle(graph)
             if len(halves.tail.nodes) < 0.9 * len(graph.nodes):
-                head = BlockRunner(self.binder, halves.head, self._dead_after(halves), self.loop, self.cuts)
+                head = BlockRunner(self.context, halves.head, self._dead_after(halves), self.loop, self.cuts)
                 return self._then_tail(head.run, halves)
         if cut := cut_at_unknowns(graph):
             head_only = Graph(cut.head.outputs, cut.head.effects, (), cut.head.spans)
-            return self._then_tail(self._adaptive(head_only, self._dead_after(cut), known), cut)
-        return self._adaptive(graph, self.last_uses, known, whole=True)
+            return self._then_tail(
+                self._tiered(head_only, job._replace(last_uses=self._dead_after(cut))), cut
+            )
+        return self._tiered(graph, job, is_whole=True)
 
     def _dead_after(self, halves: Halves) -> frozenset[str]:
         return self.last_uses.difference(halves.tail.variables)
@@ -139,84 +157,95 @@ class BlockRunner:
                     varying.add(node)
             self.loop.assigned.update(name for name, node in halves.head.outputs.items() if node in varying)
         last_uses = self.last_uses.intersection(halves.tail.variables).union(halves.head.outputs)
-        tail = BlockRunner(self.binder, halves.tail, last_uses, self.loop, self.cuts + 1).run
+        tail = BlockRunner(self.context, halves.tail, last_uses, self.loop, self.cuts + 1)
+        return CutBlock(head, tail.run).run
 
-        def run(variables: Variables) -> None:
-            head(variables)
-            tail(variables)
-
-        return run
-
-    def _adaptive(
-        self, graph: Graph, last_uses: frozenset[str], known: dict[str, Facts], whole: bool = False
-    ) -> Runner:
-        """The reference path until the time spent there would have paid for a plan."""
-        if self.binder.settings.level >= 3 or self.binder.observer.plans_everything:
-            return self._planned(graph, last_uses)
-        plain = make_plan(graph, fuse=False)
-        seconds = sum([cost.reference_node_seconds(step.outputs[0]) for step in plain.steps])
-        if whole and seconds < SECONDS_WORTH_SPECIALISING:
-            before = self.cheap_with or known
+    def _tiered(self, graph: Graph, job: Job, is_whole: bool = False) -> Runner:
+        if self.context.settings.level >= 3 or self.context.observer.plans_everything:
+            return self._optimised(graph, job)
+        baseline = Compilation(graph, self._in_loop(graph, job)._replace(optimises=False), stages.specialise)
+        steps = baseline.after(stages.plan).body.steps
+        seconds = sum([cost.reference_node_seconds(step.outputs[0]) for step in steps])
+        if is_whole and seconds < SECONDS_WORTH_SPECIALISING:
+            before = self.cheap_with or job.facts
             self.cheap_with = {
-                name: max(facts, before[name], key=lambda f: f.cells) for name, facts in known.items()
+                name: max(facts, before[name], key=lambda f: f.cells) for name, facts in job.facts.items()
             }
-        if seconds * self._expected_runs >= SECONDS_WORTH_PLANNING:
-            return self._planned(graph, last_uses)
-        current, spent = self.binder.runner(plain, last_uses, steady=self._steady(graph)), 0.0
+        if seconds * (baseline.job.loop.trips if baseline.job.loop else 1) >= SECONDS_WORTH_OPTIMISING:
+            return self._optimised(graph, job)
+        return TieredBlock(_function(baseline), seconds, lambda: self._optimised(graph, job)).run
 
-        def run(variables: Variables) -> None:
-            nonlocal current, spent
-            if spent < SECONDS_WORTH_PLANNING:
-                spent += seconds
-                if spent >= SECONDS_WORTH_PLANNING:
-                    current = self._planned(graph, last_uses)
-            current(variables)
+    def _optimised(self, graph: Graph, job: Job) -> Runner:
+        compilation = Compilation(graph, self._in_loop(graph, job), after=stages.specialise)
+        for planned in compilation.plans():
+            self.context.observer.planned(*planned)
+        if not (self.loop and (preheader := compilation.after(stages.hoist).preheader)):
+            return _function(compilation)
+        self.loop.hoisted.update(preheader.outputs)
+        return HoistedBlock(compilation, next(iter(preheader.outputs))).run
 
-        return run
+    def _in_loop(self, graph: Graph, job: Job) -> Job:
+        """The job, with what is known of the surrounding loop by now."""
+        if self.loop is None:
+            return job
+        invariant = frozenset(graph.variables) - self.loop.assigned
+        return job._replace(loop=Loop(invariant, 1 if self._keeps_changing else self.loop.trips))
 
-    @property
-    def _expected_runs(self) -> float:
-        return self.loop.trips if self.loop and not self._keeps_changing else 1
 
-    def _steady(self, graph: Graph) -> frozenset[str]:
-        return frozenset(graph.variables) - self.loop.assigned if self.loop else frozenset()
+class CutBlock:
+    """A block in two parts. The tail is specialised to the results of the head."""
 
-    def _planned(self, graph: Graph, last_uses: frozenset[str]) -> Runner:
-        steady = self._steady(graph)
-        loop = transforms.Loop(steady, self._expected_runs) if self.loop and not self.loop.is_timed else None
-        optimised = transforms.optimise_block(graph, loop)
-        runs = self._expected_runs
-        if not (self.loop and optimised.hoisted):
-            return self.binder.runner(self._plan(graph, optimised), last_uses, runs, steady)
+    def __init__(self, head: Runner, tail: Runner) -> None:
+        self.head, self.tail = head, tail
 
-        once, each_time = split(
-            optimised.graph,
-            optimised.hoisted,
-            lambda node: node not in optimised.hoisted and is_better_not_stored(node),
+    def run(self, variables: Variables) -> None:
+        self.head(variables)
+        self.tail(variables)
+
+
+class TieredBlock:
+    """Runs baseline code, which takes about `seconds` a run, until optimising is worth its time."""
+
+    def __init__(self, baseline: Runner, seconds: float, optimise: Callable[[], Runner]) -> None:
+        self.current, self.seconds, self.optimise = baseline, seconds, optimise
+        self.spent = 0.0
+
+    def run(self, variables: Variables) -> None:
+        if self.spent < SECONDS_WORTH_OPTIMISING:
+            self.spent += self.seconds
+            if self.spent >= SECONDS_WORTH_OPTIMISING:
+                self.current = self.optimise()
+        self.current(variables)
+
+
+class HoistedBlock:
+    """Runs the preheader at the block's first run in each run of the loop: when `temporary` is not set."""
+
+    def __init__(self, compilation: Compilation, temporary: str) -> None:
+        functions = compilation.after(stages.generate)
+        assert functions.preheader
+        self.preheader, self.body = functions.preheader.function, functions.body.function
+        self.graph, self.job, self.temporary = (
+            compilation.after(stages.specialise),
+            compilation.job,
+            temporary,
         )
-        prepare = self.binder.runner(self._plan(once, transforms.Optimised(once, [], ())), ())
-        rest = self.binder.runner(self._plan(graph, optimised, each_time), last_uses, runs, steady)
-        self.loop.hoisted.update(once.outputs)
-        witness = next(iter(once.outputs))
 
-        def run(variables: Variables) -> None:
-            if witness not in variables:
-                try:
-                    prepare(variables)
-                except Error:  # let it fail again in its turn, after the effects that come before it
-                    self.binder.runner(make_plan(graph), last_uses)(variables)
-                    return
-            rest(variables)
+    def run(self, variables: Variables) -> None:
+        if self.temporary not in variables:
+            try:
+                self.preheader(variables)
+            except Error:  # let it fail again in its turn, after the effects that come before it
+                _function(Compilation(self.graph, self.job._replace(loop=None), stages.specialise))(variables)
+                return
+        self.body(variables)
 
-        return run
 
-    def _plan(self, before: Graph, optimised: transforms.Optimised, part: Graph | None = None) -> Plan:
-        plan = make_plan(part or optimised.graph)
-        self.binder.observer.planned(before, optimised, plan)
-        return plan
+def _function(compilation: Compilation) -> Runner:
+    return compilation.after(stages.generate).body.function
 
 
 def _is_about_as_small(now: Facts, before: Facts) -> bool:
-    if now.remote or now.kind is not before.kind or now.sparse != before.sparse:
+    if now.remote or (now.kind, now.rank, now.sparse) != (before.kind, before.rank, before.sparse):
         return False
     return all(size <= 2 * max(earlier, SMALL_SIDE) for size, earlier in zip(now.shape, before.shape))

@@ -12,7 +12,7 @@ from matfuse.backends.cpu import jit
 from matfuse.backends.cpu.fused.phases import phases_of
 from matfuse.backends.reference.codegen import Bound
 from matfuse.backends.reference.unfused import Unfused
-from matfuse.compiler.observer import Observer
+from matfuse.compiler.context import Context
 from matfuse.compiler.payback import Account, has_loaded_llvm
 from matfuse.plan import Fused, cost
 from matfuse.plan.lowering import Condition
@@ -31,9 +31,10 @@ SMALLEST_REUSED_BYTES = 1 << 16
 
 class FusedStep:
     def __init__(
-        self, step: Fused, unfused: Callable[[], Unfused], observer: Observer, expected_runs: float
+        self, step: Fused, unfused: Callable[[], Unfused], context: Context, expected_runs: float
     ) -> None:
-        self.step, self.unfused, self.observer = step, cache(unfused), observer
+        self.step, self.unfused = step, cache(unfused)
+        self.observer, self.ledger = context.observer, context.ledger
         self.runs_ahead = expected_runs
         self.launcher: Launcher | None = None
         self.recipe = step.lowered.recipe  # made now, before threads share this step
@@ -68,13 +69,13 @@ class FusedStep:
     @cached_property
     def _account(self) -> Account:
         if settings.current().level >= 3:
-            return Account(0)
+            return self.ledger.account(0)
         if has_loaded_llvm():
             from matfuse.backends.cpu.fused.compiled import is_compiled
 
             if is_compiled(self.recipe, self.step.lowered.widths, self._target()):
-                return Account(SECONDS_TO_PREPARE)
-        return Account(SECONDS_TO_COMPILE + SECONDS_PER_NODE * len(self.step.nodes))
+                return self.ledger.account(SECONDS_TO_PREPARE)
+        return self.ledger.account(SECONDS_TO_COMPILE + SECONDS_PER_NODE * len(self.step.nodes))
 
     @cached_property
     def _saving(self) -> float:

@@ -1,4 +1,10 @@
-"""A block's plans, each kept under its guards: all that it may assume of the block's variables."""
+"""The cache of a block's compiled forms. Each is kept under guards: all that it assumes of the variables.
+
+value                        guard
+scalar                       its type, and its value if it is among the cache's constants
+dense tensor                 its shape and dtype
+sparse or partitioned one    those, its storage, and its density to within a factor of two
+"""
 
 from __future__ import annotations
 
@@ -6,20 +12,21 @@ import numpy as np
 
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.ir import Facts
-from matfuse.ops.core.map import SCALARS
 from matfuse.ops.signature import facts_of
 from matfuse.values import Structured, Value
 
 MOST_KEPT = 64
+PYTHON_SCALARS = frozenset({bool, int, float, str})
+SCALAR_TYPES = PYTHON_SCALARS | {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
 
 
-class Variants:
-    """`constants` never changes, so that another thread can never find a plan under weaker guards."""
+class GuardedCache:
+    """`constants` never changes, so that another thread can never find code under weaker guards."""
 
     def __init__(self, names: tuple[str, ...], constants: Variables) -> None:
         self.names = names
-        self.constants = constants  # scalars that these plans take as literals
-        self.count = 0
+        self.constants = constants  # Python scalars that are compiled in as literals
+        self.misses = 0
         self._runners: dict[tuple[object, ...], Runner] = {}
 
     def find(self, variables: Variables) -> Runner | None:
@@ -29,36 +36,45 @@ class Variants:
         if len(self._runners) >= MOST_KEPT:
             self._runners = dict(list(self._runners.items())[MOST_KEPT // 2 :])
         self._runners[self._guards(variables)] = runner
-        self.count += 1
+        self.misses += 1
 
-    def admitting(self, values: Variables) -> Variants:
-        """These, or if a constant has changed, a fresh set in which it is no constant."""
+    def admitting(self, values: Variables) -> GuardedCache:
+        """This cache or, if a constant has changed, an empty one in which it is an argument."""
         unchanged = {
             name: old
             for name, old in self.constants.items()
             if type(values[name]) is type(old) and values[name] == old
         }
-        return self if len(unchanged) == len(self.constants) else Variants(self.names, unchanged)
+        return self if len(unchanged) == len(self.constants) else GuardedCache(self.names, unchanged)
 
     def facts(self, values: Variables) -> dict[str, Facts]:
         """What the guards will ensure."""
         return {
-            name: Facts.scalar(type(value))
-            if type(value) in SCALARS and name not in self.constants
-            else facts_of(value)
+            name: facts_of(value) if name in self.constants else guarded_facts(value)
             for name, value in values.items()
         }
 
     def _guards(self, variables: Variables) -> tuple[object, ...]:
         guards: list[object] = []
         for name in self.names:
-            value: Value = variables.get(name)
-            kind = type(value)
-            guards.append(value.shape if kind is np.ndarray else kind if kind in SCALARS else _guard(value))
+            value = variables.get(name)
+            if (kind := type(value)) in SCALAR_TYPES:
+                guards.append(kind)
+            elif isinstance(value, np.ndarray):
+                guards.append((value.shape, value.dtype))
+            else:
+                guards.append(_guard(value))
         for name in self.constants:
             value = variables.get(name)
-            guards.append(value if type(value) in SCALARS else None)
+            guards.append(value if type(value) in PYTHON_SCALARS else None)
         return tuple(guards)
+
+
+def guarded_facts(value: Value) -> Facts:
+    """The facts of a value that is not compiled in: of a scalar, only its type."""
+    if isinstance(value, np.number | np.bool_):
+        return Facts.tensor((), value.dtype)
+    return Facts.scalar(type(value)) if isinstance(value, int | float | str) else facts_of(value)
 
 
 def _guard(value: Value) -> object:
@@ -66,5 +82,4 @@ def _guard(value: Value) -> object:
         return tuple(map(facts_of, value))
     if not isinstance(value, Structured) or value.kind == "list":
         return type(value)
-    # Plans hold for any density, and are good within a factor of two of the one that they were made for.
-    return type(value), value.shape, value.is_sparse, int(value.density * 2**62).bit_length()
+    return type(value), value.shape, value.dtype, value.is_sparse, int(value.density * 2**62).bit_length()

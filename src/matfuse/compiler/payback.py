@@ -1,12 +1,14 @@
-"""When compiling pays: once doing without would lose more time than compiling takes.
+"""When compiling to machine code pays. Fused steps, routines and scalar loops all follow this rule.
 
-Fused steps, routines and scalar loops all follow this rule. Work that proves short never pays for a
-compiler, and work that proves long loses at most as much again as compiling at once would have cost.
+A kernel takes about 20 ms to compile. Work runs without one until the time that a kernel would have saved, so
+far and in the runs still expected, exceeds that. So short work never waits for LLVM, and long work loses at
+most one more compile time than if it had been compiled at once.
 """
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable
 
 SECONDS_TO_IMPORT_LLVM = 0.05
 SECONDS_TO_COMPILE = 0.02  # a typical kernel
@@ -16,23 +18,39 @@ def has_loaded_llvm() -> bool:
     return "llvmlite.binding" in sys.modules
 
 
+class Ledger:
+    """The losses of many accounts. Importing LLVM serves them all, so their sum is what repays it.
+
+    Whatever runs many programs in one process, as the prompt and the Python API do, gives them one ledger.
+    """
+
+    def __init__(self) -> None:
+        self.lost = 0.0
+        self._shared: dict[Hashable, Account] = {}
+
+    def account(self, price: float = SECONDS_TO_COMPILE) -> Account:
+        return Account(self, price)
+
+    def shared_account(self, key: Hashable) -> Account:
+        """One account for all the steps that the same machine code would serve, such as a routine's."""
+        return self._shared.get(key) or self._shared.setdefault(key, self.account())
+
+
 class Account:
-    """What one piece of work has lost by running without machine code. A price of 0 is always repaid."""
+    """The seconds that one piece of work has lost for want of machine code, which costs `price` seconds."""
 
-    _lost_by_all = 0.0  # loading LLVM serves every account, so all their losses count towards it
-
-    def __init__(self, price: float = SECONDS_TO_COMPILE) -> None:
-        self.price = price
+    def __init__(self, ledger: Ledger, price: float) -> None:
+        self.ledger, self.price = ledger, price
         self.lost = 0.0
 
     def lose(self, seconds: float) -> None:
         self.lost += seconds
-        Account._lost_by_all += seconds
+        self.ledger.lost += seconds
 
     def repays(self, ahead: float) -> bool:
-        """`ahead` is what the runs that are still expected would lose."""
+        """`ahead` is what the runs that are still expected would lose. A price of 0 is always repaid."""
         if self.lost + ahead < self.price:
             return False
         if self.price == 0 or has_loaded_llvm():
             return True
-        return Account._lost_by_all + ahead >= self.price + SECONDS_TO_IMPORT_LLVM
+        return self.ledger.lost + ahead >= self.price + SECONDS_TO_IMPORT_LLVM

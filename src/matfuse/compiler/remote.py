@@ -1,100 +1,57 @@
-"""Sends a step to workers when it does not belong here. Nothing of `distributed` loads until one may not."""
+"""Which steps of a plan may have to run on workers. The others run here, with no check at run time."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection
+from typing import NamedTuple
 
-from matfuse.ir import Facts, For, Kind, Node
-from matfuse.plan import Fused, Step, placement
+from matfuse.ir import Kind, Node
+from matfuse.plan import Fused, Plan, Step, placement
 from matfuse.support import settings
-from matfuse.support.errors import Span
-
-if TYPE_CHECKING:
-    from matfuse.backends.reference.variables import Variables
-    from matfuse.runtime.runtime import Runtime
-
-MOST_REMEMBERED = 1 << 17
-
-# The serials of recently planned nodes whose values may turn out partitioned.
-_suspects: dict[int, None] = {}
-_has_planned_for_workers = False
 
 
-def placed(step: Step, local: Callable[..., Any], span: Span | None) -> Callable[..., Any]:
-    """What runs `step`: `local` itself if it surely runs here, else a function that decides at each run.
+class PlacedPlan(NamedTuple):
+    plan: Plan
+    undecided: Collection[Step]  # each is placed when it runs, by the values that it is given
 
-    A plan's steps must come in order, since a step is suspect if it reads the result of one that is.
-    """
-    global _has_planned_for_workers
-    chosen = settings.current()
-    tables = [node for node in (*step.inputs, *step.outputs) if _may_hold_cells(node.facts)]
-    if chosen.mode == "singlenode" or not tables:
-        return local
-    if (
-        placement.is_forced(chosen)
-        or any(node.facts.remote for node in tables)
-        or placement.step_memory(step) > placement.DRIVER_SHARE * chosen.memory
-    ):
-        _has_planned_for_workers = True
-    elif not any(map(_is_suspect, _deciding(step, tables))):
-        return local
-
-    if len(_suspects) > MOST_REMEMBERED:
-        for serial in list(_suspects)[: MOST_REMEMBERED // 2]:
-            _suspects.pop(serial, None)
-    _suspects.update(dict.fromkeys([node.serial for node in step.outputs]))
-    from matfuse.compiler import remote_steps
-
-    if isinstance(step, Fused):
-        return remote_steps.fused(step, local, span)
-    return remote_steps.operation(step, local, span)
+    @property
+    def remote_outputs(self) -> set[str]:
+        """The variables that it may leave partitioned."""
+        results = {node for step in self.undecided for node in step.outputs}
+        return {name for name, node in self.plan.graph.outputs.items() if node in results}
 
 
-def parfor_on_workers(runtime: Runtime, statement: For, variables: Variables, indices: range) -> bool:
-    """Run the loop if it has to do with workers, and say whether that was done."""
-    chosen = settings.current()
-    assert statement.parallel
-    has_cluster = (
-        chosen.scheduler or chosen.master or "matfuse.backends.distributed.connection" in sys.modules
+def place_steps(plan: Plan, remote_variables: Collection[str] = ()) -> PlacedPlan:
+    """`remote_variables` may be partitioned although their facts, which were only inferred, do not say so."""
+    chosen, undecided = settings.current(), set[Step]()
+    if chosen.mode == "singlenode":
+        return PlacedPlan(plan, undecided)
+    maybe_remote = {node for name, node in plan.graph.variables.items() if name in remote_variables}
+    is_forced, room = placement.is_forced(chosen), placement.DRIVER_SHARE * chosen.memory
+    for step in plan.steps:
+        tables = [node for node in (*step.inputs, *step.outputs) if node.facts.kind not in _WITHOUT_CELLS]
+        if tables and (
+            is_forced
+            or any(node in maybe_remote or node.facts.remote or _is_unsized(node, step) for node in tables)
+            or placement.step_memory(step) > room
+        ):
+            undecided.add(step)
+            maybe_remote.update(step.outputs)
+    return PlacedPlan(plan, undecided)
+
+
+def placed_text(placed: PlacedPlan) -> str:
+    return "\n".join(
+        f"{step.title}: {'here or on workers, by its operands' if step in placed.undecided else 'here'}"
+        for step in placed.plan.steps
     )
-    if chosen.mode == "singlenode" or not (
-        has_cluster or placement.is_forced(chosen) or "mode" in statement.parallel.options
-    ):
+
+
+_WITHOUT_CELLS = (Kind.SCALAR, Kind.NOTHING)
+
+
+def _is_unsized(node: Node, step: Step) -> bool:
+    if node.facts.is_tensor and not node.facts.is_opaque:
         return False
-    from matfuse.runtime.parfor import remote as remote_parfor
-
-    return remote_parfor.run(runtime, statement, variables, indices)
-
-
-def finished() -> None:
-    """A run has ended, so its caller may now change the arrays of which workers have copies."""
-    connection = sys.modules.get("matfuse.backends.distributed.connection")
-    if connection and settings.current().mode != "singlenode":
-        for cluster in list(connection.clusters.values()):
-            cluster.sent.clear()
-
-
-def shut_down() -> None:
-    """Stop the engines that this process started, and remove their files."""
-    if connection := sys.modules.get("matfuse.backends.distributed.connection"):
-        connection.disconnect_all()
-
-
-def _may_hold_cells(facts: Facts) -> bool:
-    return facts.kind is not Kind.SCALAR and facts.kind is not Kind.NOTHING
-
-
-def _deciding(step: Step, tables: list[Node]) -> list[Node]:
-    """A slice is no larger than its matrix, so its size need not be known."""
-    is_bounded = not isinstance(step, Fused) and placement.cannot_grow(step.op)
-    return [node for node in tables if not (is_bounded and node in step.outputs)]
-
-
-def _is_suspect(node: Node) -> bool:
-    facts = node.facts
-    if facts.is_opaque or not facts.is_matrix or node.serial in _suspects:
-        return True
-    # A hoisted value has the facts that it was planned with, not those that it has.
-    return _has_planned_for_workers and node.name.startswith("%")
+    # A slice is no larger than its operand, so its own size need not be known.
+    return isinstance(step, Fused) or node not in step.outputs or not placement.cannot_grow(step.op)

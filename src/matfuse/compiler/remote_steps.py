@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from matfuse.backends.distributed import choice
-from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
 from matfuse.ir import Kind
-from matfuse.ops.core.map import SCALARS, Cellwise
+from matfuse.ops.core.map import SCALARS
 from matfuse.ops.library.files import READ
-from matfuse.plan import Fused, Operation, Step, placement
+from matfuse.plan import Fused, Operation, placement
 from matfuse.support import settings
-from matfuse.support.errors import Span
 from matfuse.values import Sparse, Value
 
 if TYPE_CHECKING:
@@ -27,7 +25,9 @@ if TYPE_CHECKING:
 MOST_COPIES = 24
 
 
-def operation(step: Operation, local: Callable[..., Any], span: Span | None) -> Callable[..., Any]:
+def operation(
+    step: Operation, local: Callable[..., Any], dispatcher: Callable[[], Dispatcher]
+) -> Callable[..., Any]:
     op, chosen = step.op, settings.current()
     if not op.reads_cells:
         return local
@@ -36,7 +36,7 @@ def operation(step: Operation, local: Callable[..., Any], span: Span | None) -> 
     is_quadratic = op.is_quadratic or (placement.is_streaming(op) and not placement.cannot_grow(op))
     most_cells = 1 if placement.is_forced(chosen) else side if is_quadratic else cells
     makes_cells = step.outputs[0].facts.kind not in (Kind.SCALAR, Kind.NOTHING)
-    is_generator = makes_cells and not isinstance(op, Cellwise | RightBroadcast)
+    is_generator = makes_cells and not op.is_cellwise
     side = 0 if placement.is_forced(chosen) or op is READ else side
 
     def is_far_below_budget(values: tuple[Value, ...]) -> bool:
@@ -58,12 +58,12 @@ def operation(step: Operation, local: Callable[..., Any], span: Span | None) -> 
     def run(*values: Value) -> Value:
         if is_far_below_budget(values) or choice.runs_here(op, values):
             return local(*values)
-        return _dispatcher(step, span).operation(op, values, local)
+        return dispatcher().operation(op, values, local)
 
     return run
 
 
-def fused(step: Fused, local: Callable[..., Any], span: Span | None) -> Callable[..., Any]:
+def fused(step: Fused, local: Callable[..., Any], dispatcher: Callable[[], Dispatcher]) -> Callable[..., Any]:
     is_forced = placement.is_forced(settings.current())
 
     @cache
@@ -74,14 +74,7 @@ def fused(step: Fused, local: Callable[..., Any], span: Span | None) -> Callable
 
     def run(*values: Value) -> Value:
         if is_forced or any(map(choice.is_remote, values)) or step.memory > choice.room_here():
-            return _dispatcher(step, span).fused(formula(), values)
+            return dispatcher().fused(formula(), values)
         return local(*values)
 
     return run
-
-
-def _dispatcher(step: Step, span: Span | None) -> Dispatcher:
-    from matfuse.backends.distributed.dispatch import Dispatcher
-    from matfuse.runtime.remote_tasks import Routine
-
-    return Dispatcher(Routine, f"{step.title} at {span}" if span else step.title)

@@ -12,8 +12,8 @@ from matfuse.plan import cost
 from matfuse.support.errors import Error
 
 
-class Doomed(Exception):
-    """The block can only fail. `before` holds the effects that come first."""
+class AlwaysFails(Exception):
+    """With these facts the block must raise `error`. `before` holds the effects that come before it."""
 
     def __init__(self, before: Graph, error: Error) -> None:
         self.before, self.error = before, error
@@ -34,7 +34,7 @@ class _Specialiser(Builder):
             return self._simplified[node]
         if node in self.failures:
             before = Graph({}, tuple(self.effects[:effects_before]), (), self.spans)
-            raise Doomed(before, self.failures[node])
+            raise AlwaysFails(before, self.failures[node])
         is_effect = len(self.effects) > effects_before
         simpler = None
         if any(source.facts.is_opaque for source in inputs):
@@ -48,7 +48,7 @@ class _Specialiser(Builder):
 
 
 def specialise(graph: Graph, known: Mapping[str, Facts]) -> Graph:
-    """The graph in core operators, with every size that `known` settles. Raises `Doomed` for a shape error.
+    """The graph in primitives, with every size that `known` settles. Raises `AlwaysFails` for a shape error.
 
     A value that nothing reads is dropped, unless its shapes could not be checked yet.
     """
@@ -79,14 +79,14 @@ def cut_at_unknowns(graph: Graph) -> Halves | None:
         elif node.facts.is_opaque:
             unknowns.append(node)
     earlier_effects = [node for node in graph.effects if node.serial < unknowns[-1].serial]
-    return split(graph, [*unknowns, *earlier_effects], repeat=is_better_not_stored)
+    return split(graph, [*unknowns, *earlier_effects], repeat=is_cheaper_to_recompute)
 
 
 def cut_in_the_middle(graph: Graph) -> Halves:
-    return split(graph, graph.nodes[: len(graph.nodes) // 2], repeat=is_better_not_stored)
+    return split(graph, graph.nodes[: len(graph.nodes) // 2], repeat=is_cheaper_to_recompute)
 
 
-def is_better_not_stored(node: Node) -> bool:
+def is_cheaper_to_recompute(node: Node) -> bool:
     if node.op is MATMUL:
         return node.facts.bytes > 4 * cost.bytes_of(node.inputs)
     return node.op is TRANSPOSE and not node.facts.is_opaque

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from typing import TextIO
 
+from matfuse.compiler import stages
+from matfuse.compiler.context import Context
+from matfuse.compiler.guards import guarded_facts
 from matfuse.compiler.observer import Observer
-from matfuse.ir import Graph, Node
+from matfuse.compiler.payback import Ledger
+from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns
+from matfuse.compiler.stages import Compilation, Job, Planned
+from matfuse.ir import Block, Graph, Node, Program
 from matfuse.ir.text import graph_text, node_text, shown_name
 from matfuse.plan import Fused, Plan, make_plan
 from matfuse.plan.text import memory_text, plan_text, step_lines, value_names
+from matfuse.runtime import Runtime
+from matfuse.support import settings
 from matfuse.support.errors import Span
 from matfuse.transforms import Optimised
+from matfuse.values import Value
 from matfuse.values.memory import format_bytes
 
 LONGEST_QUOTED = 80
@@ -30,7 +40,7 @@ class Explainer(Observer):
         self._plans_made: Counter[frozenset[Span | None]] = Counter()
 
     def planned(self, before: Graph, optimised: Optimised, plan: Plan) -> None:
-        if not (optimised.fired or any(node.facts.is_matrix and node.inputs for node in before.nodes)):
+        if not (optimised.fired or any(node.facts.is_tensor and node.inputs for node in before.nodes)):
             return
         block = frozenset(before.spans.get(node) for node in before.nodes if node.inputs)
         with self._lock:
@@ -41,6 +51,29 @@ class Explainer(Observer):
             elif self._plans_made[block] == PLANS_SHOWN_PER_BLOCK + 1 and not self.dot:
                 notice = "its sizes keep changing, and its further plans are not shown"
                 print(f"== {_place(before)}: {notice} ==\n", file=self.stream, flush=True)
+
+
+def plans_for(graph: Graph, values: Mapping[str, Value]) -> list[Planned]:
+    """The plans that would run a block, which has no effects, on these values under the current settings.
+
+    Work is run only where its result's size or storage decides the plan for the rest.
+    """
+    context = Context(settings.current(), Observer(), Ledger())
+    known, plans = dict(values), list[Planned]()
+    while True:
+        facts = {name: guarded_facts(known[name]) for name in graph.variables}
+        job = Job(context, facts, optimises=context.settings.level > 0)
+        try:
+            graph = stages.specialise(graph, job)
+        except AlwaysFails as failure:
+            raise failure.error from None
+        cut = cut_at_unknowns(graph)
+        head = Graph(cut.head.outputs, (), (), cut.head.spans) if cut else graph
+        plans += Compilation(head, job, after=stages.specialise).plans()
+        if cut is None:
+            return plans
+        known |= Runtime(Program((Block(head),))).run(known, list(head.outputs))
+        graph = cut.tail
 
 
 def explanation(before: Graph, optimised: Optimised, plan: Plan) -> str:

@@ -3,38 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from matfuse.backends.reference.variables import Runner, Variables, unset_variable
 from matfuse.ir import Evaluate, Function, Kind
 from matfuse.ops.calls import Choice
 from matfuse.ops.signature import REQUIRED, Parameter, arrange, describe, facts_of
-from matfuse.runtime.functions import DEPTH, deeper
+from matfuse.runtime.functions import DEPTH, Functions, deeper
 from matfuse.support.errors import ArgumentError, Error
 from matfuse.values import Value
 from matfuse.values.lists import DmlList
 
-if TYPE_CHECKING:
-    from matfuse.runtime.runtime import Runtime
 
-
-def compile_evaluate(runtime: Runtime, statement: Evaluate) -> Runner:
+def compile_evaluate(functions: Functions, statement: Evaluate) -> Runner:
     keys: dict[str, str] = {}
+    find = functions.runtime.program.find
     as_matrix = Choice("as.matrix", 1, ())
 
     def key_of(name: Value) -> str:
         if not isinstance(name, str):
             raise ArgumentError(f"the name of a function must be a string, not {describe(facts_of(name))}")
         if name not in keys:
-            assert runtime.program.find, "only DML has `eval`, and its programs can find functions"
-            keys[name] = runtime.program.find(statement.scope, name)
+            assert find, "only DML has `eval`, and its programs can find functions"
+            keys[name] = find(statement.scope, name)
         return keys[name]
 
     def evaluate(variables: Variables) -> Value:
         for name in (statement.function, *statement.arguments):
             if name not in variables:
                 raise unset_variable(name, statement.span)
-        callee = runtime.function(key_of(variables[statement.function]))
+        callee = functions[key_of(variables[statement.function])]
         function = callee.function
         arguments = _matched(function, [variables[name] for name in statement.arguments])
         arguments[DEPTH] = deeper(variables)

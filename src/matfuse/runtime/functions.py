@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
 from matfuse.backends.reference.variables import Runner, Variables, unset_variable
 from matfuse.ir import Call, Function
+from matfuse.runtime.interpreter import Interpreter
 from matfuse.support.errors import Error, KindError, LimitError
 from matfuse.values import Value
-
-if TYPE_CHECKING:
-    from matfuse.runtime.runtime import Runtime
 
 DEEPEST_CALLS = 10_000
 PYTHON_FRAMES_PER_CALL = 64  # with room for the branches and loops around it
@@ -19,7 +16,7 @@ DEPTH = "%depth"
 
 
 class FunctionRunner:
-    def __init__(self, runtime: Runtime, function: Function) -> None:
+    def __init__(self, runtime: Interpreter, function: Function) -> None:
         self.function = function
         self.body = runtime.compile_routine(function.body, [result.name for result in function.results])
         self.defaults = {
@@ -44,9 +41,20 @@ class FunctionRunner:
         return [variables[result.name] for result in function.results[:wanted]]
 
 
+class Functions(dict[str, FunctionRunner]):
+    """A program's functions by key, each compiled at its first call."""
+
+    def __init__(self, runtime: Interpreter) -> None:
+        self.runtime = runtime
+
+    def __missing__(self, key: str) -> FunctionRunner:
+        return self.setdefault(key, FunctionRunner(self.runtime, self.runtime.program.functions[key]))
+
+
 def deeper(variables: Variables) -> int:
     """The depth of a call made from here, once it is known to fit."""
-    depth: int = variables.get(DEPTH, 0) + 1
+    outer = variables.get(DEPTH)
+    depth = outer + 1 if isinstance(outer, int) else 1
     if depth > DEEPEST_CALLS:
         raise LimitError(
             f"calls are nested more than {DEEPEST_CALLS} deep", hint="does the recursion ever reach its end?"
@@ -56,9 +64,9 @@ def deeper(variables: Variables) -> int:
     return depth
 
 
-def compile_call(runtime: Runtime, call: Call) -> Runner:
+def compile_call(functions: Functions, call: Call) -> Runner:
     def run(variables: Variables) -> None:
-        callee = runtime.function(call.function)
+        callee = functions[call.function]
         try:
             arguments = {parameter: variables[name] for parameter, name in call.arguments.items()}
             arguments[DEPTH] = deeper(variables)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.blocks import LoopScope
-from matfuse.compiler.payback import SECONDS_TO_COMPILE, Account
+from matfuse.compiler.payback import SECONDS_TO_COMPILE
 from matfuse.ir import Block, Body, Call, For, If, While
+from matfuse.runtime.interpreter import Interpreter
 
 if TYPE_CHECKING:
     from matfuse.runtime.native_loops import NativeLoop
-    from matfuse.runtime.runtime import Runtime
 
 SECONDS_PER_NODE = 0.5e-6  # in the interpreter
 SECONDS_TO_ENTER = 20e-6
@@ -24,10 +24,10 @@ EXPECTED_NODES_IN_A_CALL = 30
 class HotLoop:
     """Keeps count of what a loop costs the interpreter. Loading even the emitter waits until it is hot."""
 
-    def __init__(self, runtime: Runtime, loop: For | While, scope: LoopScope) -> None:
+    def __init__(self, runtime: Interpreter, loop: For | While, scope: LoopScope) -> None:
         self.runtime, self.loop, self.scope = runtime, loop, scope
         self.is_eager = runtime.settings.level >= 3
-        self.account = Account(0 if self.is_eager else SECONDS_TO_COMPILE)
+        self.account = runtime.ledger.account(0 if self.is_eager else SECONDS_TO_COMPILE)
 
     @cached_property
     def seconds_per_trip(self) -> float:

@@ -2,64 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
-from matfuse.backends.reference.variables import Runner, Variables, unset_variable
+from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler.blocks import LoopScope
 from matfuse.compiler.observer import Observer
 from matfuse.ir import For, While
 from matfuse.ir.program import all_writes
-from matfuse.ops.signature import Parameter, describe, facts_of
+from matfuse.runtime.conditions import holds, iterations_of
 from matfuse.runtime.hot_loops import HotLoop
-from matfuse.support.errors import ArgumentError, Error, Span
-
-if TYPE_CHECKING:
-    from matfuse.runtime.runtime import Runtime
+from matfuse.runtime.interpreter import Interpreter
+from matfuse.support.errors import Span
 
 EXPECTED_WHILE_TRIPS = 10
 FIRST_REVIEW = 4  # trips of a `while`; it is reviewed again each time that they double
-BOUND = Parameter.of("bound", int)
 
 
-def holds(variables: Variables, condition: str, span: Span) -> bool:
-    value = variables.get(condition)
-    if isinstance(value, int | float):
-        return bool(value)
-    if value is None:
-        raise unset_variable(condition, span)
-    facts = facts_of(value)
-    hint = "as.scalar() or sum() makes a scalar of a matrix" if facts.is_matrix else None
-    raise ArgumentError(
-        f"a condition must be TRUE, FALSE or a number, not {describe(facts)}", hint=hint, span=span
-    )
-
-
-def iterations_of(loop: For) -> Callable[[Variables], range]:
-    def bound(variables: Variables, name: str) -> int:
-        value = variables.get(name)
-        if type(value) is int:
-            return value
-        if value is None:
-            raise unset_variable(name, loop.span)
-        if not BOUND.fits(facts := facts_of(value), loosely=True):
-            raise ArgumentError(f"a loop's bounds must be numbers, not {describe(facts)}", span=loop.span)
-        try:
-            return int(BOUND.convert(value))
-        except Error as error:
-            raise error.at(loop.span) from None
-
-    def iterations(variables: Variables) -> range:
-        start, stop = bound(variables, loop.start), bound(variables, loop.stop)
-        step = bound(variables, loop.step) if loop.step else 1 if start <= stop else -1
-        if step == 0:
-            raise ArgumentError("a loop's step must be a whole number other than 0", span=loop.span)
-        return range(start, stop + (1 if step > 0 else -1), step)
-
-    return iterations
-
-
-def compile_for(runtime: Runtime, loop: For) -> Runner:
+def compile_for(runtime: Interpreter, loop: For) -> Runner:
     scope = LoopScope(all_writes((loop,)))
     body, iterations, name = runtime.compile_body(loop.body, scope), iterations_of(loop), loop.variable
     observer = runtime.observer
@@ -82,7 +41,7 @@ def compile_for(runtime: Runtime, loop: For) -> Runner:
     return run
 
 
-def compile_while(runtime: Runtime, loop: While) -> Runner:
+def compile_while(runtime: Interpreter, loop: While) -> Runner:
     scope = LoopScope(all_writes((loop,)))
     scope.trips = EXPECTED_WHILE_TRIPS
     test, body = runtime.compile_body(loop.test, scope), runtime.compile_body(loop.body, scope)

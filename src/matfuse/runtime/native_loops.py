@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from matfuse.backends.cpu import jit
 from matfuse.backends.cpu.scalar_loop.nest import FINISHED, OUTERMOST_TOP, Nest
@@ -12,10 +12,8 @@ from matfuse.backends.cpu.scalar_loop.values import LARGEST_COUNT, Tag
 from matfuse.backends.reference.variables import Runner, Variables, is_unshared
 from matfuse.compiler.blocks import LoopScope
 from matfuse.ir import Block, For, Statement, While
-from matfuse.runtime.loops import holds
-
-if TYPE_CHECKING:
-    from matfuse.runtime.runtime import Runtime
+from matfuse.runtime.conditions import holds
+from matfuse.runtime.interpreter import Interpreter
 
 NODES_BETWEEN_RETURNS = 1 << 22  # for Ctrl-C: a few milliseconds, and half a second if each misses the cache
 FREE_EXITS = 32  # beyond these, a kernel must average two iterations for each statement that it hands back
@@ -28,7 +26,7 @@ class Variant(NamedTuple):
 
 
 class NativeLoop:
-    def __init__(self, runtime: Runtime, loop: For | While, scope: LoopScope) -> None:
+    def __init__(self, runtime: Interpreter, loop: For | While, scope: LoopScope) -> None:
         self.runtime, self.loop, self.scope = runtime, loop, scope
         self.layout = layout = Layout(loop, runtime.program.functions)
         self.names = [*layout.numbers, *layout.matrices]

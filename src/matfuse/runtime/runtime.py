@@ -2,38 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 from matfuse import transforms
 from matfuse.backends.cpu.blas import blas_threads
 from matfuse.backends.reference.variables import Runner, Variables
-from matfuse.compiler import remote
-from matfuse.compiler.binding import Binder
-from matfuse.compiler.blocks import BlockRunner, LoopScope
+from matfuse.compiler.blocks import LoopScope, block_runner
+from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
+from matfuse.compiler.payback import Ledger
+from matfuse.compiler.workers import Workers
 from matfuse.frontends.dml import catalogue  # noqa: F401  (workers unpickle operators by name)
 from matfuse.ir import Block, Body, Call, Evaluate, For, Free, If, Program, Statement, While
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.ir.program import walk
 from matfuse.runtime import loops
-from matfuse.runtime.functions import FunctionRunner, compile_call
+from matfuse.runtime.conditions import holds
+from matfuse.runtime.functions import Functions, compile_call
 from matfuse.support.settings import Settings, current, is_chosen, machine_cores, use
 from matfuse.values import Value
 
 
 class Runtime:
-    """It keeps its plans between runs, and several threads may use it at once."""
+    """It keeps its compiled blocks between runs, and several threads may use it at once."""
 
     def __init__(
-        self, program: Program, settings: Settings | None = None, observer: Observer | None = None
+        self,
+        program: Program,
+        settings: Settings | None = None,
+        observer: Observer | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
         self.program = program
         self.settings = settings or current()
         self.observer = observer or Observer()
-        self._binder = Binder(self.settings, self.observer)
+        self.ledger = ledger or Ledger()
+        self.workers = Workers()
+        self._context = Context(self.settings, self.observer, self.ledger, self.workers.offload)
         self._mains: dict[tuple[str, ...], Runner] = {}
-        self._functions: dict[str, FunctionRunner] = {}
+        self._functions = Functions(self)
         self._limits_blas = self.settings.threads != machine_cores()
 
     def run(self, inputs: Mapping[str, Value] | None = None, outputs: Sequence[str] = ()) -> Variables:
@@ -47,24 +56,21 @@ class Runtime:
             try:
                 main(variables)
             finally:
-                remote.finished()
+                self.workers.drop_copies()
         return {name: variables[name] for name in outputs if name in variables}
 
     def call(self, key: str, arguments: Variables) -> list[Value]:
         """All the results of one of the program's functions, under the settings already in force, if any."""
         outermost = not is_chosen()
         with use(self.settings if outermost else current()), self._blas_budget(outermost):
-            function = self.function(key)
+            function = self._functions[key]
             try:
                 return function.call(dict(arguments), len(function.function.results))
             finally:
-                if outermost:
-                    remote.finished()
+                self.workers.drop_copies()
 
-    def function(self, key: str) -> FunctionRunner:
-        if key not in self._functions:
-            self._functions[key] = FunctionRunner(self, self.program.functions[key])
-        return self._functions[key]
+    def for_workers(self) -> Callable[..., Runtime]:
+        return partial(Runtime, Program((), self.program.functions, self.program.find))
 
     def compile_routine(self, body: Body, results: Iterable[str]) -> Runner:
         """A whole main body or function, of which only `results` are needed afterwards."""
@@ -89,24 +95,23 @@ class Runtime:
     def _statement(self, statement: Statement, loop: LoopScope | None) -> Runner:
         match statement:
             case Block():
-                block = BlockRunner(self._binder, statement.graph, statement.last_uses, loop)
-                return block.run if self.settings.level > 0 else lambda variables: block.reference(variables)
+                return block_runner(self._context, statement.graph, statement.last_uses, loop)
             case If():
                 return self._branch(statement, loop)
             case For(parallel=None):
                 return loops.compile_for(self, statement)
             case For():
-                from matfuse.runtime.parfor.loop import compile_parfor
+                from matfuse.runtime.parfor.loop import ParallelLoop
 
-                return compile_parfor(self, statement, loops.iterations_of(statement))
+                return ParallelLoop(self, statement).run
             case While():
                 return loops.compile_while(self, statement)
             case Call():
-                return compile_call(self, statement)
+                return compile_call(self._functions, statement)
             case Evaluate():
                 from matfuse.runtime.evaluate import compile_evaluate
 
-                return compile_evaluate(self, statement)
+                return compile_evaluate(self._functions, statement)
             case Free():
                 return _forget(statement.variables)
 
@@ -114,7 +119,7 @@ class Runtime:
         then, otherwise = self.compile_body(branch.then, loop), self.compile_body(branch.otherwise, loop)
 
         def run(variables: Variables) -> None:
-            (then if loops.holds(variables, branch.condition, branch.span) else otherwise)(variables)
+            (then if holds(variables, branch.condition, branch.span) else otherwise)(variables)
 
         return run
 

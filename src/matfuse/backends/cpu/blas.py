@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -42,6 +42,11 @@ def blas_threads(count: int) -> Iterator[None]:
         with _lock:
             _requests.remove(count)
             _apply_lowest()
+
+
+def blas_budget(threads: int) -> AbstractContextManager[object]:
+    """`blas_threads`, unless that many are all the cores: a limit takes far longer than a small run."""
+    return nullcontext() if threads == settings.machine_cores() else blas_threads(threads)
 
 
 def _apply_lowest() -> None:

@@ -6,14 +6,15 @@ its globals, so no text of the user's is ever compiled.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from matfuse.backends.reference.variables import Runner, is_unshared, unset_variable
 from matfuse.ir import Node
 from matfuse.ops.core.basics import IS_SET
 from matfuse.plan import Fused, Plan, Step
-from matfuse.support.errors import Error, Span
+from matfuse.support.errors import Error
 from matfuse.values.memory import refused_allocation
 
 
@@ -24,13 +25,25 @@ class Bound(NamedTuple):
     # A version that may overwrite the input at position `reuses`, where nothing else holds it.
     in_place: Callable[..., Any] | None = None
     reuses: int = 0
+    kind: str = "reference"  # for people to read
+
+    def wrapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Bound:
+        return self._replace(function=wrap(self.function), in_place=self.in_place and wrap(self.in_place))
 
 
-def generate(
-    plan: Plan, last_uses: Collection[str], bind: Callable[[Step, Span | None, list[bool]], Bound]
-) -> Runner:
-    """`bind(step, span, dying)` says how to run a step, given which inputs nothing reads afterwards."""
-    return _Writer(plan, last_uses).write(bind)
+class Generated(NamedTuple):
+    function: Runner
+    lines: list[str]
+
+    def text(self) -> str:
+        """The function's body, with its constants written out."""
+        constants = self.function.__globals__
+        return re.sub(r"\bk[0-9]+\b", lambda name: repr(constants[name[0]]), "\n".join(self.lines))
+
+
+def generate(plan: Plan, last_uses: Collection[str], functions: Mapping[Step, Bound]) -> Generated:
+    """The function drops the variables in `last_uses`, and each value after its last reader."""
+    return _Writer(plan, last_uses).write(functions)
 
 
 class _Writer:
@@ -41,25 +54,16 @@ class _Writer:
         self.origins: list[Node | None] = []  # for each line, the node to blame
         self.locals: dict[Node, str] = {}
 
-    def write(self, bind: Callable[[Step, Span | None, list[bool]], Bound]) -> Runner:
+    def write(self, functions: Mapping[Step, Bound]) -> Generated:
         for name in self.last_uses:
             if name not in self.graph.variables:
                 self.emit(f"variables.pop({self.constant(name)}, None)")
         outputs = set(self.graph.outputs.values())
-        for step in self.plan.steps:
-            arguments = [self.read(node, step) for node in step.inputs]
-            dead = {node for node in step.inputs if self.plan.last_reader[node] is step} - outputs
-            dying = [
-                node in dead
-                and step.inputs.count(node) == 1
-                and (node.name in self.last_uses if node.is_variable else not node.is_literal)
-                for node in step.inputs
-            ]
-            self.call(step, bind(step, self.graph.spans.get(step.outputs[0]), dying), arguments)
-            dead |= {node for node in step.outputs if node not in self.plan.last_reader} - outputs
-            if names := [
-                self.locals[node] for node in dead if node in self.locals and not node.facts.is_scalar
-            ]:
+        for number, step in enumerate(self.plan.steps):
+            self.call(f"step{number}", step, functions[step])
+            touched = dict.fromkeys([*step.inputs, *step.outputs])
+            dead = [n for n in touched if self.plan.last_reader.get(n, step) is step and n not in outputs]
+            if names := [self.locals[n] for n in dead if n in self.locals and not n.facts.is_scalar]:
                 self.emit(f"del {', '.join(names)}")
         values = [self.read(node, None) for node in self.graph.outputs.values()]
         for name, node in self.graph.variables.items():
@@ -67,15 +71,14 @@ class _Writer:
                 self.emit(f"variables.pop({self.constant(name)}, None)")
         for name, value in zip(self.graph.outputs, values):
             self.emit(f"variables[{self.constant(name)}] = {value}")
-        return self.compile()
+        return Generated(self.compile(), self.lines)
 
-    def call(self, step: Step, bound: Bound, arguments: list[str]) -> None:
-        function = self.constant(bound.function)
+    def call(self, function: str, step: Step, bound: Bound) -> None:
+        arguments = [self.read(node, step) for node in step.inputs]
+        self.globals[function] = bound.function
         if bound.in_place is not None:
-            choice = (
-                f"{self.constant(bound.in_place)} if is_unshared({arguments[bound.reuses]}) else {function}"
-            )
-            function = f"({choice})"
+            self.globals[f"{function}_in_place"] = bound.in_place
+            function = f"({function}_in_place if is_unshared({arguments[bound.reuses]}) else {function})"
         targets = ", ".join([self.local(node) for node in step.outputs]) + "," * isinstance(step, Fused)
         self.emit(f"{targets} = {function}({', '.join(arguments)})", step.outputs[0])
 

@@ -16,12 +16,11 @@ LARGEST_INTERMEDIATE = 32 << 20  # bytes, unless the step's results are larger
 
 class Unfused:
     def __init__(self, step: Fused, spans: Mapping[Node, Span], bind: Callable[[Operation], Bound]) -> None:
-        def bind_step(part: Step, span: Span | None, dying: list[bool]) -> Bound:
-            assert isinstance(part, Operation)
-            return bind(part)
-
-        self.step = step
-        self._runner = generate(make_plan(step.as_graph(spans), fuse=False), (), bind_step)
+        plan = make_plan(step.as_graph(spans), fuse=False)
+        functions: dict[Step, Bound] = {
+            part: bind(part) for part in plan.steps if isinstance(part, Operation)
+        }
+        self.step, self._runner = step, generate(plan, (), functions).function
         self._pieces = {keeps_zeros: self._count_pieces(keeps_zeros) for keeps_zeros in (False, True)}
 
     def run(self, values: Sequence[Value], keeps_zeros: bool) -> tuple[Value, ...]:

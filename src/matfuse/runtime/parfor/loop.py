@@ -5,25 +5,23 @@ from __future__ import annotations
 import math
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from matfuse.backends.cpu import blas
-from matfuse.backends.reference.variables import Runner, Variables, unset_variable
-from matfuse.compiler import remote
+from matfuse.backends.reference.variables import Variables, unset_variable
 from matfuse.compiler.blocks import LoopScope
 from matfuse.ir import Block, Call, Evaluate, For, Kind, Node
 from matfuse.ir.program import all_writes, reads, walk
 from matfuse.ops.signature import facts_of
+from matfuse.plan import placement
+from matfuse.runtime.conditions import iterations_of
 from matfuse.runtime.hot_loops import HotLoop
+from matfuse.runtime.interpreter import Interpreter
 from matfuse.runtime.parfor.tasks import Tasks
 from matfuse.support import settings
 from matfuse.support.errors import ArgumentError, Error, LimitError
-
-if TYPE_CHECKING:
-    from matfuse.runtime.runtime import Runtime
+from matfuse.values import Structured, Value
 
 MOST_TASKS = 256
 MOST_SUMMING_TASKS = 32  # each costs one more pass over the accumulators
@@ -34,14 +32,15 @@ RUN_PER_TRIAL = 12  # the winner of a race gets this many times the tasks of its
 TEMPORARIES = 2  # the matrices of its largest size that an iteration is expected to hold at once
 
 
-def compile_parfor(runtime: Runtime, statement: For, iterations: Callable[[Variables], range]) -> Runner:
-    return ParallelLoop(runtime, statement, iterations).run
-
-
 class ParallelLoop:
-    def __init__(self, runtime: Runtime, loop: For, iterations: Callable[[Variables], range]) -> None:
+    def __init__(self, runtime: Interpreter, loop: For) -> None:
         assert loop.parallel
-        self.runtime, self.loop, self.parallel, self.iterations = runtime, loop, loop.parallel, iterations
+        self.runtime, self.loop, self.parallel, self.iterations = (
+            runtime,
+            loop,
+            loop.parallel,
+            iterations_of(loop),
+        )
         self.scope = LoopScope(all_writes((loop,)))
         self.body = runtime.compile_body(loop.body, self.scope)
         self.hot = HotLoop(runtime, replace(loop, parallel=None), self.scope)
@@ -53,7 +52,7 @@ class ParallelLoop:
             if abs(values.stop - values.start) > sys.maxsize:
                 raise LimitError("the range of a `parfor` must fit in 64 bits")
             self._check_accumulators(variables)
-            if values and not remote.parfor_on_workers(self.runtime, self.loop, variables, values):
+            if values and not self._ran_on_cluster(variables, values):
                 self._run_here(variables, values)
         except Error as error:
             raise error.at(self.loop.span) from None
@@ -61,6 +60,21 @@ class ParallelLoop:
             variables[self.loop.variable] = values[-1]
         if self.runtime.observer.watches_loops:
             self.runtime.observer.loop_ended(self.loop.span)
+
+    def _ran_on_cluster(self, variables: Variables, values: range) -> bool:
+        """The code for clusters is imported only if the settings, an option or an operand may call for it."""
+        chosen = settings.current()
+        is_asked = (
+            chosen.scheduler
+            or chosen.master
+            or placement.is_forced(chosen)
+            or "mode" in self.parallel.options
+        )
+        if chosen.mode == "singlenode" or not (is_asked or any(map(_may_be_remote, variables.values()))):
+            return False
+        from matfuse.runtime.parfor import remote
+
+        return remote.run(self.runtime, self.loop, variables, values)
 
     def _run_here(self, variables: Variables, values: range) -> None:
         started, self.scope.trips = time.perf_counter(), len(values)
@@ -166,6 +180,10 @@ class ParallelLoop:
                 raise ArgumentError(
                     f"`parfor` cannot add to the outer {kind} `{name}`", hint="add to a matrix instead"
                 )
+
+
+def _may_be_remote(value: Value) -> bool:
+    return isinstance(value, Structured) and (value.is_remote or value.kind == Kind.LIST)
 
 
 def _seconds_per_task(tasks: Tasks, count: int, workers: int) -> float:

@@ -16,15 +16,16 @@ from matfuse.backends.distributed import choice
 from matfuse.backends.distributed.engine import portable
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler.blocks import LoopScope
-from matfuse.ir import For, Program
+from matfuse.compiler.tasks import WORKER_LEDGER
+from matfuse.ir import For
 from matfuse.ir.program import all_reads, all_writes
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.signature import facts_of
 from matfuse.plan import placement
 from matfuse.runtime.functions import DEPTH
+from matfuse.runtime.interpreter import Interpreter
 from matfuse.runtime.parfor.merge import merged
 from matfuse.runtime.parfor.tasks import is_scalar
-from matfuse.runtime.runtime import Runtime
 from matfuse.support import output, settings
 from matfuse.support.errors import Error
 from matfuse.values import Dense, Sparse, Value, as_dense
@@ -76,7 +77,7 @@ class Visits:
 _visits = Visits()
 
 
-def run(runtime: Runtime, loop: For, variables: Variables, indices: range) -> bool:
+def run(runtime: Interpreter, loop: For, variables: Variables, indices: range) -> bool:
     assert loop.parallel
     chosen = settings.current()
     shared = [*loop.parallel.results, *loop.parallel.accumulators]
@@ -90,7 +91,7 @@ def run(runtime: Runtime, loop: For, variables: Variables, indices: range) -> bo
         and size <= SHARE_FOR_INPUTS * placement.worker_memory(chosen)
         and all(facts_of(read[name]).is_matrix for name in kept)
     ):
-        variables.update(_as_tasks(runtime.program, loop, read, kept, indices))
+        variables.update(_as_tasks(runtime, loop, read, kept, indices))
     elif placement.is_forced(chosen) or any(map(choice.is_remote, read.values())):
         variables.update(_in_turn(runtime, loop, read, kept, indices))
     else:
@@ -98,7 +99,9 @@ def run(runtime: Runtime, loop: For, variables: Variables, indices: range) -> bo
     return True
 
 
-def _in_turn(runtime: Runtime, loop: For, own: Variables, kept: Sequence[str], indices: range) -> Variables:
+def _in_turn(
+    runtime: Interpreter, loop: For, own: Variables, kept: Sequence[str], indices: range
+) -> Variables:
     """Here, so that each operator has the whole cluster."""
     body = runtime.compile_body(loop.body, LoopScope(all_writes((loop,))))
     for done, index in enumerate(indices, 1):
@@ -109,13 +112,16 @@ def _in_turn(runtime: Runtime, loop: For, own: Variables, kept: Sequence[str], i
     return {name: own[name] for name in kept if name in own}
 
 
-def _as_tasks(program: Program, loop: For, read: Variables, kept: Sequence[str], indices: range) -> Variables:
+def _as_tasks(
+    runtime: Interpreter, loop: For, read: Variables, kept: Sequence[str], indices: range
+) -> Variables:
     from matfuse.backends.distributed.connection import connect
     from matfuse.backends.distributed.dispatch import collected
     from matfuse.backends.distributed.grid import even_cuts, runs
     from matfuse.backends.distributed.partitioned import partitioned
 
     assert loop.parallel
+    runtime.workers.are_used = True
     cluster = connect(settings.current())
     parts = [
         indices[low:high]
@@ -130,7 +136,7 @@ def _as_tasks(program: Program, loop: For, read: Variables, kept: Sequence[str],
             return collected(value)
         return partitioned(cluster, value).whole(len(parts))
 
-    code, arguments = pickle.dumps((program.functions, program.find, loop)), [*map(argument, given.values())]
+    code, arguments = pickle.dumps((runtime.for_workers(), loop)), [*map(argument, given.values())]
     calls = [(code, os.getcwd(), part, tuple(kept), tuple(given), arguments) for part in parts]
     ends = cluster.gather(f"parfor at {loop.span}", _iterate, calls)
     for end in ends:
@@ -193,6 +199,6 @@ def _changes(before: Value, after: Value) -> Value:
 
 @lru_cache(maxsize=16)
 def _compiled(code: bytes, chosen: settings.Settings) -> tuple[For, Runner]:
-    functions, find, loop = pickle.loads(code)
-    runtime = Runtime(Program((), functions, find), chosen)
+    make_runtime, loop = pickle.loads(code)
+    runtime = make_runtime(settings=chosen, ledger=WORKER_LEDGER)
     return loop, runtime.compile_body(loop.body, LoopScope(all_writes((loop,))))

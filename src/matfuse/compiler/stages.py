@@ -1,0 +1,159 @@
+"""The stages that turn one block into a Python function. Each maps one printable form to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from matfuse import transforms
+from matfuse.backends.reference import codegen
+from matfuse.backends.reference.codegen import Generated
+from matfuse.compiler.binding import Binder, BoundPlan, bound_text
+from matfuse.compiler.context import Context
+from matfuse.compiler.remote import PlacedPlan, place_steps, placed_text
+from matfuse.compiler.specialise import is_cheaper_to_recompute
+from matfuse.compiler.specialise import specialise as specialise_to
+from matfuse.ir import Facts, Graph
+from matfuse.ir.split import split
+from matfuse.ir.text import graph_text
+from matfuse.plan import Plan, make_plan
+from matfuse.plan.text import plan_text
+from matfuse.transforms import Loop, Optimised
+
+Form = TypeVar("Form")
+Next = TypeVar("Next")
+
+
+class Job(NamedTuple):
+    """What the stages are told about a block."""
+
+    context: Context
+    facts: Mapping[str, Facts]  # of the variables that it reads
+    last_uses: Collection[str] = ()  # the variables that are dead after it
+    loop: Loop | None = None  # the innermost loop around it
+    optimises: bool = True  # if not, nothing is rewritten, hoisted or fused
+    hoists: bool = True
+
+
+class Parts(Generic[Form]):
+    """A block's own work, and the work hoisted out of it, which runs once for the whole loop."""
+
+    def __init__(self, body: Form, preheader: Form | None = None) -> None:
+        self.body, self.preheader = body, preheader
+
+    def map(self, change: Callable[[Form], Next]) -> Parts[Next]:
+        return Parts(change(self.body), None if self.preheader is None else change(self.preheader))
+
+
+def specialise(graph: Graph, job: Job) -> Graph:
+    """Infer and check every size, fold constants, and expand builtins into primitives."""
+    return specialise_to(graph, job.facts)
+
+
+def rewrite(graph: Graph, job: Job) -> Optimised:
+    """Apply the algebraic rules, and choose the loop-invariant values that are worth keeping."""
+    if not job.optimises:
+        return Optimised(graph, [])
+    return transforms.optimise_block(graph, job.loop if job.hoists else None)
+
+
+def hoist(rewritten: Optimised, job: Job) -> Parts[Graph]:
+    """Move the chosen values to a preheader, which assigns them to temporaries."""
+    graph, chosen = rewritten.graph, rewritten.hoisted
+    if not chosen:
+        return Parts(graph)
+    preheader, body = split(graph, chosen, lambda node: node not in chosen and is_cheaper_to_recompute(node))
+    return Parts(body, preheader)
+
+
+def plan(graphs: Parts[Graph], job: Job) -> Parts[Plan]:
+    """Group the nodes into steps, each one operator or a fused scan, and lower each scan to a recipe."""
+    return graphs.map(lambda graph: make_plan(graph, job.optimises))
+
+
+def place(plans: Parts[Plan], job: Job) -> Parts[PlacedPlan]:
+    """Find the steps that may have to run on workers."""
+    if plans.preheader is None:
+        return Parts(place_steps(plans.body))
+    preheader = place_steps(plans.preheader)
+    return Parts(place_steps(plans.body, preheader.remote_outputs), preheader)
+
+
+def bind(placed: Parts[PlacedPlan], job: Job) -> Parts[BoundPlan]:
+    """Choose the function that runs each step, and the dead operand whose buffer it may reuse."""
+    body = Binder(job.context, job.loop).bind(placed.body, job.last_uses)
+    return Parts(body, placed.preheader and Binder(job.context).bind(placed.preheader, ()))
+
+
+def generate(bound: Parts[BoundPlan], job: Job) -> Parts[Generated]:
+    """Write and compile a Python function that calls the steps in turn."""
+    return bound.map(lambda part: codegen.generate(*part))
+
+
+def _rewritten_text(rewritten: Optimised) -> str:
+    rules = dict.fromkeys(f"# by {firing.rule}" for firing in rewritten.fired)
+    return "\n".join([*rules, graph_text(rewritten.graph)])
+
+
+def _each_part(text: Callable[[Form], str]) -> Callable[[Parts[Form]], str]:
+    def parts_text(parts: Parts[Form]) -> str:
+        if parts.preheader is None:
+            return text(parts.body)
+        return f"# once for the whole loop\n{text(parts.preheader)}\n# each time\n{text(parts.body)}"
+
+    return parts_text
+
+
+Stage = Callable[[Any, Job], Form]
+
+# In order, each with the printer of its result.
+STAGES: dict[Stage[Any], Callable[[Any], str]] = {
+    specialise: graph_text,
+    rewrite: _rewritten_text,
+    hoist: _each_part(graph_text),
+    plan: _each_part(plan_text),
+    place: _each_part(placed_text),
+    bind: _each_part(bound_text),
+    generate: _each_part(Generated.text),
+}
+_ORDER = list(STAGES)
+
+
+class Planned(NamedTuple):
+    """A plan and where it came from, as `-explain` shows it."""
+
+    written: Graph
+    rewritten: Optimised
+    plan: Plan
+
+
+class Compilation:
+    """One block on its way through the stages. A stage runs when its result is first asked for.
+
+    `form` is the block as translated or, with `after`, the result of that stage. Every size must be known
+    once the block is specialised; `blocks.py` first cuts a block in which some depend on data.
+    """
+
+    def __init__(self, form: object, job: Job, after: Stage[Any] | None = None) -> None:
+        self.job = job
+        self._first = _ORDER.index(after) if after else -1
+        self._forms: list[Any] = [form]
+
+    def after(self, stage: Stage[Form]) -> Form:
+        forms, wanted = self._forms, _ORDER.index(stage)
+        assert wanted >= self._first, "the compilation began after that stage"
+        for pending in _ORDER[self._first + len(forms) : wanted + 1]:
+            forms.append(pending(forms[-1], self.job))
+        form: Form = forms[wanted - self._first]
+        return form
+
+    def printed(self) -> dict[str, str]:
+        """The form after each stage, by the stage's name."""
+        return {stage.__name__: STAGES[stage](self.after(stage)) for stage in _ORDER[max(self._first, 0) :]}
+
+    def plans(self) -> Iterator[Planned]:
+        """That of the hoisted work, if there is any, and then the block's own."""
+        hoisted, plans = self.after(hoist).preheader, self.after(plan)
+        if hoisted and plans.preheader:
+            yield Planned(hoisted, Optimised(hoisted, []), plans.preheader)
+        yield Planned(self.after(specialise), self.after(rewrite), plans.body)

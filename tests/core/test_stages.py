@@ -1,0 +1,68 @@
+"""A block's printed form after each stage, and the guards under which its code is kept."""
+
+import numpy as np
+import pytest
+
+from matfuse.compiler import stages
+from matfuse.compiler.context import Context
+from matfuse.compiler.guards import GuardedCache
+from matfuse.compiler.observer import Observer
+from matfuse.compiler.payback import Ledger
+from matfuse.compiler.stages import Compilation, Job
+from matfuse.frontends.dml import translate
+from matfuse.ir import Facts
+from matfuse.support.settings import Settings
+from matfuse.transforms import Loop
+from matfuse.values import Sparse
+
+LINE = "w = exp(w - solve(A, b)) * trace(A %*% A)"
+FACTS = {"A": Facts.matrix(300, 300), "b": Facts.matrix(300, 1), "w": Facts.matrix(300, 1)}
+
+
+def compilation(**options):
+    (block,) = translate(LINE, inputs=FACTS).body
+    return Compilation(block.graph, Job(Context(Settings(), Observer(), Ledger()), FACTS, **options))
+
+
+def test_each_stage_prints_what_it_did():
+    printed = compilation(loop=Loop(frozenset("Ab"), 100)).printed()
+    assert list(printed) == ["specialise", "rewrite", "hoist", "plan", "place", "bind", "generate"]
+    assert "%*%" in printed["specialise"] and "%*%" not in printed["rewrite"]
+    preheader, body = printed["hoist"].split("# each time")
+    assert "solve" in preheader and "solve" not in body and "exp" in body
+    assert "300 x 1 dense" in printed["plan"] and "solve: here" in printed["place"]
+    assert "solve: reference" in printed["bind"] and "kernel" in printed["bind"]
+    assert "variables['w'] = " in printed["generate"]
+
+
+@pytest.mark.parametrize("optimises", [False, True])
+def test_the_last_stage_gives_a_function_that_runs_the_block(optimises):
+    A, b = 0.1 * np.eye(300), np.full((300, 1), 0.1)
+    variables = {"A": A, "b": b, "w": 20 * b}
+    compiled = compilation(optimises=optimises)
+    assert ("fused" in compiled.printed()["plan"]) == optimises
+    compiled.after(stages.generate).body.function(variables)
+    np.testing.assert_allclose(variables["w"], np.full((300, 1), 3 * np.e))
+
+
+def sparse(dtype):
+    return Sparse.from_dense(np.eye(4, dtype=dtype))
+
+
+def test_guards_tell_dtypes_ranks_and_scalar_types_apart():
+    distinct = [
+        *[np.ones(shape, dtype) for shape in [(4, 4), (4, 4, 1), (4, 4, 2)] for dtype in "df?lD"],
+        *[sparse(np.float64), sparse(np.float32)],
+        *[1, 1.0, True, np.int64(1), np.int8(1), np.float32(1), np.True_, np.complex128(1)],
+    ]
+    cache = GuardedCache(("x",), {})
+    for position, value in enumerate(distinct):
+        assert cache.find({"x": value}) is None
+        cache.add({"x": value}, position)
+    assert [cache.find({"x": value}) for value in distinct] == list(range(len(distinct)))
+
+
+@pytest.mark.parametrize("kind", [np.int64, np.uint8, np.float32, np.float64, np.bool_, np.complex64])
+def test_a_numpy_scalar_is_an_argument_and_not_a_constant(kind):
+    facts = GuardedCache(("x",), {}).facts({"x": kind(1)})["x"]
+    assert facts.is_scalar and facts.dtype == kind and facts.value is None

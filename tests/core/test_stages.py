@@ -11,6 +11,8 @@ from matfuse.compiler.payback import Ledger
 from matfuse.compiler.stages import Compilation, Job
 from matfuse.frontends.dml import translate
 from matfuse.ir import Facts
+from matfuse.ir.text import graph_text
+from matfuse.runtime import Runtime
 from matfuse.support.settings import Settings
 from matfuse.transforms import Loop
 from matfuse.values import Sparse
@@ -66,3 +68,13 @@ def test_guards_tell_dtypes_ranks_and_scalar_types_apart():
 def test_a_numpy_scalar_is_an_argument_and_not_a_constant(kind):
     facts = GuardedCache(("x",), {}).facts({"x": kind(1)})["x"]
     assert facts.is_scalar and facts.dtype == kind and facts.value is None
+
+
+def test_an_exponent_is_compiled_in_until_it_changes():
+    plans, observer = [], Observer()
+    observer.planned = lambda before, rewritten, plan: plans.append(graph_text(before))
+    runtime = Runtime(translate("s = sum(X ^ p) * q", inputs=["X", "p", "q"]), Settings(level=3), observer)
+    calls = [(2.0, 1.0), (2.0, 2.0), (3.0, 1.0), (4.0, 1.0)]
+    X = np.full((5, 2), 2.0)
+    assert [runtime.run({"X": X, "p": p, "q": q}, ["s"])["s"] for p, q in calls] == [40, 80, 80, 160]
+    assert plans == ["s = sum(X ^ 2) * q", "s = sum(X ^ p) * q"]

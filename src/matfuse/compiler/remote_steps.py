@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from matfuse.backends.distributed import choice
+from matfuse.compiler.guards import SCALAR_TYPES
 from matfuse.ir import Kind
-from matfuse.ops.core.map import SCALARS
 from matfuse.ops.library.files import READ
 from matfuse.plan import Fused, Operation, placement
 from matfuse.support import settings
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from matfuse.backends.distributed.dispatch import Dispatcher
     from matfuse.backends.distributed.formula import Formula
 
-# Operands "far below the budget" leave room for this many copies, so they need no estimate: one takes 50 us.
-MOST_COPIES = 24
+# An estimate of memory takes 50 us. Operands that leave room for this many bytes a cell need none.
+AMPLE_BYTES_PER_CELL = 192
 
 
 def operation(
@@ -31,7 +31,7 @@ def operation(
     op, chosen = step.op, settings.current()
     if not op.reads_cells:
         return local
-    cells = placement.DRIVER_SHARE * chosen.memory / (8 * MOST_COPIES)
+    cells = placement.DRIVER_SHARE * chosen.memory / AMPLE_BYTES_PER_CELL
     side = math.sqrt(cells)
     is_quadratic = op.is_quadratic or (placement.is_streaming(op) and not placement.cannot_grow(op))
     most_cells = 1 if placement.is_forced(chosen) else side if is_quadratic else cells
@@ -39,17 +39,17 @@ def operation(
     is_generator = makes_cells and not op.is_cellwise
     side = 0 if placement.is_forced(chosen) or op is READ else side
 
-    def is_far_below_budget(values: tuple[Value, ...]) -> bool:
-        has_matrix = False
+    def is_far_below_budget(values: tuple[Any, ...]) -> bool:
+        has_tensor = False
         for value in values:
             kind = type(value)
             if kind is np.ndarray or kind is Sparse:
-                if value.shape[0] * value.shape[1] > most_cells:
+                if math.prod(value.shape) > most_cells:
                     return False
-                has_matrix = True
-            elif kind not in SCALARS and value is not None:
+                has_tensor = True
+            elif kind not in SCALAR_TYPES and value is not None:
                 return False
-        if has_matrix or not is_generator:
+        if has_tensor or not is_generator:
             return True
         # Sizes, bounds and steps within these limits cannot make many cells.
         numbers = [abs(value) for value in values if value and type(value) is not str]

@@ -27,6 +27,7 @@ class Operator:
     reads_part = False  # of its first operand, so that the size of that says little of its cost
     is_cellwise = False  # whether each cell of the result follows from the same cell of each operand
     reads_strides = False  # whether `reference` takes dense tensors that are not in C order
+    likely_constants: tuple[int, ...] = ()  # inputs whose value, even if a double, is worth compiling in
 
     def facts(self, *inputs: Facts) -> Facts:
         """What is known of the result. Raises if these inputs can only fail."""

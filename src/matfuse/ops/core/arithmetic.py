@@ -63,6 +63,7 @@ POWER = _arithmetic(
     cost=150,
     expand=_cheaper_power,
 )
+POWER.likely_constants = (1,)
 MINIMUM = Cellwise(
     "min",
     lambda m, a, b: m.minimum(a, b),

@@ -29,13 +29,15 @@ def _plain_power(build: Builder, base: Node, exponent: Node) -> Node | None:
     return build.add(arithmetic.POWER, base, exponent) if is_finite else None
 
 
-POWER = cellwise(
+POWER = Cellwise(
     "^",
     lambda m, a, b: m.where((m.abs(a) == 1) & ~(m.abs(b) < math.inf), math.nan, m.libm("pow", a, b)),
     "The power. `1 ^ NaN` and `1 ^ Inf` are NaN.",
     cost=150,
     expand=_plain_power,
 )
+POWER.likely_constants = (1,)
+offer(POWER)
 QUOTIENT = cellwise(
     "%/%",
     lambda m, a, b: m.trunc(a / b) + 0.0,

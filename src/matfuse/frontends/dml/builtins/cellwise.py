@@ -25,6 +25,7 @@ class RightBroadcast(Builtin):
     def __init__(self, cellwise: Cellwise) -> None:
         self.cellwise = cellwise
         self.name, self.parameters, self.doc = cellwise.name, cellwise.parameters, cellwise.doc
+        self.likely_constants = cellwise.likely_constants
 
     @property
     def key(self) -> tuple[str, str]:

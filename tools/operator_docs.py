@@ -19,7 +19,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 # Each section, and the modules of `matfuse.ops` whose definitions it lists.
 SECTIONS = {
     "Cell by cell": "arithmetic selection bitwise outer",
-    "Aggregates": "reduce means moments extremes distinct",
+    "Aggregates": "reduce means weighted moments extremes distinct",
     "Order statistics": "order_statistics",
     "Running aggregates": "scan recurrence",
     "Grouping": "grouping group_summaries",
@@ -27,7 +27,7 @@ SECTIONS = {
     "Indexing and rearranging": "indexing rearranging cleaning",
     "Linear algebra": "view contract diagonals solvers factorisations einsum fourier",
     "Distributions": "distributions",
-    "Neural networks": "convolution pooling channels recurrent",
+    "Neural networks": "convolution pooling biases channels recurrent",
     "Sizes and casts": "basics casts",
     "Lists": "lists",
     "Printing and control": "printing control",

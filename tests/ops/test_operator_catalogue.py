@@ -61,3 +61,11 @@ def test_the_catalogue_imports_nothing_slow():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"scipy", "pyarrow", "llvmlite", "numpy.random", "numpy.fft", "decimal"} & set(loaded)
+
+
+def test_the_order_of_overloads_does_not_depend_on_what_was_imported_first():
+    first = "import matfuse.ops.library.frames, matfuse.ops.library.joining, matfuse.ops.library.casts"
+    listing = "sorted((name, [each.key for each in overloads]) for name, overloads in BUILTINS.items())"
+    code = f"{first}; from matfuse.frontends.dml.catalogue import BUILTINS; print({listing})"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed.strip() == str(eval(listing))

@@ -3,13 +3,22 @@
 import inspect
 import pkgutil
 
+import numpy as np
 import pytest
 
 from matfuse.backends.distributed import forms
 from matfuse.backends.distributed.job import form_at
+from matfuse.compiler import routines
+from matfuse.compiler.observer import Observer
+from matfuse.compiler.payback import Ledger
 from matfuse.compiler.routines import routine_at
 from matfuse.frontends.dml import catalogue  # noqa: F401  (importing it defines the operators)
+from matfuse.ir import Builder
+from matfuse.ops.core.scan import CUMSUM
 from matfuse.ops.definition import _ALL
+from matfuse.ops.signature import facts_of
+from matfuse.plan import Operation
+from matfuse.support import settings
 
 ROUTINES = sorted({op.routine.path for op in _ALL if op.routine})
 FORMS = sorted({op.distributed for op in _ALL if op.distributed})
@@ -29,3 +38,24 @@ def test_every_module_of_forms_is_named_by_an_operator():
     assert {path.split(".")[0] for path in FORMS} == {
         module.name for module in pkgutil.iter_modules(forms.__path__)
     }
+
+
+@pytest.mark.parametrize(
+    ("X", "is_compiled"),
+    [
+        (np.ones((64, 64)), True),
+        (np.ones((64, 64), np.int64), False),
+        (np.ones((64, 64), np.float32), False),
+        (np.ones((16, 16, 16)), False),
+        (np.arange(8192.0).reshape(64, 128)[:, ::2], False),
+    ],
+)
+def test_a_routine_is_given_only_compact_matrices_of_doubles(X, is_compiled, monkeypatch):
+    ran, run = [], routines._run
+    monkeypatch.setattr(routines, "_run", lambda *given: ran.append(given) or run(*given))
+    build = Builder()
+    step = Operation(build.add(CUMSUM, build.variable("X", facts_of(X))))
+    with settings.use(settings.Settings(level=3)):
+        result = routines.accelerated(step, CUMSUM.reference, Observer(), Ledger().shared_account)(X)
+    np.testing.assert_array_equal(result, np.cumsum(X, axis=0), strict=True)
+    assert bool(ran) == is_compiled

@@ -40,7 +40,7 @@ def accelerated(
     account, path = account_for(op), routine.path
     fewest_cells = 0 if is_eager else routine.fewest_dense_cells
 
-    def run(*values: Value) -> Value:
+    def run(*values: Value) -> Any:
         if type(values[0]) is np.ndarray and values[0].size < fewest_cells and type(values[-1]) is not Sparse:
             return reference(*values)
         given = [facts_of(value) for value in values]

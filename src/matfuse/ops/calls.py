@@ -101,12 +101,12 @@ class Choice(Operator):
             return None
         return build.add(candidates[0].builtin, *candidates[0].inputs(arguments, build.literal))
 
-    def reference(self, *values: Value) -> Value:
+    def reference(self, *values: Any) -> Any:
         candidate = self._chosen_for(values)
         return candidate.builtin.reference(*candidate.inputs(values, _itself))
 
     def bind_in_place(self) -> Callable[..., Value] | None:
-        def in_place(*values: Value) -> Value:
+        def in_place(*values: Value) -> Any:
             candidate = self._chosen_for(values)
             function = candidate.builtin.bind_in_place() or candidate.builtin.reference
             return function(*candidate.inputs(values, _itself))

@@ -1,7 +1,7 @@
 """Operators that are a formula in other operators.
 
-The formula is written once, as calls of `do(op, *operands)`. With `evaluate` for `do` it is the reference;
-with `building(build)` it is the expansion. Both values and nodes have a `shape`.
+The formula is written once, as calls of `apply(op, *operands)`, and `apply` is its interpreter. With
+`evaluate` it is the reference, and with `building(build)` the expansion. Values and nodes have a `shape`.
 """
 
 from __future__ import annotations
@@ -12,19 +12,19 @@ from typing import Any
 from matfuse.ir import Builder, Node, Operator
 from matfuse.values import Value
 
-Do = Callable[..., Any]
+Interpreter = Callable[..., Any]
 
 
-def evaluate(op: Operator, *operands: Value) -> Value:
+def evaluate(op: Operator, *operands: Value) -> Any:
     return op.reference(*operands)
 
 
-def building(build: Builder) -> Do:
-    def do(op: Operator, *operands: Any) -> Node:
+def building(build: Builder) -> Callable[..., Node]:
+    def apply(op: Operator, *operands: Any) -> Node:
         inputs = [operand if isinstance(operand, Node) else build.literal(operand) for operand in operands]
         return build.add(op, *inputs)
 
-    return do
+    return apply
 
 
 def expansion(formula: Callable[..., Any]) -> Callable[..., Node | None]:

@@ -73,6 +73,7 @@ def _builtin_by_key(key: tuple[str, str]) -> Builtin:
 class Traits(TypedDict, total=False):
     """The attributes of `Operator` that a definition may set."""
 
+    is_barrier: bool
     routine: Routine
     distributed: str
     working_copies: int
@@ -124,7 +125,7 @@ class Definition(Builtin):
     def has_effect(self, *inputs: Facts) -> bool:
         return self._effect if isinstance(self._effect, bool) else self._effect(*inputs)
 
-    def reference(self, *values: Value) -> Value:
+    def reference(self, *values: Any) -> Any:
         inputs = [facts_of(value) for value in values]
         result = self.facts(*inputs)
         if not self.accepts(inputs, loosely=False):  # a 1 x 1 matrix stands for a number, yet to be checked
@@ -156,7 +157,7 @@ class Definition(Builtin):
     def work(self, result: Facts, *inputs: Facts) -> float:
         return (self._work or super().work)(result, *inputs)
 
-    def _convert_and_run(self, *values: Value) -> Value:
+    def _convert_and_run(self, *values: Value) -> Any:
         return self.function(*map(Parameter.convert, self.each_parameter(), values))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matfuse.ir import Builder, Facts, Node
-from matfuse.ops.composite import Do, building, evaluate
+from matfuse.ops.composite import Interpreter, building, evaluate
 from matfuse.ops.core.arithmetic import MULTIPLY
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import ROW_SUMS, SUM
@@ -57,47 +57,47 @@ class Factor(NamedTuple):
     letters: str
     value: Any
 
-    def starting_with(self, do: Do, letter: str) -> Any:
-        return self.value if self.letters[0] == letter else do(TRANSPOSE, self.value)
+    def starting_with(self, apply: Interpreter, letter: str) -> Any:
+        return self.value if self.letters[0] == letter else apply(TRANSPOSE, self.value)
 
 
-def _merge_alike(do: Do, factors: Sequence[Factor]) -> list[Factor]:
+def _merge_alike(apply: Interpreter, factors: Sequence[Factor]) -> list[Factor]:
     merged: dict[frozenset[str], Factor] = {}
     for factor in factors:
         if earlier := merged.get(key := frozenset(factor.letters)):
-            value = factor.starting_with(do, earlier.letters[0]) if factor.letters else factor.value
-            factor = Factor(earlier.letters, do(MULTIPLY, earlier.value, value))
+            value = factor.starting_with(apply, earlier.letters[0]) if factor.letters else factor.value
+            factor = Factor(earlier.letters, apply(MULTIPLY, earlier.value, value))
         merged[key] = factor
     return list(merged.values())
 
 
-def _sum_over(do: Do, letter: str, factors: Sequence[Factor]) -> Factor:
+def _sum_over(apply: Interpreter, letter: str, factors: Sequence[Factor]) -> Factor:
     """For at most one column and two matrices, which all have the letter."""
     column = next((factor.value for factor in factors if factor.letters == letter), None)
     matrices = [factor for factor in factors if len(factor.letters) == 2]
     if not matrices:
-        return Factor("", do(SUM, column))
+        return Factor("", apply(SUM, column))
     left = "".join(factor.letters.replace(letter, "") for factor in matrices)
-    first = matrices[0].starting_with(do, left[0])
+    first = matrices[0].starting_with(apply, left[0])
     if len(matrices) == 1:
-        return Factor(left, do(ROW_SUMS, first) if column is None else do(MATMUL, first, column))
-    second = matrices[1].starting_with(do, letter)
-    return Factor(left, do(MATMUL, first, second if column is None else do(MULTIPLY, second, column)))
+        return Factor(left, apply(ROW_SUMS, first) if column is None else apply(MATMUL, first, column))
+    second = matrices[1].starting_with(apply, letter)
+    return Factor(left, apply(MATMUL, first, second if column is None else apply(MULTIPLY, second, column)))
 
 
-def _contract(do: Do, equation: str, operands: Sequence[Any]) -> Any:
+def _contract(apply: Interpreter, equation: str, operands: Sequence[Any]) -> Any:
     """Sums over one letter at a time, the cheapest first. None if a step would need three indices."""
     inputs, output = _parse(equation, len(operands))
     sizes = _sizes(inputs, [operand.shape for operand in operands])
     factors = []
     for letters, value in zip(inputs, operands):
         if len(letters) == 1 and value.shape[1] != 1:
-            value = do(TRANSPOSE, value)
+            value = apply(TRANSPOSE, value)
         factors.append(
-            Factor(letters[0], do(DIAG, value)) if letters == letters[0] * 2 else Factor(letters, value)
+            Factor(letters[0], apply(DIAG, value)) if letters == letters[0] * 2 else Factor(letters, value)
         )
     while True:
-        factors = _merge_alike(do, factors)
+        factors = _merge_alike(apply, factors)
         touching = {
             letter: {other for factor in factors if letter in factor.letters for other in factor.letters}
             for letter in sorted({letter for factor in factors for letter in factor.letters} - set(output))
@@ -110,11 +110,13 @@ def _contract(do: Do, equation: str, operands: Sequence[Any]) -> Any:
         if not costs:
             return None
         letter = min(costs, key=costs.__getitem__)
-        summed = _sum_over(do, letter, [factor for factor in factors if letter in factor.letters])
+        summed = _sum_over(apply, letter, [factor for factor in factors if letter in factor.letters])
         factors = [summed, *[factor for factor in factors if letter not in factor.letters]]
     factors.sort(key=lambda factor: -len(factor.letters))
-    oriented = [factor.starting_with(do, output[0]) if factor.letters else factor.value for factor in factors]
-    return reduce(partial(do, MULTIPLY), oriented)
+    oriented = [
+        factor.starting_with(apply, output[0]) if factor.letters else factor.value for factor in factors
+    ]
+    return reduce(partial(apply, MULTIPLY), oriented)
 
 
 def _facts(equation: Facts, *operands: Facts) -> Facts:

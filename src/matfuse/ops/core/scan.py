@@ -82,7 +82,7 @@ class Scan(Primitive):
                 self._fold(X, result)
         return result
 
-    def _of_sparse(self, X: Sparse) -> Any:
+    def _of_sparse(self, X: Sparse) -> Sparse | None:
         """None unless the result is sparse too."""
         if self.axis == 1:
             return running_along_rows(self.step, X)

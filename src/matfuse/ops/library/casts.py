@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from matfuse.ir import Builder, Facts, Kind, Node
 from matfuse.ops.checks import first_input, same
@@ -127,7 +128,7 @@ class Declared(Builtin):
             raise KindError(f"{what} must be {wanted}, not {describe(value)}", hint=hint)
         return cast.facts(value) if cast else value
 
-    def reference(self, *values: Value) -> Value:
+    def reference(self, *values: Any) -> Any:
         value, type_name, what = values
         if type_name in SCALAR_CASTS and isinstance(value, int | float | str):
             return SCALAR_CASTS[type_name].convert(value)

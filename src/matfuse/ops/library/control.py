@@ -23,10 +23,7 @@ def ASSERT(condition: bool) -> None:
         raise Stopped("assertion failed")
 
 
-@operator("time", effect=True)
+@operator("time", effect=True, is_barrier=True)
 def TIME() -> int:
     """Nanoseconds since an arbitrary moment. No work moves from one side of a call to the other."""
     return time.perf_counter_ns()
-
-
-TIME.is_barrier = True

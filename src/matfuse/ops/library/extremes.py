@@ -28,10 +28,10 @@ def _as_aggregates(extreme: Reduce, build: Builder, X: Node) -> Node | None:
     """More arithmetic than the reference, but a kernel can then avoid storing a computed `X`."""
     if X.is_leaf or X.facts.sparse or X.facts.cells < FEWEST_CELLS_WORTH_FUSING:
         return None
-    do = building(build)
-    best = do(extreme, do(IF_ELSE, do(IS_NAN, X), -math.inf if extreme is ROW_MAXS else math.inf, X))
-    columns = do(TRANSPOSE, do(SEQ, 1.0, float(X.shape[1]), None))
-    position: Node = do(ROW_MAXS, do(IF_ELSE, do(EQUAL, X, best), columns, 1.0))
+    apply = building(build)
+    best = apply(extreme, apply(IF_ELSE, apply(IS_NAN, X), -math.inf if extreme is ROW_MAXS else math.inf, X))
+    columns = apply(TRANSPOSE, apply(SEQ, 1.0, float(X.shape[1]), None))
+    position: Node = apply(ROW_MAXS, apply(IF_ELSE, apply(EQUAL, X, best), columns, 1.0))
     return position
 
 

@@ -83,13 +83,14 @@ def WRITE(
 def file_parameters(op: Definition, values: Sequence[Value]) -> dict[str, Any]:
     """The options among the inputs of `READ` or `WRITE`, as `matfuse.io` takes them."""
     return {
-        parameter.name: _strings(parameter.name, value) if getattr(value, "kind", None) == "list" else value
+        parameter.name: _strings(parameter.name, value) if isinstance(value, DmlList) else value
         for parameter, value in zip(op.parameters, values)
         if value is not None and parameter.name not in ("x", "path")
     }
 
 
 def _strings(name: str, items: DmlList) -> list[Scalar]:
-    if not all(isinstance(item, Scalar) for item in items):
+    scalars = [item for item in items if isinstance(item, Scalar)]
+    if len(scalars) < len(items):
         raise ArgumentError(f"`{name}` must be a list of strings")
-    return list(items)
+    return scalars

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import numpy as np
 
 from matfuse.ir import Facts, Kind
@@ -23,7 +25,7 @@ def LIST(*items: Value) -> DmlList:
 @operator("named list", work=lambda *_: 0, reads_cells=False)
 def NAMED_LIST(*names_and_items: Value) -> DmlList:
     """What `list(a=x, b=y)` becomes; its inputs are "a", x, "b", y."""
-    return DmlList(names_and_items[1::2], names_and_items[::2])
+    return DmlList(names_and_items[1::2], map(str, names_and_items[::2]))
 
 
 # Its facts keep those of its elements, since they are often an image's sizes.
@@ -97,12 +99,12 @@ def _range(L: DmlList, low: Value, high: Value) -> tuple[int, int]:
     return to_range(low, high, len(L), "element")
 
 
-def only_element(L: DmlList, cast: str) -> Value:
+def only_element(L: DmlList, name: str) -> Value:
     """The one value in a list, however many lists of one are around it."""
     item: Value = L
     while isinstance(item, DmlList):
         if len(item) != 1:
-            raise ShapeError(f"`{cast}` needs a list of one element, not of {len(item)}")
+            raise ShapeError(f"`{name}` needs a list of one element, not of {len(item)}")
         item = item.items[0]
     return item
 
@@ -131,8 +133,7 @@ def LIST_AS_MATRIX(L: DmlList) -> Matrix:
     while len(L) == 1 and isinstance(L.items[0], DmlList):
         L = L.items[0]
     if len(L) == 1 and facts_of(L.items[0]).is_matrix:
-        matrix: Matrix = L.items[0]
-        return matrix
+        return cast(Matrix, L.items[0])  # or a partitioned one, which is handed on unread
     return column_of(L)
 
 

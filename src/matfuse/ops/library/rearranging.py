@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from matfuse.ir import Facts, Routine
+from matfuse.ir import Facts, IndexMaps, Routine
 from matfuse.ops.checks import same
 from matfuse.ops.core.view import SLICE
 from matfuse.ops.definition import operator
@@ -28,7 +28,7 @@ def REV(X: Matrix) -> Matrix:
     return take_rows(X, np.arange(X.shape[0])[::-1]) if isinstance(X, Sparse) else X[::-1].copy()
 
 
-@operator("roll", facts=same, distributed="rectangles.roll")
+@operator("roll", facts=same, index_maps=IndexMaps(("_j",), "_j"), distributed="rectangles.roll")
 def ROLL(X: Matrix, shift: int) -> Matrix:
     """The rows moved down by `shift`; those that leave the bottom come back at the top."""
     shift %= max(X.shape[0], 1)

@@ -62,7 +62,7 @@ def _without_repeats(X: Sparse) -> Sparse:
     indices, data = (
         each if indptr[-1] == X.nnz else each[: indptr[-1]].copy() for each in (X.indices, X.data)
     )
-    return Sparse(X.shape, indptr, indices, data).without_zeros()  # type: ignore[arg-type]
+    return Sparse(X.shape, indptr, indices, data).without_zeros()
 
 
 class _Pairs:

@@ -8,7 +8,7 @@ from typing import Any
 from matfuse.frontends.dml.builtins.outer import COMPARISONS
 from matfuse.ir import Builder, Facts, Node
 from matfuse.ops.checks import require_choice, require_one_shape
-from matfuse.ops.composite import Do, evaluate, expansion
+from matfuse.ops.composite import Interpreter, evaluate, expansion
 from matfuse.ops.core.arithmetic import FLOOR, MAXIMUM, MINIMUM, MULTIPLY
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.definition import operator
@@ -17,9 +17,9 @@ from matfuse.ops.signature import facts_of
 from matfuse.values import Matrix, Scalar, Value
 
 
-def _fold(op: Cellwise, do: Do, first: Any, *rest: Any) -> Any:
+def _fold(op: Cellwise, apply: Interpreter, first: Any, *rest: Any) -> Any:
     is_scalar = (first.facts if isinstance(first, Node) else facts_of(first)).is_scalar
-    return reduce(partial(do, op), rest, do(AS_DOUBLE, first) if is_scalar else first)
+    return reduce(partial(apply, op), rest, apply(AS_DOUBLE, first) if is_scalar else first)
 
 
 def _fold_facts(op: Cellwise, first: Facts, *rest: Facts) -> Facts:
@@ -63,8 +63,8 @@ REPLACE_CELLS = Cellwise(
 )
 
 
-def _replaced(do: Do, target: Any, pattern: Any, replacement: Any) -> Any:
-    return do(REPLACE_CELLS, target, do(AS_DOUBLE, pattern), do(AS_DOUBLE, replacement))
+def _replaced(apply: Interpreter, target: Any, pattern: Any, replacement: Any) -> Any:
+    return apply(REPLACE_CELLS, target, apply(AS_DOUBLE, pattern), apply(AS_DOUBLE, replacement))
 
 
 @operator(

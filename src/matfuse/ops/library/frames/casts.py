@@ -11,7 +11,7 @@ from matfuse.ops.library.frames.shared import column_of, frame_cells, frame_fact
 from matfuse.ops.library.lists import only_element
 from matfuse.ops.signature import describe, facts_of
 from matfuse.support.errors import ArgumentError, ShapeError
-from matfuse.values import Dense, Scalar, as_dense, require_memory
+from matfuse.values import Dense, Scalar, require_memory
 from matfuse.values.frame import Column, Frame, default_names
 from matfuse.values.lists import DmlList
 from matfuse.values.memory import require_dense
@@ -19,11 +19,12 @@ from matfuse.values.text import format_scalar
 
 
 def _texts(items: DmlList | Scalar, what: str) -> list[str]:
-    values = list(items) if isinstance(items, DmlList) else [items]
-    for value in values:
+    texts = []
+    for value in items if isinstance(items, DmlList) else [items]:
         if not isinstance(value, Scalar):
             raise ArgumentError(f"{what} must be scalars, not {describe(facts_of(value))}")
-    return [str(value).lower() if isinstance(value, bool) else format_scalar(value) for value in values]
+        texts.append(str(value).lower() if isinstance(value, bool) else format_scalar(value))
+    return texts
 
 
 def _new_facts(data: Facts, rows: Facts, cols: Facts, schema: Facts) -> Facts:
@@ -91,7 +92,9 @@ def LIST_AS_FRAME(L: DmlList) -> Frame:
     item = only_element(L, "as.frame")
     if isinstance(item, Frame):
         return item
-    frame: Frame = SCALAR_AS_FRAME(item) if isinstance(item, Scalar) else MATRIX_AS_FRAME(as_dense(item))
+    frame: Frame = (
+        SCALAR_AS_FRAME(item) if isinstance(item, Scalar) else MATRIX_AS_FRAME.reference(item, None)
+    )
     return frame
 
 

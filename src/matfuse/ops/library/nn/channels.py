@@ -1,62 +1,21 @@
-"""Scaling and shifting each channel of a batch of images: biases and batch normalisation."""
+"""Batch normalisation, which scales and shifts each channel of a batch of images."""
 
 from __future__ import annotations
-
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from matfuse.ir import Facts
-from matfuse.ops.checks import dense_like, require_choice, require_columns, require_one_shape, times
-from matfuse.ops.composite import Do, evaluate, expansion
-from matfuse.ops.core.arithmetic import ADD, MULTIPLY
-from matfuse.ops.core.map import Cellwise
+from matfuse.ops.checks import dense_like, require_choice, require_columns, require_one_shape
 from matfuse.ops.definition import operator
 from matfuse.support.errors import ShapeError
-from matfuse.values import Dense, Matrix
+from matfuse.values import Dense
 
 
-def _check_channels(name: str, X: Facts, *per_channel: Facts) -> None:
+def check_channels(name: str, X: Facts, *per_channel: Facts) -> None:
     require_columns(name, *per_channel)
     channels = per_channel[0].rows
     if X.cols is not None and channels is not None and (channels == 0 or X.cols % channels):
         raise ShapeError(f"`{name}` cannot divide {X.cols} columns among {channels} channels")
-
-
-@operator(facts=lambda column, count: Facts.matrix(1, times(column.rows, count.value)))
-def REPEAT_EACH(column: Dense, count: int) -> Dense:
-    """A row with each cell of a column so many times in turn."""
-    return np.repeat(column, count).reshape(1, -1)
-
-
-def _by_channel(op: Cellwise, do: Do, X: Any, bias: Any) -> Any:
-    return do(op, X, do(REPEAT_EACH, bias, X.shape[1] // bias.shape[0]))
-
-
-def _bias_facts(name: str, op: Cellwise, X: Facts, bias: Facts) -> Facts:
-    _check_channels(name, X, bias)
-    return op.facts(X, Facts.matrix(1, X.cols))
-
-
-@operator(
-    "bias_add", facts=partial(_bias_facts, "bias_add", ADD), expand=expansion(partial(_by_channel, ADD))
-)
-def BIAS_ADD(X: Matrix, bias: Dense) -> Matrix:
-    """Each channel of each image plus its cell of the column `bias`."""
-    result: Matrix = _by_channel(ADD, evaluate, X, bias)
-    return result
-
-
-@operator(
-    "bias_multiply",
-    facts=partial(_bias_facts, "bias_multiply", MULTIPLY),
-    expand=expansion(partial(_by_channel, MULTIPLY)),
-)
-def BIAS_MULTIPLY(X: Matrix, bias: Dense) -> Matrix:
-    """Each channel of each image times its cell of the column `bias`."""
-    result: Matrix = _by_channel(MULTIPLY, evaluate, X, bias)
-    return result
 
 
 def _channels_of(X: Dense, count: int) -> Dense:
@@ -72,7 +31,7 @@ def _channel_sums(*factors: Dense) -> Dense:
 def _normalisation_facts(
     X: Facts, gamma: Facts, beta: Facts, mean: Facts, var: Facts, mode: Facts, *_: Facts
 ) -> Facts:
-    _check_channels("batch_norm2d", X, gamma, beta, mean, var)
+    check_channels("batch_norm2d", X, gamma, beta, mean, var)
     require_choice("batch_norm2d", "mode", mode.value, ("train", "test"))
     return Facts.several(dense_like(X), *[dense_like(gamma)] * 4)
 
@@ -104,7 +63,7 @@ def _gradient_facts(
     X: Facts, dout: Facts, gamma: Facts, epsilon: Facts, mean: Facts, inverse_sd: Facts
 ) -> Facts:
     require_one_shape("batch_norm2d_backward", X, dout)
-    _check_channels("batch_norm2d_backward", X, gamma, mean, inverse_sd)
+    check_channels("batch_norm2d_backward", X, gamma, mean, inverse_sd)
     return Facts.several(dense_like(X), dense_like(gamma), dense_like(gamma))
 
 

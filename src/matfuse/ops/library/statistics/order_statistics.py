@@ -78,7 +78,7 @@ def _rank(p: float, count: int) -> int:
     return max(1, math.ceil(p * count))
 
 
-def _quantile(x: Dense, weights: Dense | None, p: Dense | float) -> Value:
+def _quantile(x: Dense, weights: Dense | None, p: Dense | float) -> Dense | float:
     n = _count(x, weights)
     if isinstance(p, np.ndarray):
         return _at_ranks(x, weights, [_rank(each, n) for each in p[:, 0].tolist()]).reshape(-1, 1)
@@ -86,7 +86,7 @@ def _quantile(x: Dense, weights: Dense | None, p: Dense | float) -> Value:
     if n % 2 or p == 0 or k == n:
         return float(_at_ranks(x, weights, [k])[0])
     low, high = _at_ranks(x, weights, [k, k + 1]).tolist()
-    return (low + high) / 2 if math.isfinite(low + high) else low / 2 + high / 2
+    return float((low + high) / 2 if math.isfinite(low + high) else low / 2 + high / 2)
 
 
 def _number_from(name: str) -> Callable[..., Facts]:

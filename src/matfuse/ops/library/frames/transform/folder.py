@@ -45,9 +45,8 @@ def _fitted(transform: Transform, folder: str) -> Column:
 
 
 def _table(path: str, fields: int, sep: str = ",") -> Frame:
-    table: Frame = io.read(
-        path, {"data_type": "frame", "format": "csv", "sep": sep, "skip": 0, "naStrings": []}
-    )
+    table = io.read(path, {"data_type": "frame", "format": "csv", "sep": sep, "skip": 0, "naStrings": []})
+    assert isinstance(table, Frame)
     if table.shape[1] < fields or not table.shape[0]:
         raise FileError(f"{path}: expected a line of {fields} fields")
     return table

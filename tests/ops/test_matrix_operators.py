@@ -7,7 +7,7 @@ import pytest
 from ops.harness import INF, NAN, assert_close, check, column, matrix, scattered, value_of, vast
 from support import run_dml
 
-from matfuse.frontends.dml.builtins.outer import COUNT_HOLDING
+from matfuse.ops.library.searching import COUNT_HOLDING
 from matfuse.values import Sparse, as_sparse
 
 SHAPES = [(1, 1), (1, 7), (9, 1), (5, 4), (70, 45), (3, 600)]

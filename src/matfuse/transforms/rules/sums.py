@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from matfuse.frontends.dml.builtins.outer import COUNT_HOLDING
 from matfuse.ir import Node
 from matfuse.ops.core.arithmetic import ADD, AT_LEAST, AT_MOST, EQUAL, GREATER, LESS, SUBTRACT, UNEQUAL
 from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Axis, Reduce
+from matfuse.ops.library.searching import COUNT_HOLDING
 from matfuse.transforms.patterns import Apply
 from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (

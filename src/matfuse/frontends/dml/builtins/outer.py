@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from matfuse.frontends.dml.builtins import bitwise
@@ -14,6 +12,7 @@ from matfuse.ops.checks import require_choice, sized
 from matfuse.ops.core import arithmetic as cells
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.definition import operator
+from matfuse.ops.library.searching import holding_range
 from matfuse.ops.runs import run_indices, starts_of
 from matfuse.support.errors import ShapeError
 from matfuse.values import Dense, Matrix, Sparse, as_dense, best_storage, prefers_sparse, require_memory
@@ -99,17 +98,6 @@ def _over_nonzeros(op: Cellwise, u: Dense, row: Sparse) -> Sparse:
     return Sparse((len(u), row.shape[1]), starts_of(is_used * row.nnz), indices, data).without_zeros()
 
 
-def holding_range(u: Dense, ascending: Dense, op: str) -> tuple[Indices, Indices]:
-    """For each of `u`, the start and length of the run of `ascending` against which `op` holds."""
-    numbers = ascending[: np.searchsorted(ascending, np.nan)]  # NaN sorts last, and compares false
-    start, stop = np.zeros(len(u), np.int64), np.full(len(u), len(numbers))
-    if op in ("==", "<", "<="):
-        start = np.searchsorted(numbers, u, "right" if op == "<" else "left")
-    if op in ("==", ">", ">="):
-        stop = np.searchsorted(numbers, u, "left" if op == ">" else "right")
-    return start, np.where(u == u, stop - start, 0)
-
-
 def _ones_in_runs(shape: tuple[int, int], starts: Indices, counts: Indices, columns: Indices) -> Sparse:
     require_memory(28 * int(counts.sum()), "the result of `outer`")
     indices = columns[run_indices(starts, counts)]
@@ -141,13 +129,3 @@ def _steps(u: Dense, v: Dense, op: str) -> Matrix:
     ones_come_last = op in ("<", "<=")
     step = np.repeat([0.0, 1.0] if ones_come_last else [1.0, 0.0], n)
     return np.lib.stride_tricks.sliding_window_view(step, n)[counts if ones_come_last else n - counts]
-
-
-@operator(
-    facts=lambda column, row, op: Facts.matrix(column.rows, 1),
-    work=lambda result, column, row, op: 30 * (column.cells + row.cells) * math.log2(row.cells + 1),
-)
-def COUNT_HOLDING(column: Dense, row: Dense, op: str) -> Dense:
-    """`rowSums(outer(column, row, op))` for a comparison, by binary search in the sorted row."""
-    counts = holding_range(column[:, 0], np.sort(row[0]), "==" if op == "!=" else op)[1]
-    return (row.size - counts if op == "!=" else counts).astype(np.float64).reshape(-1, 1)

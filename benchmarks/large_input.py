@@ -68,13 +68,13 @@ SHAPES: dict[str, tuple[int, Callable[[int], str]]] = {
 
 def processor_seconds(script: str, level: int) -> float:
     from matfuse.frontends.dml import translate
-    from matfuse.frontends.dml.check import refuse_if_doomed
+    from matfuse.frontends.dml.check import raise_certain_error
     from matfuse.runtime import Runtime
     from matfuse.support.settings import Settings
 
     started = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
-        refuse_if_doomed(program := translate(script))
+        raise_certain_error(program := translate(script))
         Runtime(program, Settings(level=level)).run()
     return time.process_time() - started
 

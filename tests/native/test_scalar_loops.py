@@ -135,6 +135,12 @@ changed = function(matrix[double] P, int i) return (double s) {
   s = as.scalar(P[i, 1])
 }
 factorial = function(int n) return (int f) { if (n < 2) f = 1 else f = n * factorial(n - 1) }
+cell = function(matrix[double] P, int i) return (double x) { x = as.scalar(P[i, 1]) / nrow(P) }
+sweep = function(matrix[double] P, int n) return (double x) {
+  x = 0
+  for (j in seq(n, 1, -2)) for (i in 1:1) x = x + cell(P, j) * i
+  if (n == 5) parfor (j in 1:2, par=n) y = j
+}
 P = matrix("1 1 2 4 4 5 6 3 9", 9, 1)
 s = 0
 """
@@ -149,12 +155,15 @@ s = 0
         ("for (i in 1:9) s = s + both(P, i)", 2),
         ("for (i in 1:10) s = s + root(P, i)", 1),
         ("for (i in 1:9) s = s + changed(P, i) + sum(P)", 9),
+        ("for (i in 1:9) s = 2 * s + cell(P, i)", 0),
+        ("for (i in 1:9) { n = 3; s = s + sweep(P, i) + n * i }", 1),
         ("for (i in 1:3) s = s + factorial(i)", 2),
         ("for (i in 1:3) { if (i == 3) P = 5; s = s + root(P, i) }", 1),
     ],
 )
 def test_calls_run_inside_the_kernel_unless_they_cannot(monkeypatch, loop, calls):
-    compare(FUNCTIONS + loop, outputs=("s", "P"))
+    _, compilations = compare(FUNCTIONS + loop, outputs=("s", "P"))
+    assert compilations >= 1 or calls == 9
     depths = []
     deeper = functions.deeper
     monkeypatch.setattr(functions, "deeper", lambda variables: depths.append(deeper(variables)) or depths[-1])

@@ -19,7 +19,7 @@ from matfuse.api.lazy import data_of
 from matfuse.api.places import blaming_the_user, here, warning_the_user
 from matfuse.api.trees import is_dict
 from matfuse.frontends.dml import translate
-from matfuse.frontends.dml.check import refuse_if_doomed
+from matfuse.frontends.dml.check import raise_certain_error
 from matfuse.frontends.dml.search_path import read_script
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.runtime import Runtime
@@ -57,7 +57,7 @@ def run(
         assigned = {*ir.program.all_writes(program.body), *(inputs or ())}
         for missing in [output for output in wanted if output not in assigned]:
             raise ArgumentError(f"the script never assigns `{missing}`", hint=did_you_mean(missing, assigned))
-        refuse_if_doomed(program)
+        raise_certain_error(program)
         exchange = Exchange()
         variables = {name: exchange.to_dml(value) for name, value in (inputs or {}).items()}
         values = Runtime(program, options.chosen(), ledger=options.LEDGER).run(variables, wanted)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from matfuse.cli.interrupts import if_abandoned
 from matfuse.cli.options import Options
 from matfuse.frontends.dml import translate
-from matfuse.frontends.dml.check import refuse_if_doomed
+from matfuse.frontends.dml.check import raise_certain_error
 from matfuse.runtime import Observer, Runtime
 from matfuse.support.errors import Error, Source
 from matfuse.support.output import Console, is_terminal, sent_to
@@ -21,7 +21,7 @@ from matfuse.support.settings import Settings
 def run_script(source: Source, options: Options) -> None:
     with observed(source, options) as observer:
         program = translate(source.text, source.name, arguments=options.arguments, path=options.path)
-        refuse_if_doomed(program)
+        raise_certain_error(program)
         Runtime(program, Settings(**options.settings), observer).run()
 
 

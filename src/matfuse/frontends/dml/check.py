@@ -26,7 +26,7 @@ def certain_errors(program: ir.Program, functions: Iterable[ir.Function]) -> lis
     return [error for error in errors if first_at[error.span and error.span[:3]] is error]
 
 
-def refuse_if_doomed(program: ir.Program) -> None:
+def raise_certain_error(program: ir.Program) -> None:
     """Raise the first error that a run cannot avoid, unless the program surely calls `stop` before it."""
     for error in _Checker(program).body(program.body, {}, 1)[:1]:
         if not isinstance(error, Stopped):

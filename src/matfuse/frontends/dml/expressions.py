@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
 
 from matfuse import ir
 from matfuse.frontends.dml import apache_dialect, syntax
 from matfuse.frontends.dml.blocks import Emitter
 from matfuse.frontends.dml.catalogue import BUILTINS
-from matfuse.frontends.dml.modules import Callee, Module
+from matfuse.frontends.dml.modules import Callee, Module, Modules
 from matfuse.frontends.dml.overloads import IS_SCALAR, KIND_TEST
 from matfuse.ir import Builder, Kind, Node
 from matfuse.ops.calls import call
 from matfuse.ops.core import basics
 from matfuse.ops.signature import REQUIRED, Parameter, arrange
 from matfuse.support.errors import ArgumentError, Error, ParseError, Span, did_you_mean
-
-if TYPE_CHECKING:
-    from matfuse.frontends.dml.program import Translation
+from matfuse.values import Scalar
 
 SPECIAL_FORMS = ("eval", "evalList", "exists", "ifdef", KIND_TEST)
 # SystemDS reads argument names only for these builtins, and for those that take a `target` or a `stride`.
@@ -32,8 +31,19 @@ FOREIGN_CONSTANTS = {
 }
 
 
+class ProgramScope(Protocol):
+    """What the translators of one program's functions share."""
+
+    modules: Modules
+    arguments: Mapping[str, Scalar]
+    temporaries: itertools.count[int]
+
+    def require(self, callee: Callee, span: Span | None) -> str:
+        """Have the function translated too, and give the key that it will have among the program's."""
+
+
 class ExpressionTranslator:
-    def __init__(self, translation: Translation, module: Module, names: Iterable[str]) -> None:
+    def __init__(self, translation: ProgramScope, module: Module, names: Iterable[str]) -> None:
         self.translation = translation
         self.module = module
         self.names = set(names)  # the variables that the text so far assigns

@@ -11,8 +11,10 @@ from functools import cached_property
 from matfuse.backends.cpu import blas
 from matfuse.backends.reference.variables import Variables, unset_variable
 from matfuse.compiler.blocks import LoopScope
+from matfuse.frontends.dml.builtins.indexing import LEFT_INDEX
 from matfuse.ir import Block, Call, Evaluate, For, Kind, Node
 from matfuse.ir.program import all_writes, reads, walk
+from matfuse.ops.calls import usual_meaning
 from matfuse.ops.signature import facts_of
 from matfuse.plan import placement
 from matfuse.runtime.conditions import iterations_of
@@ -154,9 +156,9 @@ class ParallelLoop:
                 names |= reads(statement)
             elif isinstance(statement, Block):
                 for node in statement.graph.nodes:
-                    if not node.is_leaf and node.op.name != "[]=":
+                    if not node.is_leaf and usual_meaning(node.op) is not LEFT_INDEX:
                         nodes.append(node)
-                    whole = node.inputs[1:] if node.op.reads_part else node.inputs
+                    whole = node.inputs[1:] if usual_meaning(node.op).reads_part else node.inputs
                     names |= {source.name for source in whole if source.is_variable}
         return names, nodes
 

@@ -1,6 +1,6 @@
 """One walk that inlines calls, propagates constants, removes constant branches and loops, and merges blocks.
 
-Each of these exposes more of the others, so they share a walk, which keeps the whole linear.
+Each of these gives the others more to do. Sharing one walk, rather than repeating passes, keeps it linear.
 """
 
 from __future__ import annotations
@@ -12,121 +12,143 @@ from dataclasses import dataclass, replace
 from matfuse.ir import Block, Body, Call, Constant, Evaluate, For, Free, Function, If, Node, Statement, While
 from matfuse.ir.program import all_writes, mentions
 from matfuse.support.errors import CallSite, Span
-from matfuse.transforms.passes.inlining import inlined_size, unchanged_parameters
-from matfuse.transforms.passes.merging import LARGEST_MERGED, OWN, Frame, OpenBlock, has_barrier
+from matfuse.transforms.passes.inlining import inlined_size, lacks_an_argument, unchanged_parameters
+from matfuse.transforms.passes.merging import LARGEST_MERGED, UNRENAMED, OpenBlock, Renaming, has_barrier
 
 MOST_GROWTH = 4000  # nodes that inlining may add to one body
 
 _copies = itertools.count(1)
 
 
-def straighten(body: Body, functions: Mapping[str, Function]) -> Body:
-    return _Straightener(_Inlining(functions), {}, in_loop=False).whole(body, OWN)
+def inline_and_merge(body: Body, functions: Mapping[str, Function]) -> Body:
+    return _Merger(_Budget(functions, MOST_GROWTH), {}, in_loop=False).whole(body, UNRENAMED)
+
+
+def inline_call(call: Call, functions: Mapping[str, Function]) -> Body:
+    """One call as statements, whatever its size. The calls that its function makes stay calls.
+
+    Only the last block assigns a variable of the caller's. Those who run the statements more than once must
+    unset all others that they assign first, as a call does.
+    """
+    merger = _Merger(_Budget(functions, 0), {}, in_loop=False)
+    merger.inline(call, functions[call.function])
+    return merger.whole((), UNRENAMED)
 
 
 @dataclass
-class _Inlining:
+class _Budget:
     functions: Mapping[str, Function]
-    room: float = MOST_GROWTH
+    room: float  # the nodes that inlining may still add
 
 
-class _Straightener:
+class _Merger:
     """Writes one body. `constants` holds the variables whose values are known at the point reached."""
 
-    def __init__(self, inlining: _Inlining, constants: dict[str, Constant], in_loop: bool) -> None:
-        self.inlining, self.constants, self.in_loop = inlining, constants, in_loop
+    def __init__(self, budget: _Budget, constants: dict[str, Constant], in_loop: bool) -> None:
+        self.budget, self.constants, self.in_loop = budget, constants, in_loop
         self.statements: list[Statement] = []
         self.last: OpenBlock | Block | None = None  # a `Block` is only copied if more is appended to it
 
-    def whole(self, body: Body, frame: Frame) -> Body:
-        self._add(body, frame)
+    def whole(self, body: Body, renaming: Renaming) -> Body:
+        self._add(body, renaming)
         self._end_block()
         return tuple(self.statements)
 
-    def _add(self, body: Body, frame: Frame) -> None:
+    def _add(self, body: Body, renaming: Renaming) -> None:
         for statement in body:
             match statement:
                 case Block():
-                    self._block(statement, frame)
+                    self._block(statement, renaming)
                 case If():
-                    self._branch(statement, frame)
+                    self._branch(statement, renaming)
                 case While():
-                    self._while(statement)
+                    self._while(statement, renaming)
                 case For():
-                    self._for(statement)
+                    self._for(statement, renaming)
                 case Call():
-                    self._call(statement, frame)
+                    self._call(statement, renaming)
                 case Evaluate():
-                    function, result = frame.name(statement.function), frame.name(statement.result)
-                    arguments, span = tuple(map(frame.name, statement.arguments)), frame.span(statement.span)
+                    function, result = renaming.name(statement.function), renaming.name(statement.result)
+                    arguments, span = (
+                        tuple(map(renaming.name, statement.arguments)),
+                        renaming.span(statement.span),
+                    )
                     self._emit(
                         replace(statement, function=function, arguments=arguments, result=result, span=span)
                     )
                     self._forget([result])
                 case Free():
-                    self._emit(Free(frozenset(map(frame.name, statement.variables))))
-                    self._forget(map(frame.name, statement.variables))
+                    self._emit(Free(frozenset(map(renaming.name, statement.variables))))
+                    self._forget(map(renaming.name, statement.variables))
 
-    def _block(self, block: Block, frame: Frame) -> None:
+    def _block(self, block: Block, renaming: Renaming) -> None:
         graph, last = block.graph, self.last
         is_barrier = has_barrier(graph)
         size = last.size if isinstance(last, OpenBlock) else len(last.graph.nodes) if last else 0
         if is_barrier or size + len(graph.nodes) > LARGEST_MERGED:
             self._end_block()
-        if self.last is None and frame is OWN and self.constants.keys().isdisjoint(graph.variables):
+        if self.last is None and renaming is UNRENAMED and self.constants.keys().isdisjoint(graph.variables):
             self.last = block
             self._learn(graph.outputs)
         else:
-            self._learn(self._open().append(graph, self.constants, frame))
+            self._learn(self._open().append(graph, self.constants, renaming))
         if is_barrier:
             self._end_block()
 
-    def _branch(self, branch: If, frame: Frame) -> None:
-        condition = frame.name(branch.condition)
+    def _branch(self, branch: If, renaming: Renaming) -> None:
+        condition = renaming.name(branch.condition)
         if (holds := self._truth(condition)) is not None:
-            self._add(branch.then if holds else branch.otherwise, frame)
+            self._add(branch.then if holds else branch.otherwise, renaming)
             return
-        yes, no = self._inner(branch, frame), self._inner(branch, frame)
-        then, otherwise = yes.whole(branch.then, frame), no.whole(branch.otherwise, frame)
-        self._emit(If(condition, then, otherwise, frame.span(branch.span)))
+        yes, no = self._inner(branch, renaming), self._inner(branch, renaming)
+        then, otherwise = yes.whole(branch.then, renaming), no.whole(branch.otherwise, renaming)
+        self._emit(If(condition, then, otherwise, renaming.span(branch.span)))
         written = all_writes(then + otherwise)
         self._forget(written)
         for name in written & yes.constants.keys():
             if repr(yes.constants[name]) == repr(no.constants.get(name)):
                 self.constants[name] = yes.constants[name]
 
-    def _while(self, loop: While) -> None:
+    def _while(self, loop: While, renaming: Renaming) -> None:
+        condition = renaming.name(loop.condition)
         if all(isinstance(statement, Block) for statement in loop.test):
-            first_test = self._inner(loop)
-            first_test._add(loop.test, OWN)
-            if first_test._truth(loop.condition) is False:
-                self._add(loop.test, OWN)
+            first_test = self._inner(loop, renaming)
+            first_test._add(loop.test, renaming)
+            if first_test._truth(condition) is False:
+                self._add(loop.test, renaming)
                 return
-        self._forget(all_writes((loop,)))
-        test, body = (self._inner(loop).whole(part, OWN) for part in (loop.test, loop.body))
-        self._emit(replace(loop, test=test, body=body))
+        self._forget(map(renaming.name, all_writes((loop,))))
+        test, body = (self._inner(loop, renaming).whole(part, renaming) for part in (loop.test, loop.body))
+        self._emit(While(test, condition, body, renaming.span(loop.span)))
 
-    def _for(self, loop: For) -> None:
-        values = self._iterations(loop)
+    def _for(self, loop: For, renaming: Renaming) -> None:
+        header = renaming.header(loop)
+        values = self._iterations(header)
         if values is not None and not values[1:] and not loop.parallel:
             for value in values:
-                self._assign({loop.variable: self._open().build.literal(value)})
-                self._add(loop.body, OWN)
+                self._assign({header.variable: self._open().build.literal(value)})
+                self._add(loop.body, renaming)
             return
-        self._forget(all_writes((loop,)))
-        self._emit(replace(loop, body=self._inner(loop).whole(loop.body, OWN)))
+        self._forget(map(renaming.name, all_writes((loop,))))
+        self._emit(replace(header, body=self._inner(loop, renaming).whole(loop.body, renaming)))
 
-    def _call(self, call: Call, frame: Frame) -> None:
-        arguments = {parameter: frame.name(variable) for parameter, variable in call.arguments.items()}
-        results, span = tuple(map(frame.name, call.results)), frame.span(call.span)
-        function = self.inlining.functions.get(call.function)
-        if function is None or not self._should_inline(function, call, frame):
-            self._emit(Call(call.function, arguments, results, span))
-            self._forget(results)
-            return
+    def _call(self, call: Call, renaming: Renaming) -> None:
+        arguments = {parameter: renaming.name(variable) for parameter, variable in call.arguments.items()}
+        call = Call(
+            call.function, arguments, tuple(map(renaming.name, call.results)), renaming.span(call.span)
+        )
+        function = self.budget.functions.get(call.function)
+        if function is not None and self._should_inline(function, call, renaming):
+            self.inline(call, function)
+        else:
+            self._emit(call)
+            self._forget(call.results)
+
+    def inline(self, call: Call, function: Function) -> None:
+        arguments, span = call.arguments, call.span
         borrowed = {name: arguments[name] for name in unchanged_parameters(function) if name in arguments}
         calls = (CallSite(function.name, span), *span.inlined)
-        callee = Frame(f"%{function.name}{next(_copies)}.", calls, borrowed)
+        callee = Renaming(f"%{function.name}{next(_copies)}.", calls, borrowed)
         self._copy(
             {callee.name(name): source for name, source in arguments.items() if name not in borrowed}, span
         )
@@ -134,18 +156,24 @@ class _Straightener:
             if parameter.name not in arguments:
                 self._add(parameter.default or (), callee)
         self._add(function.body, callee)
-        self._copy({name: callee.name(result.name) for name, result in zip(results, function.results)}, span)
+        self._copy(
+            {name: callee.name(result.name) for name, result in zip(call.results, function.results)}, span
+        )
 
-    def _should_inline(self, function: Function, call: Call, frame: Frame) -> bool:
-        """A call that gives nothing hides no algebra, and is only worth removing where it is repeated."""
-        if not (call.results or self.in_loop) or any(site.function == function.name for site in frame.calls):
+    def _should_inline(self, function: Function, call: Call, renaming: Renaming) -> bool:
+        """Rules gain nothing from inlining a call that has no result, so that is only done inside a loop."""
+        if not (call.results or self.in_loop) or any(
+            site.function == function.name for site in renaming.calls
+        ):
             return False
-        if any(p.default is None and p.name not in call.arguments for p in function.parameters):
+        if lacks_an_argument(call, function):
             return False
-        size = inlined_size(function, self.inlining.functions)
-        if size > self.inlining.room:
+        size = inlined_size(function, self.budget.functions)
+        if size > self.budget.room:
             return False
-        self.inlining.room -= size if frame is OWN else 1  # an outer function's size includes its callees'
+        self.budget.room -= (
+            size if renaming is UNRENAMED else 1
+        )  # an outer function's size includes its callees'
         return True
 
     def _iterations(self, loop: For) -> range | None:
@@ -159,11 +187,11 @@ class _Straightener:
         value = self.constants.get(variable)
         return None if value is None or isinstance(value, str) else bool(value)
 
-    def _inner(self, statement: If | While | For, frame: Frame = OWN) -> _Straightener:
+    def _inner(self, statement: If | While | For, renaming: Renaming) -> _Merger:
         """It gets only the constants that the statement names, since there may be thousands of others."""
-        names = map(frame.name, mentions((statement,))) if self.constants else ()
+        names = map(renaming.name, mentions((statement,))) if self.constants else ()
         constants = {name: self.constants[name] for name in names if name in self.constants}
-        return _Straightener(self.inlining, constants, self.in_loop or not isinstance(statement, If))
+        return _Merger(self.budget, constants, self.in_loop or not isinstance(statement, If))
 
     def _copy(self, sources: Mapping[str, str], span: Span) -> None:
         if sources:

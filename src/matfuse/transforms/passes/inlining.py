@@ -21,8 +21,8 @@ _sizes: WeakKeyDictionary[Function, float] = WeakKeyDictionary()
 def inlined_size(function: Function, functions: Mapping[str, Function], depth: int = 0) -> float:
     """Infinite for a function that is best left alone.
 
-    Those are the large and the recursive ones; those with a loop, whose blocks are specialised anyway; and
-    those that may read an unset variable, which a copy in a loop would find set by the previous iteration.
+    That is one that is large or recursive; one with a loop, whose blocks are specialised anyway; and one that
+    may read an unset variable. Inlined in a loop, that would find the value of the previous iteration.
     """
     if function not in _sizes:
         _sizes[function] = math.inf  # what a recursive call finds
@@ -30,6 +30,11 @@ def inlined_size(function: Function, functions: Mapping[str, Function], depth: i
             size = _size(function, functions, depth)
             _sizes[function] = size if size <= LARGEST_INLINED and _assigns_before_use(function) else math.inf
     return _sizes[function]
+
+
+def lacks_an_argument(call: Call, function: Function) -> bool:
+    """Such a call can only fail, and must stay a call to do so."""
+    return any(each.default is None and each.name not in call.arguments for each in function.parameters)
 
 
 def unchanged_parameters(function: Function) -> set[str]:

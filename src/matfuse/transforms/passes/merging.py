@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from matfuse.ir import Builder, Constant, Graph, Kind, Node
+from matfuse.ir import Builder, Constant, For, Graph, Kind, Node, Parallel
 from matfuse.ops.calls import Choice
 from matfuse.ops.core.basics import IS_SET
 from matfuse.ops.library.casts import DECLARED
@@ -14,8 +14,8 @@ from matfuse.support.errors import CallSite, Span
 LARGEST_MERGED = 1000  # nodes
 
 
-class Frame(NamedTuple):
-    """Where statements come from: the body in hand, or a function that is being inlined into it."""
+class Renaming(NamedTuple):
+    """How the variables and spans of an inlined function appear in its caller."""
 
     prefix: str = ""
     calls: tuple[CallSite, ...] = ()  # innermost first
@@ -28,8 +28,19 @@ class Frame(NamedTuple):
     def span(self, span: Span) -> Span:
         return span._replace(inlined=span.inlined + self.calls) if self.calls else span
 
+    def header(self, loop: For) -> For:
+        """The loop with all but its body renamed."""
+        name, parallel = self.name, loop.parallel
+        if parallel:
+            options = {option: name(variable) for option, variable in parallel.options.items()}
+            parallel = Parallel(
+                tuple(map(name, parallel.results)), tuple(map(name, parallel.accumulators)), options
+            )
+        bounds = name(loop.start), name(loop.stop), loop.step and name(loop.step)
+        return For(name(loop.variable), *bounds, loop.body, self.span(loop.span), parallel)
 
-OWN = Frame()
+
+UNRENAMED = Renaming()
 
 
 class OpenBlock:
@@ -50,24 +61,26 @@ class OpenBlock:
         self._checks += [self.assigned[name] for name in values if name in self.assigned]
         self.assigned.update(values)
 
-    def append(self, graph: Graph, constants: Mapping[str, Constant], frame: Frame = OWN) -> dict[str, Node]:
+    def append(
+        self, graph: Graph, constants: Mapping[str, Constant], renaming: Renaming = UNRENAMED
+    ) -> dict[str, Node]:
         """Add a graph, and return its assignments."""
         build = self.build
         new: dict[Node, Node] = {}
         for node in graph.nodes:
             span = graph.spans.get(node)
-            build.span = frame.span(span) if span else frame.calls[0].span if frame.calls else None
+            build.span = renaming.span(span) if span else renaming.calls[0].span if renaming.calls else None
             if node.is_variable:
-                new[node] = self.read(frame.name(node.name), constants)
-            elif node.op is IS_SET and new[node.inputs[0]].name != frame.name(node.inputs[0].name):
+                new[node] = self.read(renaming.name(node.name), constants)
+            elif node.op is IS_SET and new[node.inputs[0]].name != renaming.name(node.inputs[0].name):
                 new[node] = build.literal(True)
             else:
                 new[node] = self._simplest(node, tuple([new[source] for source in node.inputs]))
         self.size += len(new)
         self._checks += [new[node] for node in graph.checks]
-        self._checks += [new[node] for name, node in graph.outputs.items() if name in frame.borrowed]
+        self._checks += [new[node] for name, node in graph.outputs.items() if name in renaming.borrowed]
         outputs = {
-            frame.name(name): new[n] for name, n in graph.outputs.items() if name not in frame.borrowed
+            renaming.name(name): new[n] for name, n in graph.outputs.items() if name not in renaming.borrowed
         }
         self.assign(outputs)
         return outputs

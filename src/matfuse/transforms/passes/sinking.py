@@ -1,7 +1,7 @@
-"""Moving a value that may be large to the block that reads it, where it may never have to be formed.
+"""Code sinking: moving a value that may be large to the block that reads it, where fusion may avoid it.
 
-Made before a branch, it goes into both branches, or past them if they have nothing to do with it. Made before
-a loop, it goes into the one block that reads it, and is hoisted again if it is worth storing after all.
+A value made before a branch is copied into both arms, or moved past them if neither mentions it. One made
+before a loop moves into the one block that reads it, and is hoisted again if it is worth storing after all.
 """
 
 from __future__ import annotations

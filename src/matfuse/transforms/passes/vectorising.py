@@ -1,6 +1,6 @@
 """Replacing a simple loop over rows, columns or cells by whole-matrix operations.
 
-Sizes are unknown here, so the loop stays as the other branch of a guard. It runs whenever the guard fails:
+Sizes are unknown here, so the loop is versioned: the original runs whenever a run-time check fails, as
 where it is short, counts down, or would end in an error.
 """
 
@@ -9,8 +9,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 
+from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
 from matfuse.ir import Block, Body, Builder, For, Function, Graph, If, Statement, While
 from matfuse.ir.program import map_bodies
+from matfuse.ops.calls import usual_meaning
 from matfuse.transforms.passes.merging import merged
 
 _conditions = itertools.count(1)
@@ -33,11 +35,11 @@ def _vectorise(body: Body, in_loop: bool) -> Body:
 def _guarded(loop: For, fallback: Statement, in_loop: bool) -> list[Statement] | None:
     if not _is_simple(loop):
         return None
-    from matfuse.transforms.passes.lane_guard import IS_LONG
-    from matfuse.transforms.passes.lanes import all_at_once
+    from matfuse.transforms.passes.runtime_checks import IS_LONG
+    from matfuse.transforms.passes.widening import widen_loop
 
     graph = _one_iteration(loop)
-    vectorised = graph and all_at_once(loop, graph)
+    vectorised = graph and widen_loop(loop, graph)
     # Around a loop over single cells, it is better that the whole nest be compiled as it stands.
     if not vectorised or (in_loop and not vectorised.has_vectors):
         return None
@@ -62,12 +64,12 @@ def _is_simple(loop: For, depth: int = 2) -> bool:
         return False
     if inner:
         return isinstance(inner[0], For) and not inner[0].step and _is_simple(inner[0], depth - 1)
-    return any(node.op.name in ("[]", "[]=") for graph in graphs for node in graph.nodes)
+    return any(usual_meaning(node.op) in (INDEX, LEFT_INDEX) for graph in graphs for node in graph.nodes)
 
 
 def _one_iteration(loop: For) -> Graph | None:
     """The body as one graph. An inner loop is vectorised, and its guard becomes one of the checks."""
-    from matfuse.transforms.passes.lanes import all_at_once
+    from matfuse.transforms.passes.widening import widen_loop
 
     graphs = []
     for statement in loop.body:
@@ -76,7 +78,7 @@ def _one_iteration(loop: For) -> Graph | None:
             continue
         assert isinstance(statement, For)
         graph = _one_iteration(statement)
-        if not (vectorised := graph and all_at_once(statement, graph)) or vectorised.has_vectors:
+        if not (vectorised := graph and widen_loop(statement, graph)) or vectorised.has_vectors:
             return None
         graphs += [vectorised.guard(None), vectorised.graph]
     return graphs[0] if len(graphs) == 1 else merged(*graphs)

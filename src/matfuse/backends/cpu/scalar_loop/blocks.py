@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from matfuse.backends.cpu.scalar_loop import operators
-from matfuse.backends.cpu.scalar_loop.state import matrix_operator
+from matfuse.backends.cpu.scalar_loop.state import is_matrix_declaration, matrix_operator
 from matfuse.backends.cpu.scalar_loop.values import (
     FACTS,
     TAG_OF_TYPE,
@@ -97,9 +97,11 @@ class BlockEmitter:
 
     def _on_matrix(self, node: Node, matrix: Matrix) -> None:
         op = matrix_operator(node)
-        if op is None:
+        if is_matrix_declaration(node):
+            self.matrices[node] = matrix
+        elif op is None:
             raise Unsupported
-        if op is LEFT_INDEX:
+        elif op is LEFT_INDEX:
             value = self.c.double(self._number(node.inputs[1]))
             self.matrices[node] = matrix.written(self.c, *self._cell(matrix, node.inputs[2:]), value)
         elif op is INDEX:

@@ -37,7 +37,7 @@ class Nest:
 
     @property
     def is_worth_compiling(self) -> bool:
-        """Whether little of it is the interpreter's, and that only under an `if`."""
+        """Whether at most half of it is left to the interpreter, and that only under an `if`."""
         return not self.always_leaves and self.native_nodes >= self.left_nodes
 
     def _emit(self) -> None:

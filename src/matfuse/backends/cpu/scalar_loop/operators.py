@@ -1,4 +1,4 @@
-"""Operators on scalars of known types: the twins of `ops.scalars` and `ops.casts`.
+"""Machine code for operators on scalars of known types. It agrees with their references bit for bit.
 
 Whatever Python does exactly and doubles cannot, such as dividing ints beyond 2^53, fails a check instead.
 """

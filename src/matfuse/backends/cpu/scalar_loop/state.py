@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from matfuse.backends.cpu.scalar_loop.inlining import Inlined, inline
-from matfuse.backends.cpu.scalar_loop.values import TAG_OF_TYPE, Tag, Unsupported
+from matfuse.backends.cpu.scalar_loop.values import TAG_OF_TYPE, Tag
 from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
-from matfuse.ir import Block, Call, For, Function, Node, Statement, While
-from matfuse.ir.program import reads, walk, writes
-from matfuse.ops.calls import Choice
+from matfuse.ir import Block, Body, Call, For, Function, Graph, Node, Operator, Statement, While
+from matfuse.ir.facts import FLOAT64
+from matfuse.ir.program import all_writes, reads, walk, writes
+from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.basics import LENGTH, NCOL, NROW
+from matfuse.ops.library.casts import DECLARED
+from matfuse.transforms.passes.block_merging import inline_call
+from matfuse.transforms.passes.inlining import lacks_an_argument
 from matfuse.values import Sparse, Value
 
 # The words of a variable, from its offset. Only a matrix that is indexed has the last three.
@@ -24,17 +26,36 @@ TAG, BITS, ROWS, COLS, IS_WRITABLE = 0, 1, 1, 2, 3
 DONE, COUNT, FIRST, STEP = range(4)
 FUEL = 0  # the one word of the nest: how many more iterations, of any loop, may start before it returns
 
-MATRIX_OPERATORS = {op.name: op for op in (INDEX, LEFT_INDEX, NROW, NCOL, LENGTH)}
+MATRIX_OPERATORS = (INDEX, LEFT_INDEX, NROW, NCOL, LENGTH)
 NO_CELLS = np.empty(0)
 MOST_STATEMENTS_TO_INLINE_INTO = 200
 
 
-def matrix_operator(node: Node) -> object:
+class Inlined(NamedTuple):
+    """A call as statements of the nest. If any of them cannot run, the interpreter makes the whole call."""
+
+    body: Body
+    locals: frozenset[str]
+
+
+def matrix_operator(node: Node) -> Operator | None:
     """The operator that this node is if its first input is a matrix, where it is one of those few."""
-    op = MATRIX_OPERATORS.get(node.op.name)
-    if op is None or len(node.inputs) != len(op.parameters):
-        return None
-    return op if node.op is op or isinstance(node.op, Choice) else None
+    op = usual_meaning(node.op)
+    return next(
+        (each for each in MATRIX_OPERATORS if each is op and len(each.parameters) == len(node.inputs)), None
+    )
+
+
+def is_matrix_declaration(node: Node) -> bool:
+    return node.op is DECLARED and node.inputs[1].value == "matrix"
+
+
+def _indexed_variables(graph: Graph) -> Iterator[str]:
+    for node in filter(matrix_operator, graph.nodes):
+        matrix = node.inputs[0]
+        while is_matrix_declaration(matrix):
+            matrix = matrix.inputs[0]
+        yield matrix.name
 
 
 class Layout:
@@ -45,24 +66,25 @@ class Layout:
         self.statements = list(walk((loop,)))
         self.calls: dict[Call, Inlined] = {}
         callers: dict[Statement, tuple[str, ...]] = {}
-        for number, call in enumerate(self.statements):  # which grows
-            if not isinstance(call, Call) or len(self.statements) > MOST_STATEMENTS_TO_INLINE_INTO:
-                continue
-            if call.function not in callers.get(call, ()):
-                with contextlib.suppress(Unsupported):
-                    self.calls[call] = inlined = inline(call, functions[call.function], f"%call{number}.")
-                    self.statements += (added := list(walk(inlined.body)))
-                    callers.update(dict.fromkeys(added, (*callers.get(call, ()), call.function)))
+        indexed: set[str] = set()
+        for statement in self.statements:  # which grows
+            if isinstance(statement, Block):
+                indexed.update(_indexed_variables(statement.graph))
+            elif isinstance(statement, Call) and len(self.statements) <= MOST_STATEMENTS_TO_INLINE_INTO:
+                function, outer = functions[statement.function], callers.get(statement, ())
+                if statement.function in outer or lacks_an_argument(statement, function):
+                    continue
+                body = inline_call(statement, functions)
+                self.calls[statement] = Inlined(
+                    body, frozenset(all_writes(body).difference(statement.results))
+                )
+                self.statements += (added := list(walk(body)))
+                callers.update(dict.fromkeys(added, (*outer, statement.function)))
+                matrices = [each.name for each in function.parameters if each.declared.is_matrix]
+                indexed.update(statement.arguments[name] for name in matrices if name in statement.arguments)
         self.written = {name for statement in self.statements for name in writes(statement)}
         self.locals = {name for inlined in self.calls.values() for name in inlined.locals}
-        names = sorted(self.written.union(self.locals, *map(reads, self.statements)))
-        indexed = {name for inlined in self.calls.values() for name in inlined.matrices} | {
-            node.inputs[0].name
-            for statement in self.statements
-            if isinstance(statement, Block)
-            for node in statement.graph.nodes
-            if matrix_operator(node)
-        }
+        names = sorted(self.written.union(*map(reads, self.statements)))
         offsets = itertools.count(FUEL + 1, 4)
         self.numbers = {name: next(offsets) for name in names if name not in indexed}
         self.matrices = {name: next(offsets) for name in names if name in indexed}
@@ -88,7 +110,7 @@ class State:
             if tag is Tag.DOUBLE:
                 self.doubles[at + BITS] = value
             elif tag is Tag.OTHER:
-                if type(value) is np.ndarray and value.shape == (1, 1):
+                if type(value) is np.ndarray and value.shape == (1, 1) and value.dtype == FLOAT64:
                     tag, self.doubles[at + BITS] = Tag.CELL, value.item()
             elif -(2**63) <= value < 2**63:  # type: ignore[operator]
                 words[at + BITS] = value
@@ -98,10 +120,15 @@ class State:
             tags.append(tag)
         for name, at in self.layout.matrices.items():
             value = variables.get(name)
-            if type(value) is np.ndarray and value.flags.c_contiguous:
+            if (
+                type(value) is np.ndarray
+                and value.ndim == 2
+                and value.dtype == FLOAT64
+                and value.flags.c_contiguous
+            ):
                 tag, shape = Tag.DENSE, value.shape
                 arrays += value, NO_CELLS, NO_CELLS
-            elif isinstance(value, Sparse) and value.indices.dtype == np.int32:
+            elif isinstance(value, Sparse) and value.indices.dtype == np.int32 and value.dtype == FLOAT64:
                 tag, shape = Tag.SPARSE, value.shape
                 arrays += value.data, value.indptr, value.indices
             else:

@@ -29,7 +29,7 @@ LARGEST_COUNT = 2**61  # of indices and loop bounds, so that their differences c
 
 
 class Unsupported(Exception):
-    """The statement being emitted is the interpreter's."""
+    """The statement being emitted must be left to the interpreter."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,7 +60,7 @@ class Matrix:
 
 
 class Variables:
-    """Assigning a variable widens `tags`. Code is right only if that left them as they were."""
+    """Assigning a variable adds to its `tags`. The nest is emitted again until they no longer grow."""
 
     def __init__(self, k: Kernel, layout: Layout, tags: Tags) -> None:
         self.layout, self.tags, self.words = layout, dict(tags), k.array(I64)

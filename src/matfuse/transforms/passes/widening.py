@@ -1,6 +1,7 @@
-"""One iteration of a loop, turned into all of them at once.
+"""Widening one iteration of a loop into all of them at once, as a loop vectoriser does.
 
-A value that differs between iterations becomes a lane: a matrix with a row, or a column, for each.
+A uniform value, the same in every iteration, stays as it is. A varying one becomes a matrix with a row, or a
+column, for each iteration. What this assumes of sizes and types is recorded, for `runtime_checks` to test.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
 from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
 from matfuse.frontends.dml.builtins.means import Mean
 from matfuse.ir import Builder, Facts, For, Graph, Kind, Node, Operator
-from matfuse.ops.calls import Choice
+from matfuse.ops.calls import Choice, usual_meaning
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
 from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR, IS_SET, LENGTH, NCOL, NROW
 from matfuse.ops.core.contract import MATMUL
@@ -22,22 +23,24 @@ from matfuse.ops.core.reduce import AGGREGATES, Axis, Reduce
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.ops.library.casts import AS_DOUBLE, AS_INTEGER, DECLARED, MATRIX_AS_MATRIX, SCALAR_AS_SCALAR
 from matfuse.ops.library.construction import SEQ
-from matfuse.transforms.passes.lane_guard import Demand, LaneGuard
+from matfuse.transforms.passes.runtime_checks import Assumption, RuntimeCheck
 
 FOLDS = {ADD: ADD, SUBTRACT: ADD, MINIMUM: MINIMUM, MAXIMUM: MAXIMUM}
 OTHER = {Axis.ROW: Axis.COL, Axis.COL: Axis.ROW}
-ONE_LINE = {Axis.ROW: Demand.ONE_ROW, Axis.COL: Demand.ONE_COLUMN}
+ONE_LINE = {Axis.ROW: Assumption.ONE_ROW, Axis.COL: Assumption.ONE_COLUMN}
 
 
-class Lane(NamedTuple):
+class Widened(NamedTuple):
+    """A varying value, in all iterations."""
+
     node: Node
     axis: Axis  # ROW if each iteration has a row of `node`
-    is_vector: bool = False  # else it is probably one cell in each iteration, and may be turned freely
+    is_vector: bool = False  # else it is probably one cell in each iteration, and may be transposed freely
     is_scalar: bool = False
 
 
 class Carried(NamedTuple):
-    """A variable that the iterations hand on, after all of them have done their part up to here."""
+    """A loop-carried variable: its value once every iteration has run as far as this node."""
 
     node: Node
     name: str
@@ -54,10 +57,10 @@ class Vectorised(NamedTuple):
     graph: Graph
     has_vectors: bool
     loop: For
-    condition: LaneGuard
+    condition: RuntimeCheck
 
     def guard(self, variable: str | None) -> Graph:
-        """A block that assigns the guard's verdict, or with no variable merely holds it."""
+        """A block that assigns the run-time check's result to `variable`, or holds it as a check."""
         build, iteration = Builder(), self.condition.iteration
         inputs = []
         for name in (self.loop.start, self.loop.stop, *self.condition.variables):
@@ -73,7 +76,7 @@ class _Unsuitable(Exception):
     pass
 
 
-def all_at_once(loop: For, iteration: Graph) -> Vectorised | None:
+def widen_loop(loop: For, iteration: Graph) -> Vectorised | None:
     try:
         return _Widener(loop, iteration).run()
     except _Unsuitable:
@@ -88,9 +91,9 @@ def _require(condition: object) -> None:
 class _Widener:
     def __init__(self, loop: For, iteration: Graph) -> None:
         self.loop, self.iteration, self.build = loop, iteration, Builder()
-        self.wide: dict[Node, Node | Lane | Carried | OuterSum] = {}  # a plain node is the same every time
-        self.steps: set[Node] = set()  # the counter, plus or minus a constant
-        self.demands: defaultdict[Node, set[Demand]] = defaultdict(set)
+        self.wide: dict[Node, Node | Widened | Carried | OuterSum] = {}  # a plain node is uniform
+        self.inductions: set[Node] = set()  # the counter, plus or minus a uniform value
+        self.assumptions: defaultdict[Node, set[Assumption]] = defaultdict(set)
         self.meanings: dict[Node, Operator] = {}
         self.places: dict[str, tuple[Axis, Node]] = {}  # the one line of each carried matrix that is touched
         self.is_indexed = self.has_vectors = False
@@ -104,10 +107,10 @@ class _Widener:
         for node in iteration.nodes:
             self.build.span = iteration.spans.get(node)
             wide = self.wide[node] = self._widen(node)
-            if isinstance(wide, Lane):
-                self.demands[node] |= {
+            if isinstance(wide, Widened):
+                self.assumptions[node] |= {
                     ONE_LINE[wide.axis],
-                    Demand.NUMBER if wide.is_scalar else Demand.MATRIX,
+                    Assumption.NUMBER if wide.is_scalar else Assumption.MATRIX,
                 }
         outputs = {counter: self.ends[1]}
         for name, node in iteration.outputs.items():
@@ -117,24 +120,26 @@ class _Widener:
                 outputs[name] = wide.node if isinstance(wide, Carried) else self.last[node]
         _require(self.is_indexed and not self.build.failures)
         at = {node: position for position, node in enumerate(iteration.nodes)}
-        demands = {at[node]: demanded for node, demanded in self.demands.items()}
-        guard = LaneGuard(iteration, counter, demands, {at[node]: op for node, op in self.meanings.items()})
+        assumptions = {at[node]: assumed for node, assumed in self.assumptions.items()}
+        guard = RuntimeCheck(
+            iteration, counter, assumptions, {at[node]: op for node, op in self.meanings.items()}
+        )
         return Vectorised(self.build.finish(outputs), self.has_vectors, self.loop, guard)
 
     def _iteration_at(self, counter: Node) -> dict[Node, Node]:
         name = self.loop.variable
         return self.build.copy(self.iteration, lambda _, node, __: counter if node.name == name else None)
 
-    def _widen(self, node: Node) -> Node | Lane | Carried | OuterSum:
+    def _widen(self, node: Node) -> Node | Widened | Carried | OuterSum:
         build = self.build
         if node.is_variable and node.name == self.loop.variable:
-            self.steps.add(node)
-            return Lane(build.add(SEQ, *self.ends, build.literal(1)), Axis.ROW, is_scalar=True)
+            self.inductions.add(node)
+            return Widened(build.add(SEQ, *self.ends, build.literal(1)), Axis.ROW, is_scalar=True)
         if node.is_variable and node.name in self.iteration.outputs:
             return Carried(self.last[node], node.name)
         _require(node.op is not IS_SET)
-        if isinstance(node.op, LaneGuard):
-            self.demands[node].add(Demand.TRUE)
+        if isinstance(node.op, RuntimeCheck):
+            self.assumptions[node].add(Assumption.TRUE)
             return self.last[node]
         inputs = [self.wide[source] for source in node.inputs]
         if all(isinstance(source, Node) for source in inputs):
@@ -142,7 +147,7 @@ class _Widener:
         op = self._meaning(node)
         if op in (NROW, NCOL, LENGTH) and isinstance(inputs[0], Carried):
             _require(node.inputs[0].is_variable or isinstance(inputs[0].by, tuple))
-            self.demands[node.inputs[0]].add(Demand.MATRIX)
+            self.assumptions[node.inputs[0]].add(Assumption.MATRIX)
             return build.add(op, build.variable(inputs[0].name))
         if op is INDEX:
             return self._read(node)
@@ -155,17 +160,17 @@ class _Widener:
             return self._cellwise(op, node)
         if op is MATMUL:
             return self._product(node)
-        _require(isinstance(lane := inputs[0], Lane))
-        assert isinstance(lane, Lane)
+        _require(isinstance(wide := inputs[0], Widened))
+        assert isinstance(wide, Widened)
         if isinstance(op, Reduce | Mean):
-            return self._aggregate(op, lane)
+            return self._aggregate(op, wide)
         if op is TRANSPOSE:
-            return lane._replace(node=build.add(TRANSPOSE, lane.node), axis=OTHER[lane.axis])
+            return wide._replace(node=build.add(TRANSPOSE, wide.node), axis=OTHER[wide.axis])
         if op is DECLARED and node.inputs[1].value in ("matrix", "double"):
-            return lane
+            return wide
         _require(op in (AS_SCALAR, SCALAR_AS_SCALAR, AS_DOUBLE, AS_MATRIX, MATRIX_AS_MATRIX))
         is_scalar = op not in (AS_MATRIX, MATRIX_AS_MATRIX)
-        return lane._replace(is_vector=lane.is_vector and not is_scalar, is_scalar=is_scalar)
+        return wide._replace(is_vector=wide.is_vector and not is_scalar, is_scalar=is_scalar)
 
     def _meaning(self, node: Node) -> Operator:
         op = node.op
@@ -176,83 +181,85 @@ class _Widener:
         return op.cellwise if isinstance(op, RightBroadcast) else op
 
     def _likely_facts(self, node: Node) -> Facts:
-        if isinstance(lane := self.wide[node], Lane):
-            return Facts.scalar(float) if lane.is_scalar else Facts.matrix(sparse=None)
+        if isinstance(wide := self.wide[node], Widened):
+            return Facts.scalar(float) if wide.is_scalar else Facts.matrix(sparse=None)
         return node.facts
 
-    def _cellwise(self, op: Cellwise, node: Node) -> Lane:
-        lanes = {source: wide for source in node.inputs if isinstance(wide := self.wide[source], Lane)}
-        vectors = [lane.axis for lane in lanes.values() if lane.is_vector]
-        vectors += [axis for n in node.inputs if n not in lanes and (axis := _vector_axis(n.facts))]
-        axis = vectors[0] if vectors else next(iter(lanes.values())).axis
+    def _cellwise(self, op: Cellwise, node: Node) -> Widened:
+        varying = {source: wide for source in node.inputs if isinstance(wide := self.wide[source], Widened)}
+        vectors = [wide.axis for wide in varying.values() if wide.is_vector]
+        vectors += [axis for n in node.inputs if n not in varying and (axis := _vector_axis(n.facts))]
+        axis = vectors[0] if vectors else next(iter(varying.values())).axis
         for source in node.inputs:
-            self.demands[source].add(Demand.NUMERIC)
+            self.assumptions[source].add(Assumption.NUMERIC)
         if op in (QUOTIENT, REMAINDER):  # an int divisor of 0 is an error, which no matrix would give
-            self.demands[node].add(Demand.NO_INT if node.inputs[1] in lanes else Demand.KNOWN_OR_NO_INT)
-        moving = [source for source in node.inputs if source in lanes]
+            self.assumptions[node].add(
+                Assumption.NO_INT if node.inputs[1] in varying else Assumption.KNOWN_OR_NO_INT
+            )
+        moving = [source for source in node.inputs if source in varying]
         is_shift = op is ADD or (op is SUBTRACT and moving[0] is node.inputs[0])
-        if is_shift and len(moving) == 1 and moving[0] in self.steps:
-            self.steps.add(node)
+        if is_shift and len(moving) == 1 and moving[0] in self.inductions:
+            self.inductions.add(node)
         inputs = [
-            self._along(source, axis) if source in lanes else self.last[source] for source in node.inputs
+            self._along(source, axis) if source in varying else self.last[source] for source in node.inputs
         ]
-        is_scalar = all(lanes[n].is_scalar if n in lanes else not n.facts.is_matrix for n in node.inputs)
-        return Lane(self.build.add(op, *inputs), axis, bool(vectors), is_scalar)
+        is_scalar = all(varying[n].is_scalar if n in varying else not n.facts.is_matrix for n in node.inputs)
+        return Widened(self.build.add(op, *inputs), axis, bool(vectors), is_scalar)
 
-    def _aggregate(self, op: Reduce | Mean, lane: Lane) -> Lane:
+    def _aggregate(self, op: Reduce | Mean, wide: Widened) -> Widened:
         total = op.total if isinstance(op, Mean) else op
-        if total.axis is OTHER[lane.axis]:
-            return lane
-        folded = self.build.add(AGGREGATES[total.fold, lane.axis], lane.node)
+        if total.axis is OTHER[wide.axis]:
+            return wide
+        folded = self.build.add(AGGREGATES[total.fold, wide.axis], wide.node)
         if isinstance(op, Mean):
-            count = self.build.add(NCOL if lane.axis is Axis.ROW else NROW, lane.node)
+            count = self.build.add(NCOL if wide.axis is Axis.ROW else NROW, wide.node)
             folded = self.build.add(DIVIDE, folded, count)
-        return Lane(folded, lane.axis, is_scalar=total.axis is Axis.ALL)
+        return Widened(folded, wide.axis, is_scalar=total.axis is Axis.ALL)
 
-    def _product(self, node: Node) -> Lane | OuterSum:
+    def _product(self, node: Node) -> Widened | OuterSum:
         build, (a, b) = self.build, node.inputs
         left, right = self.wide[a], self.wide[b]
         if isinstance(right, Node):
-            return Lane(build.add(MATMUL, self._along(a, Axis.ROW), right), Axis.ROW, is_vector=True)
+            return Widened(build.add(MATMUL, self._along(a, Axis.ROW), right), Axis.ROW, is_vector=True)
         if isinstance(left, Node):
-            return Lane(build.add(MATMUL, left, self._along(b, Axis.COL)), Axis.COL, is_vector=True)
-        assert isinstance(left, Lane)
+            return Widened(build.add(MATMUL, left, self._along(b, Axis.COL)), Axis.COL, is_vector=True)
+        assert isinstance(left, Widened)
         if left.axis is Axis.COL and left.is_vector:
             return OuterSum(build.add(MATMUL, left.node, self._along(b, Axis.ROW)))
         terms = build.add(MULTIPLY, self._along(a, Axis.ROW), build.add(TRANSPOSE, self._along(b, Axis.COL)))
-        return Lane(build.add(AGGREGATES[ADD, Axis.ROW], terms), Axis.ROW)
+        return Widened(build.add(AGGREGATES[ADD, Axis.ROW], terms), Axis.ROW)
 
     def _along(self, node: Node, axis: Axis) -> Node:
-        """The lane of a value with the iterations along `axis`."""
-        _require(isinstance(lane := self.wide[node], Lane))
-        assert isinstance(lane, Lane)
-        if lane.axis is axis:
-            return lane.node
-        _require(not lane.is_vector)
-        self.demands[node].add(ONE_LINE[axis])
-        return self.build.add(TRANSPOSE, lane.node)
+        """A varying value, with the iterations along `axis`."""
+        _require(isinstance(wide := self.wide[node], Widened))
+        assert isinstance(wide, Widened)
+        if wide.axis is axis:
+            return wide.node
+        _require(not wide.is_vector)
+        self.assumptions[node].add(ONE_LINE[axis])
+        return self.build.add(TRANSPOSE, wide.node)
 
-    def _read(self, node: Node) -> Lane:
+    def _read(self, node: Node) -> Widened:
         source, bounds = self.wide[node.inputs[0]], node.inputs[1:]
-        self.demands[node.inputs[0]].add(Demand.MATRIX)
-        if isinstance(source, Lane):
+        self.assumptions[node.inputs[0]].add(Assumption.MATRIX)
+        if isinstance(source, Widened):
             _require(all(isinstance(self.wide[bound], Node) for bound in bounds))
             across = [self.last[bound] for bound in (bounds[2:] if source.axis is Axis.ROW else bounds[:2])]
             part = self.build.add(
                 INDEX, source.node, *_placed(source.axis, [self.build.literal(None)] * 2, across)
             )
-            return Lane(part, source.axis, source.is_vector and _is_range(across))
+            return Widened(part, source.axis, source.is_vector and _is_range(across))
         _require(not isinstance(source, OuterSum))
         axis, wide_bounds, is_vector = self._lines(source, bounds)
         whole = source if isinstance(source, Node) else source.node
-        return Lane(self.build.add(INDEX, whole, *wide_bounds), axis, is_vector)
+        return Widened(self.build.add(INDEX, whole, *wide_bounds), axis, is_vector)
 
     def _write(self, node: Node) -> Carried:
         build, target, value = self.build, self.wide[node.inputs[0]], node.inputs[1]
         _require(isinstance(target, Carried))
         assert isinstance(target, Carried)
-        self.demands[node.inputs[0]].add(Demand.MATRIX)
-        self.demands[value].add(Demand.NUMERIC)
+        self.assumptions[node.inputs[0]].add(Assumption.MATRIX)
+        self.assumptions[value].add(Assumption.NUMERIC)
         axis, bounds, _ = self._lines(target, node.inputs[2:])
         if isinstance(self.wide[value], Node):
             count = build.add(ADD, build.add(SUBTRACT, *reversed(self.ends)), one := build.literal(1))
@@ -266,13 +273,15 @@ class _Widener:
 
     def _lines(self, of: object, bounds: tuple[Node, ...]) -> tuple[Axis, list[Node], bool]:
         """The side along which the index moves, the bounds of all iterations, and if each takes a vector."""
-        axis = Axis.ROW if bounds[0] in self.steps else Axis.COL
+        axis = Axis.ROW if bounds[0] in self.inductions else Axis.COL
         (low, high), across = (bounds[:2], bounds[2:]) if axis is Axis.ROW else (bounds[2:], bounds[:2])
-        _require(low is high and low in self.steps and all(isinstance(self.wide[n], Node) for n in across))
+        _require(
+            low is high and low in self.inductions and all(isinstance(self.wide[n], Node) for n in across)
+        )
         if isinstance(of, Carried):  # iterations are independent if each keeps to its own line
             _require(self.places.setdefault(of.name, (axis, low)) == (axis, low) and of.by not in FOLDS)
             _require(isinstance(of.by, tuple) or _is_written(self.iteration.outputs[of.name]))
-        self.demands[low].add(Demand.INT)
+        self.assumptions[low].add(Assumption.INT)
         self.is_indexed = True
         self.has_vectors |= _is_range(across)
         placed = _placed(axis, [self.first[low], self.last[low]], [self.last[bound] for bound in across])
@@ -284,22 +293,22 @@ class _Widener:
         so_far, term = node.inputs
         if op.commutes and not isinstance(self.wide[so_far], Carried):
             so_far, term = term, so_far
-        carried, lane = self.wide[so_far], self.wide[term]
-        _require(isinstance(carried, Carried) and isinstance(lane, Lane | OuterSum))
+        carried, wide = self.wide[so_far], self.wide[term]
+        _require(isinstance(carried, Carried) and isinstance(wide, Widened | OuterSum))
         assert isinstance(carried, Carried)
         readers = [
-            reader for reader in self.iteration.readers[so_far] if not isinstance(reader.op, LaneGuard)
+            reader for reader in self.iteration.readers[so_far] if not isinstance(reader.op, RuntimeCheck)
         ]
         _require(carried.by in (None, FOLDS[op]) and readers == [node])
-        self.demands[node] |= {Demand.NUMERIC, Demand.NO_INT}
-        self.demands[so_far].add(Demand.NUMERIC)
-        if isinstance(lane, Lane):
-            axis = Axis.ALL if lane.is_scalar else OTHER[lane.axis]
-            folded = self.build.add(AGGREGATES[FOLDS[op], axis], lane.node)
+        self.assumptions[node] |= {Assumption.NUMERIC, Assumption.NO_INT}
+        self.assumptions[so_far].add(Assumption.NUMERIC)
+        if isinstance(wide, Widened):
+            axis = Axis.ALL if wide.is_scalar else OTHER[wide.axis]
+            folded = self.build.add(AGGREGATES[FOLDS[op], axis], wide.node)
         else:
             _require(FOLDS[op] is ADD)
-            assert isinstance(lane, OuterSum)
-            folded = lane.node
+            assert isinstance(wide, OuterSum)
+            folded = wide.node
         return Carried(self.build.add(op, carried.node, folded), carried.name, FOLDS[op])
 
 
@@ -318,4 +327,4 @@ def _is_range(bounds: tuple[Node, ...] | list[Node]) -> bool:
 
 
 def _is_written(node: Node) -> bool:
-    return node.op.name == "[]="
+    return usual_meaning(node.op) is LEFT_INDEX

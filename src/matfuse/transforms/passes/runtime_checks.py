@@ -21,7 +21,7 @@ FEWEST_ITERATIONS = 16
 LARGEST_EXACT_INT = 2**53
 
 
-class Demand(Enum):
+class Assumption(Enum):
     """What the vectorised form took for granted of a value in one iteration."""
 
     ONE_ROW = auto()
@@ -38,15 +38,15 @@ class Demand(Enum):
         is_int = facts.is_scalar and facts.scalar_type is not float
         is_number = facts.is_scalar and facts.scalar_type is not str
         return {
-            Demand.ONE_ROW: facts.shape[0] == 1,
-            Demand.ONE_COLUMN: facts.shape[1] == 1,
-            Demand.MATRIX: facts.is_matrix,
-            Demand.NUMBER: is_number,
-            Demand.NUMERIC: is_number or facts.is_matrix,
-            Demand.INT: type(facts.value) is int,
-            Demand.NO_INT: not is_int,
-            Demand.KNOWN_OR_NO_INT: facts.value is not None or not is_int,
-            Demand.TRUE: facts.value is True,
+            Assumption.ONE_ROW: facts.shape[0] == 1,
+            Assumption.ONE_COLUMN: facts.shape[1] == 1,
+            Assumption.MATRIX: facts.is_matrix,
+            Assumption.NUMBER: is_number,
+            Assumption.NUMERIC: is_number or facts.is_matrix,
+            Assumption.INT: type(facts.value) is int,
+            Assumption.NO_INT: not is_int,
+            Assumption.KNOWN_OR_NO_INT: facts.value is not None or not is_int,
+            Assumption.TRUE: facts.value is True,
         }[self]
 
 
@@ -56,11 +56,11 @@ def IS_LONG(start: Value, stop: Value, step: Value) -> bool:
     return _is_whole(start, stop, step) and step == 1 and stop - start + 1 >= FEWEST_ITERATIONS
 
 
-class LaneGuard(Operator):
+class RuntimeCheck(Operator):
     """`guard(start, stop, *variables)`: whether the first and the last iteration would go as assumed.
 
     Indices move in step with the loop, so what holds at both ends holds between them. Only facts are
-    computed: no cell is read. `demands` and `meanings` are keyed by position in `iteration.nodes`.
+    computed: no cell is read. `assumptions` and `meanings` are keyed by position in `iteration.nodes`.
     """
 
     name = "can_vectorise"
@@ -70,10 +70,15 @@ class LaneGuard(Operator):
         self,
         iteration: Graph,
         counter: str,
-        demands: Mapping[int, set[Demand]],
+        assumptions: Mapping[int, set[Assumption]],
         meanings: Mapping[int, Operator],
     ) -> None:
-        self.iteration, self.counter, self.demands, self.meanings = iteration, counter, demands, meanings
+        self.iteration, self.counter, self.assumptions, self.meanings = (
+            iteration,
+            counter,
+            assumptions,
+            meanings,
+        )
         self.variables = [name for name in iteration.variables if name != counter]
 
     def facts(self, *inputs: Facts) -> Facts:
@@ -99,7 +104,7 @@ class LaneGuard(Operator):
         return first is not None and last is not None and self._ints_are_exact(first, last)
 
     def _as_assumed(self, known: Mapping[str, Facts]) -> dict[Node, Facts] | None:
-        """The facts of one iteration, if it meets every demand."""
+        """The facts of one iteration, if it meets every assumption."""
         found: dict[Node, Facts] = {}
         for position, node in enumerate(self.iteration.nodes):
             inputs = [found[source] for source in node.inputs]
@@ -111,14 +116,16 @@ class LaneGuard(Operator):
                 facts.is_matrix and None in (facts.rows, facts.cols)
             )
             if not (
-                is_sized and facts.cells and all(d.is_met_by(facts) for d in self.demands.get(position, ()))
+                is_sized
+                and facts.cells
+                and all(d.is_met_by(facts) for d in self.assumptions.get(position, ()))
             ):
                 return None
             found[node] = facts
         return found
 
     def _ints_are_exact(self, first: Mapping[Node, Facts], last: Mapping[Node, Facts]) -> bool:
-        """Whether doubles can hold the ints that go into lanes. A product may peak between the two ends."""
+        """Whether doubles can hold the ints that are widened. A product may peak between the two ends."""
         largest: dict[Node, float] = {}
         for position, node in enumerate(self.iteration.nodes):
             facts = first[node]
@@ -132,7 +139,7 @@ class LaneGuard(Operator):
                 else:
                     ends = (facts.value, last[node].value)
                     largest[node] = math.inf if None in ends else max(map(abs, ends))
-                if position in self.demands and not largest[node] < LARGEST_EXACT_INT:
+                if position in self.assumptions and not largest[node] < LARGEST_EXACT_INT:
                     return False
         return True
 

@@ -49,7 +49,7 @@ class Binder:
                 bound = self._operation(step, any(dying[:1]))
             span = plan.graph.spans.get(step.outputs[0])
             if step in placed.undecided and self.context.offload:
-                bound = bound.wrapped(partial(self.context.offload, step, span=span))
+                bound = bound.wrapped(partial(self.context.offload, step, span))
             if self.context.observer.times_steps:
                 bound = bound.wrapped(partial(TimedStep, self.context.observer, step, span))
             functions[step] = bound
@@ -57,6 +57,7 @@ class Binder:
 
     def _operation(self, step: Operation, first_dies: bool = False) -> Bound:
         in_place = step.op.bind_in_place() if first_dies else None
+        reference: Callable[..., Any]
         if isinstance(step.op, Slice) and step.inputs[0].name in self.loop.invariant:
             reference = step.op.sharing
         elif step.outputs[0].facts.kind is Kind.UNKNOWN:

@@ -12,7 +12,7 @@ from matfuse.support.errors import Span
 from matfuse.support.settings import Settings
 
 # Wraps the function that runs a step here, in one that may send the step to workers instead.
-Offload: TypeAlias = Callable[[Step, Callable[..., Any], Span | None], Callable[..., Any]]
+Offload: TypeAlias = Callable[[Step, Span | None, Callable[..., Any]], Callable[..., Any]]
 
 
 class Context(NamedTuple):

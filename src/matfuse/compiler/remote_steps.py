@@ -26,8 +26,8 @@ AMPLE_BYTES_PER_CELL = 192
 
 
 def operation(
-    step: Operation, local: Callable[..., Any], dispatcher: Callable[[], Dispatcher]
-) -> Callable[..., Any]:
+    step: Operation, local: Callable[..., Value], dispatcher: Callable[[], Dispatcher]
+) -> Callable[..., Value]:
     op, chosen = step.op, settings.current()
     if not op.reads_cells:
         return local
@@ -63,7 +63,9 @@ def operation(
     return run
 
 
-def fused(step: Fused, local: Callable[..., Any], dispatcher: Callable[[], Dispatcher]) -> Callable[..., Any]:
+def fused(
+    step: Fused, local: Callable[..., Value], dispatcher: Callable[[], Dispatcher]
+) -> Callable[..., Value]:
     is_forced = placement.is_forced(settings.current())
 
     @cache

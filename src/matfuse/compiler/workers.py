@@ -17,7 +17,7 @@ class Workers:
     def __init__(self) -> None:
         self.are_used = False
 
-    def offload(self, step: Step, local: Callable[..., Any], span: Span | None) -> Callable[..., Any]:
+    def offload(self, step: Step, span: Span | None, local: Callable[..., Any]) -> Callable[..., Any]:
         """A function that decides at each run whether to call `local`, or to send the step to workers."""
         from matfuse.compiler import remote_steps
 

@@ -91,4 +91,4 @@ def _bytes_of(value: Value) -> float:
     if value is None or isinstance(value, int | float | str):
         return 0
     facts = facts_of(value)
-    return facts.bytes if facts.is_matrix else getattr(value, "nbytes", 0)
+    return facts.bytes if facts.is_tensor else getattr(value, "nbytes", 0)

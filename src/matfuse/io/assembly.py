@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.io.description import Block, Cells, Description
+from matfuse.io.description import Block, Cells, Description, Table
 from matfuse.support import settings
 from matfuse.values import (
     Dense,
     Matrix,
     Sparse,
-    Value,
     as_dense,
     as_sparse,
     best_storage,
@@ -26,7 +25,7 @@ from matfuse.values.memory import require_dense
 from matfuse.values.sparse import index_type
 
 
-def assemble(source: Description, parts: Iterable[Block | Cells]) -> tuple[Value, int | None, int | None]:
+def assemble(source: Description, parts: Iterable[Block | Cells]) -> tuple[Table, int | None, int | None]:
     """The value in its best storage, its count of non-zeros, and the count of entries if it came as cells."""
     parts = iter(parts)
     first = next(parts, None)
@@ -53,7 +52,7 @@ def gather(source: Description, parts: Iterable[Block | Cells]) -> list[Block | 
         values = [block.value for block in found]
         value = stack_frames(values) if source.is_frame else _stacked(source, values, 0)
         return [Block(value, notice=next(filter(None, (block.notice for block in found)), None))]
-    return [block._replace(value=_native(block.value)) for block in found]
+    return found if source.is_frame else [block._replace(value=_native(block.matrix)) for block in found]
 
 
 def from_cells(shape: tuple[int, int], cells: Cells) -> Matrix:
@@ -117,7 +116,7 @@ def _frame(source: Description, blocks: list[Block]) -> Frame:
         if block.row not in (None, row):
             raise source.error(f"rows are missing or repeated after row {row}")
         row += block.value.shape[0]
-    frames = [block.value for block in sorted(blocks, key=lambda block: block.row or 0)]
+    frames = [block.frame for block in sorted(blocks, key=lambda block: block.row or 0)]
     if any(frame.types != frames[0].types for frame in frames):
         from matfuse.values.frame_cells import convert, widest
 
@@ -153,24 +152,25 @@ def _stacked(source: Description, blocks: Iterable[Matrix], expected_bytes: floa
 
 def _placed(shape: tuple[int, int], blocks: list[Block]) -> Matrix:
     if len(blocks) == 1 and blocks[0].value.shape == shape:
-        return _native(blocks[0].value)  # type: ignore[no-any-return]
-    stored = sum(block.value.nnz if isinstance(block.value, Sparse) else block.value.size for block in blocks)
+        return _native(blocks[0].matrix)
+    placed = [(block.matrix, block.row or 0, block.col) for block in blocks]
+    stored = sum(value.nnz if isinstance(value, Sparse) else value.size for value, _, _ in placed)
     if not prefers_sparse(*shape, stored):
         require_dense(*shape)
         matrix = np.zeros(shape)
-        for value, row, col, _ in blocks:
-            matrix[row : (row or 0) + value.shape[0], col : col + value.shape[1]] = as_dense(value)
+        for value, row, col in placed:
+            matrix[row : row + value.shape[0], col : col + value.shape[1]] = as_dense(value)
         return matrix
     index = index_type(*shape)
     parts = [Cells(np.empty(0, index), np.empty(0, index), np.empty(0), 0)]
-    for value, row, col, _ in blocks:
+    for value, row, col in placed:
         sparse = as_sparse(_native(value))
-        rows, cols = sparse.row_of_each().astype(index) + (row or 0), sparse.indices.astype(index) + col
+        rows, cols = sparse.row_of_each().astype(index) + row, sparse.indices.astype(index) + col
         parts.append(Cells(rows, cols, sparse.data, 0))
     return from_cells(shape, _joined(parts))
 
 
-def _native(value: Value) -> Value:
+def _native(value: Matrix) -> Matrix:
     """A dense block may be a view of the file, in the file's type and order."""
     if not isinstance(value, np.ndarray):
         return value

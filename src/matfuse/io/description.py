@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from matfuse.support.errors import FileError
 from matfuse.support.output import Notice
-from matfuse.values import Value
+from matfuse.values import Matrix
+from matfuse.values.frame import Frame
 from matfuse.values.sparse import Doubles, Indices
 
 AUTHOR = "matfuse"
+
+Table = Matrix | Frame
 
 
 @dataclass(frozen=True)
@@ -82,10 +85,20 @@ class Piece(NamedTuple):
 class Block(NamedTuple):
     """A rectangle of cells, placed from 0. With no `row`, it lies right below the block before it."""
 
-    value: Value
+    value: Table
     row: int | None = None
     col: int = 0
     notice: Notice | None = None  # about how its cells were read
+
+    @property
+    def matrix(self) -> Matrix:
+        assert not isinstance(self.value, Frame)
+        return self.value
+
+    @property
+    def frame(self) -> Frame:
+        assert isinstance(self.value, Frame)
+        return self.value
 
 
 class Cells(NamedTuple):

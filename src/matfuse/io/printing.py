@@ -9,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from matfuse.io.description import Table
 from matfuse.io.threads import in_parallel
-from matfuse.values import Sparse, Value
+from matfuse.values import Sparse
 from matfuse.values.frame import Frame
 
 CELLS_AT_A_TIME = 1 << 17
 
 
-def write_rows(file: IO[bytes], value: Value, lines: Callable[[Any, int], Any], every_cell: bool) -> None:
+def write_rows(file: IO[bytes], value: Table, lines: Callable[[Any, int], Any], every_cell: bool) -> None:
     """Write `lines(rows, first_row)`, Arrow strings without line ends, for each run of the value's rows."""
     rows, cols = value.shape
     if isinstance(value, Sparse) and not every_cell:

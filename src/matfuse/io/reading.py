@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from matfuse.io import assembly, metadata, scalar, storage
-from matfuse.io.description import Block, Cells, Description, Piece
+from matfuse.io.description import Block, Cells, Description, Piece, Table
 from matfuse.io.formats import format_by_extension, format_by_signature, format_named
 from matfuse.io.lines import TextFile
 from matfuse.support import output
 from matfuse.support.errors import FileError
 from matfuse.support.paths import require_local
-from matfuse.values import Value
+from matfuse.values import Scalar
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ CELL_LINE = re.compile(rb"[ \t]*[0-9]+[ \t]+[0-9]+[ \t]+\S.*")
 LIBSVM_LINE = re.compile(rb"\s*[-+.\w]+([ \t,]+([0-9]+|qid):[-+.\w]+)*[ \t,]*(#.*)?")
 
 
-def read(path: str, parameters: Mapping[str, Any] = {}) -> Value:
+def read(path: str, parameters: Mapping[str, Any] = {}) -> Table | Scalar:
     """The value in a file or a folder of parts. The parameters are those of DML's `read`."""
     if not storage.is_stream(path):
         return unchanged_during(path, lambda: read_described(described(path, parameters)))
@@ -67,7 +67,7 @@ def described(path: str, parameters: Mapping[str, Any]) -> Description:
         return _completed(replace(metadata.combine(path, parameters, recorded), files=files))
 
 
-def read_described(source: Description) -> Value:
+def read_described(source: Description) -> Table | Scalar:
     with _explained(source.path):
         if source.data_type == "scalar":
             return scalar.read(source)

@@ -12,18 +12,18 @@ from dataclasses import replace
 from typing import IO, Any
 
 from matfuse.io import metadata, scalar, storage
-from matfuse.io.description import Description
+from matfuse.io.description import Description, Table
 from matfuse.io.formats import format_by_extension, format_named
 from matfuse.support.errors import ArgumentError, FileError, LimitError
 from matfuse.support.paths import require_local
-from matfuse.values import Scalar, Value, count_nonzeros
+from matfuse.values import Scalar, count_nonzeros
 from matfuse.values.frame import Frame
 from matfuse.values.memory import format_bytes
 
 GZIP_BEST_RATIO = 1032  # two bits repeat at most 258 bytes
 
 
-def write(value: Value, path: str, parameters: Mapping[str, Any] = {}) -> None:
+def write(value: Table | Scalar, path: str, parameters: Mapping[str, Any] = {}) -> None:
     """Replace whatever is at `path`, all at once. The parameters are those of DML's `write`."""
     if isinstance(value, Scalar):
         given = Description(path, **metadata.fields_from(parameters))
@@ -76,7 +76,7 @@ def writing_parts(target: Description) -> Iterator[str]:
                 os.unlink(os.path.join(folder, name))
 
 
-def write_part(value: Value, folder: str, target: Description, number: int, first_row: int) -> None:
+def write_part(value: Table, folder: str, target: Description, number: int, first_row: int) -> None:
     """Write the rows from `first_row` on, counting from 0, as part `number`. A repeat does no harm."""
     name = f"part-{number:05}{'.gz' * _is_compressed(target)}"
     draft = os.path.join(folder, f".{name}.{os.urandom(6).hex()}")
@@ -106,16 +106,16 @@ def _require_disk(target: Description, folder: str) -> None:
         )
 
 
-def _write_file(value: Value, path: str, target: Description, first_row: int | None) -> None:
+def _write_file(value: Table | Scalar, path: str, target: Description, first_row: int | None) -> None:
     with storage.DurableFile(path) as file:
         _encode(value, file, target, first_row)
         file.sync()
 
 
-def _encode(value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+def _encode(value: Table | Scalar, file: IO[bytes], target: Description, first_row: int | None) -> None:
     output: Any = gzip.GzipFile("", "wb", 3, file, mtime=0) if _is_compressed(target) else nullcontext(file)
     with output as stream:
-        if target.data_type == "scalar":
+        if isinstance(value, Scalar):
             stream.write(scalar.encode(value))
         else:
             format_named(target.format).write(value, stream, target, first_row)

@@ -58,8 +58,8 @@ def _matched(function: Function, values: Sequence[Value]) -> Variables:
     """The arguments by parameter. A lone list is spread over them, unless the function takes just a list."""
     names: Sequence[str] = ()
     takes_a_list = [parameter.declared.kind for parameter in function.parameters] == [Kind.LIST]
-    if len(values) == 1 and isinstance(values[0], DmlList) and not takes_a_list:
-        values, names = values[0].items, values[0].names or ()
+    if len(values) == 1 and isinstance(spread := values[0], DmlList) and not takes_a_list:
+        values, names = spread.items, spread.names or ()
     declared = [Parameter.of(p.name, default=None if p.default else REQUIRED) for p in function.parameters]
     order = arrange(function.name, declared, len(values) - len(names), names)
     return {parameter.name: values[at] for parameter, at in zip(declared, order) if isinstance(at, int)}

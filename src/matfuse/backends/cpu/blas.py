@@ -15,7 +15,7 @@ from matfuse.ir import Facts
 from matfuse.ops.core.contract import PRODUCTS
 from matfuse.plan import Operation
 from matfuse.support import settings
-from matfuse.values import Dense, Value
+from matfuse.values import Dense, Value, as_dense
 
 LEAST_WORK_TO_SPLIT = 4e9  # operations
 ROWS_PER_COLUMN = 8  # in each part, so that adding up the parts costs next to nothing
@@ -88,7 +88,7 @@ def tall_product(A: Value, B: Value) -> Value:
 
     def multiply(index: int, worker: int) -> None:
         rows = slice(len(A) * index // count, len(A) * (index + 1) // count)
-        parts[index] = PRODUCTS[True, False].reference(A[rows], B[rows])
+        parts[index] = as_dense(PRODUCTS[True, False].reference(A[rows], B[rows]))
 
     with blas_threads(1), np.errstate(all="ignore"):
         pool.run_tasks(multiply, count, threads)

@@ -21,7 +21,7 @@ def unset_variable(name: str, span: Span | None) -> Error:
     )
 
 
-def _references(value: Value) -> int:
+def _references(value: object) -> int:
     return sys.getrefcount(value)
 
 
@@ -34,7 +34,7 @@ _ONLY_THE_CALLER = _references_to_a_local()  # differs between Python versions
 
 
 def is_unshared(value: Value) -> bool:
-    """Whether this is a dense matrix that only the caller's own local variable holds.
+    """Whether this is a dense tensor that only the caller's own local variable holds.
 
     Another variable, a list, a view and a Python caller each hold a reference, so one count covers them all.
     """

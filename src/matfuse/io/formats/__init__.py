@@ -12,14 +12,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from typing import IO
+from typing import IO, Any, Generic, TypeVar
 
-from matfuse.io.description import Block, Cells, Description, Piece
+from matfuse.io.description import Block, Cells, Description, Piece, Table
 from matfuse.support.errors import ArgumentError, did_you_mean
-from matfuse.values import Value
+
+Held = TypeVar("Held", bound=Table)
 
 
-class Format:
+class Format(Generic[Held]):
+    """`Held` is `Matrix`, or `Table` if it `holds_frames`."""
+
     extensions: tuple[str, ...] = ()
     signature: bytes | None = None  # a pattern for the start of every such file
     holds_frames = False
@@ -53,18 +56,18 @@ class Format:
         """A size that the file is sure to reach, before any gzip."""
         return 0
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Held, file: IO[bytes], target: Description, first_row: int | None) -> None:
         """Write the value, or with `first_row` the part of it that starts there, counting from 0."""
         raise NotImplementedError
 
 
 @cache
-def all_formats() -> dict[str, Format]:
+def all_formats() -> dict[str, Format[Any]]:
     names = [module.name for module in pkgutil.iter_modules(__path__)]
     return {name: importlib.import_module(f"{__name__}.{name}").FORMAT for name in names}
 
 
-def format_named(name: str | None) -> Format:
+def format_named(name: str | None) -> Format[Any]:
     formats = all_formats()
     if name not in formats:
         hint = did_you_mean(name or "", formats) or f"the formats are {', '.join(formats)}"

@@ -12,7 +12,7 @@ import numpy as np
 from matfuse.io.description import Block, Damage, Description, Piece
 from matfuse.io.formats import Format, matrix_memory
 from matfuse.io.lines import TextFile, decode
-from matfuse.values import Matrix, Sparse, Value, as_sparse
+from matfuse.values import Matrix, Sparse, as_sparse
 from matfuse.values.sparse import Doubles, Indices
 from matfuse.values.spellings import NUMBER, quoted
 
@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     values: Doubles
 
 
-class Libsvm(Format):
+class Libsvm(Format[Matrix]):
     extensions = (".libsvm", ".svm")
     is_text = True
 
@@ -78,7 +78,7 @@ class Libsvm(Format):
         rows = target.shape[0]
         return len("0.0\n") * rows + len(",1:1.0") * max((target.nnz or 0) - rows, 0)
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Matrix, file: IO[bytes], target: Description, first_row: int | None) -> None:
         import pyarrow as pa
         import pyarrow.compute as pc
 

@@ -14,7 +14,7 @@ from matfuse.io.cell_lines import parse_cells, parse_fields, write_cells
 from matfuse.io.description import Block, Cells, Damage, Description, Piece
 from matfuse.io.formats import Format, matrix_memory, with_size
 from matfuse.io.lines import TextFile
-from matfuse.values import Dense, Value
+from matfuse.values import Dense, Matrix
 from matfuse.values.memory import require_dense
 from matfuse.values.spellings import quoted
 
@@ -36,7 +36,7 @@ class Header(NamedTuple):
     start: int
 
 
-class MatrixMarket(Format):
+class MatrixMarket(Format[Matrix]):
     extensions = (".mtx", ".mm")
     signature = rb"(?i)(\xef\xbb\xbf)?\s*%%?MatrixMarket"
     has_metadata = False
@@ -88,7 +88,7 @@ class MatrixMarket(Format):
     def least_bytes(self, target: Description) -> int:
         return len("1 1 1.0\n") * (target.nnz or 0)
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Matrix, file: IO[bytes], target: Description, first_row: int | None) -> None:
         if not first_row:
             size = f"{target.rows} {target.cols} {target.nnz}"
             file.write(f"%%MatrixMarket matrix coordinate real general\n{size}\n".encode())

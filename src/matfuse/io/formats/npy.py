@@ -14,7 +14,7 @@ import numpy as np
 
 from matfuse.io.description import Block, Damage, Description, Piece
 from matfuse.io.formats import Format, with_size
-from matfuse.values import Dense, Sparse, Value, as_dense
+from matfuse.values import Dense, Matrix, Sparse, as_dense
 
 CELLS_AT_A_TIME = 1 << 20
 
@@ -58,7 +58,7 @@ def as_doubles(array: Any) -> Dense:
         return np.asarray(array, np.float64)
 
 
-class Npy(Format):
+class Npy(Format[Matrix]):
     extensions = (".npy",)
     signature = rb"\x93NUMPY"
     has_metadata = False
@@ -90,7 +90,7 @@ class Npy(Format):
     def least_bytes(self, target: Description) -> int:
         return 8 * target.shape[0] * target.shape[1]
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Matrix, file: IO[bytes], target: Description, first_row: int | None) -> None:
         rows, cols = value.shape
         header = {"descr": np.dtype(np.float64).str, "fortran_order": False, "shape": (rows, cols)}
         np.lib.format.write_array_header_1_0(file, header)

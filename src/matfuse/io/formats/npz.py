@@ -14,13 +14,13 @@ import numpy as np
 from matfuse.io.description import Block, Damage, Description, Piece
 from matfuse.io.formats import Format, with_size
 from matfuse.io.formats.npy import Header, as_doubles, read_header
-from matfuse.values import Sparse, Value, as_sparse, require_memory
+from matfuse.values import Matrix, Sparse, as_sparse, require_memory
 
 ARCHIVE_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 CONTENT_FAULTS = (ValueError, TypeError, KeyError, IndexError, OverflowError, AttributeError)
 
 
-class Npz(Format):
+class Npz(Format[Matrix]):
     extensions = (".npz",)
     signature = rb"PK\x03\x04"
     has_metadata = False
@@ -57,7 +57,7 @@ class Npz(Format):
     def least_bytes(self, target: Description) -> int:
         return 12 * (target.nnz or 0) + 4 * target.shape[0]
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Matrix, file: IO[bytes], target: Description, first_row: int | None) -> None:
         """Not through `save_npz`, which with NumPy 2.0 leaves its archive open after an error."""
         matrix = as_sparse(value)
         arrays = {"indices": matrix.indices, "indptr": matrix.indptr, "data": matrix.data}

@@ -12,12 +12,12 @@ from typing import IO, Any
 import numpy as np
 
 from matfuse.io import progress
-from matfuse.io.description import Block, Description, Piece
+from matfuse.io.description import Block, Description, Piece, Table
 from matfuse.io.formats import Format, with_size
 from matfuse.support import settings
 from matfuse.support.errors import ArgumentError
 from matfuse.support.output import Notice
-from matfuse.values import Dense, Sparse, Value, as_dense, require_memory
+from matfuse.values import Dense, Sparse, as_dense, require_memory
 from matfuse.values.frame import Column, Frame, default_names
 
 CELLS_PER_GROUP = 1 << 22
@@ -29,7 +29,7 @@ DISTINCT, IMPUTED = b"matfuse.distinct", b"matfuse.imputed"  # what a transform 
 SNAPPY_BEST_RATIO = 22  # three bytes repeat at most 64
 
 
-class Parquet(Format):
+class Parquet(Format[Table]):
     extensions = (".parquet",)
     signature = rb"PAR1[\x00-\x1f]"
     holds_frames = True
@@ -97,7 +97,7 @@ class Parquet(Format):
     def least_bytes(self, target: Description) -> int:
         return 0 if target.is_frame else 8 * target.shape[0] * target.shape[1] // SNAPPY_BEST_RATIO
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Table, file: IO[bytes], target: Description, first_row: int | None) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
 

@@ -10,10 +10,10 @@ from typing import IO, Any
 import numpy as np
 
 from matfuse.io.cell_lines import parse_cells, write_cells
-from matfuse.io.description import Block, Cells, Damage, Description, Piece
+from matfuse.io.description import Block, Cells, Damage, Description, Piece, Table
 from matfuse.io.formats import Format, matrix_memory
 from matfuse.io.lines import TextFile, decode
-from matfuse.values import Value, require_memory
+from matfuse.values import require_memory
 from matfuse.values.frame import Column, Frame, default_names
 from matfuse.values.spellings import quoted
 
@@ -24,7 +24,7 @@ DISTINCT_ROW, IMPUTED_ROW = -1, -2
 BYTES_PER_LINE = 16
 
 
-class TextCells(Format):
+class TextCells(Format[Table]):
     extensions = (".ijv",)
     holds_frames = True
     is_text = True
@@ -57,7 +57,7 @@ class TextCells(Format):
     def least_bytes(self, target: Description) -> int:
         return len("1 1 1.0\n") * (target.nnz or 0)
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Table, file: IO[bytes], target: Description, first_row: int | None) -> None:
         if isinstance(value, Frame):
             _write_frame(value, file, target, first_row or 0)
         elif target.nnz == 0 and not first_row:

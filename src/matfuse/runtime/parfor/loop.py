@@ -146,7 +146,7 @@ class ParallelLoop:
         """The bytes of the largest matrix that an iteration is known to make, or to use whole."""
         names, nodes = self._handled
         facts = [*[facts_of(variables.get(name)) for name in names], *[node.facts for node in nodes]]
-        return max((f.bytes for f in facts if f.is_matrix and not f.remote), default=0.0)
+        return max((f.bytes for f in facts if f.is_tensor and not f.remote), default=0.0)
 
     @cached_property
     def _handled(self) -> tuple[set[str], list[Node]]:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matfuse.backends.distributed import choice
 from matfuse.backends.distributed.engine import portable
@@ -24,11 +25,11 @@ from matfuse.ops.signature import facts_of
 from matfuse.plan import placement
 from matfuse.runtime.functions import DEPTH
 from matfuse.runtime.interpreter import Interpreter
-from matfuse.runtime.parfor.merge import merged
+from matfuse.runtime.parfor.merge import bits, merged
 from matfuse.runtime.parfor.tasks import is_scalar
 from matfuse.support import output, settings
 from matfuse.support.errors import Error
-from matfuse.values import Dense, Sparse, Value, as_dense
+from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
 
 TASKS_FOR_A_WORKER = 4
 SHARE_FOR_INPUTS = 1 / 3  # of a worker's memory
@@ -37,14 +38,15 @@ SHARE_FOR_INPUTS = 1 / 3  # of a worker's memory
 class Changes(NamedTuple):
     """The cells of a dense result that a task wrote."""
 
-    positions: Any
+    positions: NDArray[np.intp]
     cells: Dense
 
 
 class Ended(NamedTuple):
     printed: list[str | output.Notice]
     error: Error | None
-    results: Variables
+    results: dict[str, Value]
+    changes: dict[str, Changes]
 
 
 class Visits:
@@ -118,7 +120,7 @@ def _as_tasks(
     from matfuse.backends.distributed.connection import connect
     from matfuse.backends.distributed.dispatch import collected
     from matfuse.backends.distributed.grid import even_cuts, runs
-    from matfuse.backends.distributed.partitioned import partitioned
+    from matfuse.backends.distributed.partitioned import Partitioned, partitioned
 
     assert loop.parallel
     runtime.workers.are_used = True
@@ -129,16 +131,20 @@ def _as_tasks(
     ]
     before = {name: collected(read[name]) for name in kept}
     sums = [name for name in kept if name in loop.parallel.accumulators]
-    given = read | before | {name: Sparse.zeros(*before[name].shape) for name in sums}
+    given = read | before | {name: Sparse.zeros(*_local_matrix(before[name]).shape) for name in sums}
 
     def argument(value: Value) -> Any:
-        if not facts_of(value).is_matrix or 0 in value.shape:
-            return collected(value)
-        return partitioned(cluster, value).whole(len(parts))
+        if (
+            isinstance(value, np.ndarray | Sparse | Partitioned)
+            and facts_of(value).is_matrix
+            and 0 not in value.shape
+        ):
+            return partitioned(cluster, value).whole(len(parts))
+        return collected(value)
 
     code, arguments = pickle.dumps((runtime.for_workers(), loop)), [*map(argument, given.values())]
     calls = [(code, os.getcwd(), part, tuple(kept), tuple(given), arguments) for part in parts]
-    ends = cluster.gather(f"parfor at {loop.span}", _iterate, calls)
+    ends: list[Ended] = cluster.gather(f"parfor at {loop.span}", _iterate, calls)
     for end in ends:
         for text in end.printed:
             output.write(text)
@@ -147,7 +153,8 @@ def _as_tasks(
     results = {}
     for name in kept:
         found = [end.results[name] for end in ends if name in end.results]
-        results[name] = _added(before[name], found) if name in sums else _patched(name, before[name], found)
+        whole = _added(before[name], found) if name in sums else merged(name, before[name], found)
+        results[name] = _patched(whole, [end.changes[name] for end in ends if name in end.changes])
     return results
 
 
@@ -157,13 +164,18 @@ def _added(total: Value, parts: Sequence[Value]) -> Value:
     return total
 
 
-def _patched(name: str, before: Value, found: Sequence[Value]) -> Value:
-    result = merged(name, before, [each for each in found if not isinstance(each, Changes)])
-    if changes := [each for each in found if isinstance(each, Changes)]:
-        result = np.array(as_dense(result))
-        for positions, cells in changes:
-            result.put(positions, cells)
+def _patched(matrix: Value, changes: Sequence[Changes]) -> Value:
+    if not changes:
+        return matrix
+    result = np.array(as_dense(_local_matrix(matrix)))
+    for positions, cells in changes:
+        result.put(positions, cells)
     return result
+
+
+def _local_matrix(value: Value) -> Matrix:
+    assert isinstance(value, np.ndarray | Sparse), "tasks run only if all that they share is a matrix"
+    return value
 
 
 def _iterate(
@@ -180,21 +192,18 @@ def _iterate(
             for own[loop.variable] in indices:
                 body(own)
     except Error as error:
-        return Ended(printed, portable(error), {})
-    results = {
-        name: own[name] if name in loop.parallel.accumulators else _changes(before[name], own[name])
-        for name in kept
-        if own.get(name, before[name]) is not before[name]
-    }
-    return Ended(printed, None, results)
-
-
-def _changes(before: Value, after: Value) -> Value:
-    if not isinstance(after, np.ndarray) or after.shape != before.shape:
-        return after
-    # By their bits, so that an untouched NaN has not changed.
-    positions = np.flatnonzero(after.view(np.int64) != as_dense(before).view(np.int64))
-    return Changes(positions, after.take(positions))
+        return Ended(printed, portable(error), {}, {})
+    ended = Ended(printed, None, {}, {})
+    for name in kept:
+        old, new = _local_matrix(before[name]), own.get(name, before[name])
+        if new is old:
+            continue
+        if name in loop.parallel.accumulators or not isinstance(new, np.ndarray) or new.shape != old.shape:
+            ended.results[name] = new
+        else:
+            positions = np.flatnonzero(bits(new) != bits(as_dense(old)))
+            ended.changes[name] = Changes(positions, new.take(positions))
+    return ended
 
 
 @lru_cache(maxsize=16)

@@ -17,6 +17,7 @@ from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.observer import Observer
 from matfuse.ir import For
 from matfuse.ops.core.arithmetic import ADD
+from matfuse.ops.signature import facts_of
 from matfuse.runtime.parfor.merge import merged
 from matfuse.runtime.parfor.threads import run_on_threads
 from matfuse.support import output, settings
@@ -143,4 +144,5 @@ def is_scalar(value: Value) -> bool:
 
 
 def _zeros_like(matrix: Value) -> Value:
-    return Sparse.zeros(*matrix.shape) if isinstance(matrix, Sparse) else np.zeros(matrix.shape)
+    shape = facts_of(matrix).shape
+    return Sparse.zeros(*matrix.shape) if isinstance(matrix, Sparse) else np.zeros(shape)

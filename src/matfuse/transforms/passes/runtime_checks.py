@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import Any
+from typing import TypeGuard
 
 from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
 from matfuse.ir import Facts, Graph, Kind, Node, Operator
@@ -53,7 +53,13 @@ class Assumption(Enum):
 @operator()
 def IS_LONG(start: Value, stop: Value, step: Value) -> bool:
     """Whether a loop counts up by one, for long enough to repay vectorising."""
-    return _is_whole(start, stop, step) and step == 1 and stop - start + 1 >= FEWEST_ITERATIONS
+    return (
+        _is_whole(start)
+        and _is_whole(stop)
+        and _is_whole(step)
+        and step == 1
+        and stop - start + 1 >= FEWEST_ITERATIONS
+    )
 
 
 class RuntimeCheck(Operator):
@@ -91,7 +97,7 @@ class RuntimeCheck(Operator):
         return 0
 
     def _is_proved(self, start: Facts, stop: Facts, *variables: Facts) -> bool:
-        if not (_is_whole(start.value, stop.value) and start.value <= stop.value):
+        if not (_is_whole(start.value) and _is_whole(stop.value) and start.value <= stop.value):
             return False
         known = dict(zip(self.variables, variables))
         try:
@@ -144,5 +150,5 @@ class RuntimeCheck(Operator):
         return True
 
 
-def _is_whole(*values: Any) -> bool:
-    return all(type(value) is int or (type(value) is float and value.is_integer()) for value in values)
+def _is_whole(value: object) -> TypeGuard[float]:
+    return type(value) is int or (type(value) is float and value.is_integer())

@@ -15,6 +15,7 @@ from matfuse.ir.facts import FLOAT64
 from matfuse.ir.program import all_writes, reads, walk, writes
 from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.basics import LENGTH, NCOL, NROW
+from matfuse.ops.definition import Builtin
 from matfuse.ops.library.casts import DECLARED
 from matfuse.transforms.passes.block_merging import inline_call
 from matfuse.transforms.passes.inlining import lacks_an_argument
@@ -26,7 +27,7 @@ TAG, BITS, ROWS, COLS, IS_WRITABLE = 0, 1, 1, 2, 3
 DONE, COUNT, FIRST, STEP = range(4)
 FUEL = 0  # the one word of the nest: how many more iterations, of any loop, may start before it returns
 
-MATRIX_OPERATORS = (INDEX, LEFT_INDEX, NROW, NCOL, LENGTH)
+MATRIX_OPERATORS: tuple[Builtin, ...] = (INDEX, LEFT_INDEX, NROW, NCOL, LENGTH)
 NO_CELLS = np.empty(0)
 MOST_STATEMENTS_TO_INLINE_INTO = 200
 

@@ -13,12 +13,12 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from matfuse.io import progress
-from matfuse.io.description import Block, Damage, Description, Piece
+from matfuse.io.description import Block, Damage, Description, Piece, Table
 from matfuse.io.formats import Format, matrix_memory
 from matfuse.io.formats.binary import matrix_block
 from matfuse.io.formats.binary.sequence_file import MAGIC, Cursor, Reader, Run, Writer
 from matfuse.support import output
-from matfuse.values import Value, require_memory
+from matfuse.values import require_memory
 from matfuse.values.frame import Frame
 from matfuse.values.sparse import Indices
 
@@ -43,7 +43,7 @@ class Empties(NamedTuple):
     places: Indices  # a row for each block, as in an `Entry`
 
 
-class Binary(Format):
+class Binary(Format[Table]):
     signature = MAGIC
     holds_frames = True
     part_rows_multiple = Description.block_size
@@ -121,7 +121,7 @@ class Binary(Format):
         blocks = _blocks(target) * (_blocks(target) <= MOST_BLOCKS)
         return 8 * (target.nnz or 0) + matrix_block.EMPTY_RECORD.itemsize * blocks
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Table, file: IO[bytes], target: Description, first_row: int | None) -> None:
         size, first_row = target.block_size, first_row or 0
         if not isinstance(value, Frame):
             # On Spark, SystemDS takes a block that is left out for no cells at all, not for zeros.

@@ -11,12 +11,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from matfuse.io.description import Block, Damage, Description, Piece
+from matfuse.io.description import Block, Damage, Description, Piece, Table
 from matfuse.io.formats import Format, with_size
 from matfuse.io.formats.csv.dialect import META_DISTINCT, META_IMPUTED, Dialect, sniff
 from matfuse.io.formats.csv.records import after_last_record, before_bare_rows, records
 from matfuse.io.lines import Cut, TextFile, after_last_line, decode
-from matfuse.values import Matrix, Value, as_dense, require_memory
+from matfuse.values import Matrix, as_dense, require_memory
 from matfuse.values.frame import Frame, default_names
 from matfuse.values.memory import require_dense
 
@@ -25,7 +25,7 @@ LARGEST_STRETCH = 1 << 25
 BYTES_PER_COLUMN = 1000  # what Arrow takes for one of a frame, even with no rows
 
 
-class Csv(Format):
+class Csv(Format[Table]):
     extensions = (".csv", ".tsv")
     holds_frames = True
     is_text = True
@@ -90,7 +90,7 @@ class Csv(Format):
         blank = len("," if target.sparse or target.is_frame else "0,")
         return blank * target.shape[0] * target.shape[1] + (len("1.0,") - blank) * (target.nnz or 0)
 
-    def write(self, value: Value, file: IO[bytes], target: Description, first_row: int | None) -> None:
+    def write(self, value: Table, file: IO[bytes], target: Description, first_row: int | None) -> None:
         from matfuse.io.printing import write_rows
 
         sep = target.sep or ","
@@ -127,7 +127,7 @@ def _start(source: Description, path: str) -> int:
     return file.first + len(line) if first and first.fields == dialect.names else 0
 
 
-def _top_lines(value: Value, target: Description, sep: str) -> Iterator[list[str]]:
+def _top_lines(value: Table, target: Description, sep: str) -> Iterator[list[str]]:
     def field(text: str) -> str:
         return '"' + text.replace('"', '""') + '"' if re.search(_needs_quotes(sep), text) else text
 

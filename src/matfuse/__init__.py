@@ -7,6 +7,8 @@ lib         the machine-learning library
 configure   choose threads, memory and where the work runs
 """
 
+from matfuse.support import version as _version
+
 TYPE_CHECKING = False  # the command line imports this module, and should not wait for `typing`
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
         Stopped,
     )
 
-__version__ = "0.3.0"
+__version__ = _version.VERSION
 
 __all__ = [
     "ArgumentError", "Array", "Error", "FileError", "LimitError", "ParseError", "ShapeError", "Stopped",

@@ -191,7 +191,7 @@ def test_a_callers_own_client_keeps_arguments_and_results(scheduler):
 def test_another_version_on_the_workers(scheduler, monkeypatch):
     monkeypatch.setattr(dask_engine, "SECONDS_FOR_A_WORKER", SECONDS_OF_PATIENCE)
     real = matfuse.__version__
-    monkeypatch.setattr(matfuse, "__version__", "99.0")
+    monkeypatch.setattr("matfuse.backends.distributed.engine.VERSION", "99.0")
     status, _, err = run_command("-exec", "dask", "--scheduler", scheduler, "-s", SCRIPT)
     assert status == 1
     assert f"runs matfuse {real}, and this is matfuse 99.0" in err

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from matfuse.cli.options import FLAGS, Options
+from matfuse.support.version import VERSION
 
 if TYPE_CHECKING:
     from matfuse.ops.definition import Builtin
@@ -30,9 +31,7 @@ SPECIAL_FORMS = {
 
 def help_text(options: Options) -> str:
     if options.command == "--version":
-        from matfuse import __version__
-
-        return f"matfuse {__version__}"
+        return f"matfuse {VERSION}"
     if options.command == "--help":
         return _usage()
     return help_on(options.file, options.path)

@@ -3,7 +3,7 @@
 from matfuse.ir.facts import Constant, Facts, Kind
 from matfuse.ir.graph import Builder, Graph
 from matfuse.ir.index_maps import IndexMaps
-from matfuse.ir.node import LITERAL, VARIABLE, Node, Operator
+from matfuse.ir.node import LITERAL, VARIABLE, Node, NodeBuilder, Operator
 from matfuse.ir.program import (
     Block,
     Body,
@@ -23,6 +23,6 @@ from matfuse.ir.routine import Routine
 
 __all__ = [
     "LITERAL", "VARIABLE", "Block", "Body", "Builder", "Call", "Constant", "Evaluate", "Facts", "For", "Free",
-    "Function", "Graph", "If", "IndexMaps", "Kind", "Node", "Operator", "Parallel", "Parameter", "Program",
-    "Routine", "Statement", "While",
+    "Function", "Graph", "If", "IndexMaps", "Kind", "Node", "NodeBuilder", "Operator", "Parallel",
+    "Parameter", "Program", "Routine", "Statement", "While",
 ]  # fmt: skip

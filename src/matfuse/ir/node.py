@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from matfuse.ir.facts import Facts
+from matfuse.ir.facts import Constant, Facts
 from matfuse.ir.index_maps import IndexMaps
 from matfuse.ir.routine import Routine
 
-if TYPE_CHECKING:
-    from matfuse.ir.graph import Builder
+
+class NodeBuilder(Protocol):
+    """What an operator may ask of the `Builder` of the graph in which it is expanded."""
+
+    def add(self, op: Operator, *inputs: Node) -> Node: ...
+
+    def literal(self, value: Constant | None) -> Node: ...
 
 
 class Operator:
@@ -53,7 +58,7 @@ class Operator:
         """A `reference` that may overwrite its first input, a dense matrix that nothing else holds."""
         return None
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         """The same in terms of simpler operators, asked once the inputs' shapes are known and checked."""
         return None
 

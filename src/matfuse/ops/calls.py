@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from matfuse.ir import Builder, Facts, Kind, Node, Operator
+from matfuse.ir import Facts, Kind, Node, NodeBuilder, Operator
 from matfuse.ops.definition import BUILTINS, Builtin
 from matfuse.ops.signature import Parameter, arrange, facts_of
 from matfuse.support.errors import ArgumentError, Error
@@ -15,7 +15,7 @@ from matfuse.values import Value
 T = TypeVar("T")
 
 
-def call(build: Builder, name: str, *positional: Node, named: Mapping[str, Node] | None = None) -> Node:
+def call(build: NodeBuilder, name: str, *positional: Node, named: Mapping[str, Node] | None = None) -> Node:
     """The node for a call of the builtin `name`. Raises if no definition has such parameters."""
     named = named or {}
     choice = _choice(name, len(positional), tuple(named))
@@ -93,7 +93,7 @@ class Choice(Operator):
     def has_effect(self, *arguments: Facts) -> bool:
         return any(c.builtin.has_effect(*c.inputs(arguments, Facts.constant)) for c in self.candidates)
 
-    def expand(self, build: Builder, *arguments: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *arguments: Node) -> Node | None:
         candidates = self.candidates
         if len(candidates) > 1:
             candidates = self.possible([node.facts for node in arguments])

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Facts, Node, NodeBuilder
 from matfuse.ir.facts import FLOAT64, Dtype, known_unequal
 from matfuse.support.errors import ArgumentError, ShapeError, did_you_mean
 from matfuse.values import Matrix, as_dense, as_sparse, prefers_sparse
@@ -46,7 +46,7 @@ def stored_as(facts: Facts, matrix: Matrix) -> Matrix:
     return as_sparse(matrix) if facts.sparse else as_dense(matrix)
 
 
-def first_input(build: Builder, first: Node, *_: Node) -> Node:
+def first_input(build: NodeBuilder, first: Node, *_: Node) -> Node:
     """The expansion of an operator that has nothing to do."""
     return first
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from matfuse.ir import Builder, Node, Operator
+from matfuse.ir import Node, NodeBuilder, Operator
 from matfuse.values import Value
 
 Interpreter = Callable[..., Any]
@@ -19,7 +19,7 @@ def evaluate(op: Operator, *operands: Value) -> Any:
     return op.reference(*operands)
 
 
-def building(build: Builder) -> Callable[..., Node]:
+def building(build: NodeBuilder) -> Callable[..., Node]:
     def apply(op: Operator, *operands: Any) -> Node:
         inputs = [operand if isinstance(operand, Node) else build.literal(operand) for operand in operands]
         return build.add(op, *inputs)

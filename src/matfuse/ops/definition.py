@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from typing import Any, TypedDict, Unpack
 
-from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node, Operator, Routine
+from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Operator, Routine
 from matfuse.ops.signature import Parameter, annotation_of, facts_of, parameters_of, promised_by
 from matfuse.support.settings import machine_memory
 from matfuse.values import Value
@@ -145,7 +145,7 @@ class Definition(Builtin):
             else self._convert_and_run
         )
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         return self._expand(build, *inputs) if self._expand else None
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps | None:

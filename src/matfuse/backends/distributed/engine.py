@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import matfuse
 from matfuse.support.errors import Error
+from matfuse.support.version import VERSION
 
 Cut = Callable[[Any], Any]
 Watch = Callable[[Callable[[], int]], None]  # is given a function that counts the tasks that have ended
@@ -99,11 +99,11 @@ def version_probe() -> Callable[..., str | None]:
 
 def check_versions(versions: Mapping[str, str | None]) -> None:
     for where, version in versions.items():
-        if version != matfuse.__version__:
+        if version != VERSION:
             has = f"runs matfuse {version}" if version else "has no matfuse"
             raise EngineError(
-                f"{where} {has}, and this is matfuse {matfuse.__version__}",
-                hint=f"install matfuse {matfuse.__version__} there, from the same source, and restart it",
+                f"{where} {has}, and this is matfuse {VERSION}",
+                hint=f"install matfuse {VERSION} there, from the same source, and restart it",
             )
 
 

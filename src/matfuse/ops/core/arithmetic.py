@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from matfuse.ir import Builder, Node
+from matfuse.ir import Node, NodeBuilder
 from matfuse.ops.core import scalars
 from matfuse.ops.core.map import REAL, Cellwise
 from matfuse.ops.core.scalars import truth
@@ -39,7 +39,7 @@ SQUARE = _arithmetic("square", lambda m, a: a * a, "`a ^ 2`.")
 SQRT = Cellwise("sqrt", lambda m, a: m.sqrt(a), "The square root.", kinds="fc", cost=12)
 
 
-def _cheaper_power(build: Builder, base: Node, exponent: Node) -> Node | None:
+def _cheaper_power(build: NodeBuilder, base: Node, exponent: Node) -> Node | None:
     """Small whole powers of a tensor by repeated squaring, which is far cheaper than `pow`."""
     power, is_float = exponent.value, base.facts.dtype.kind == "f"
     if power is None or not base.facts.is_tensor or base.facts.dtype.kind == "c":

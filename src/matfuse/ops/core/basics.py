@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Kind, Node, Operator
+from matfuse.ir import Facts, Kind, Node, NodeBuilder, Operator
 from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.definition import operator
 from matfuse.support.errors import ShapeError
@@ -93,7 +93,7 @@ class IsSet(Operator):
     def reference(self, *values: Value) -> bool:
         return values[0] is not None
 
-    def expand(self, build: Builder, *inputs: Node) -> Node:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node:
         return build.literal(inputs[0].facts.kind is not Kind.NOTHING)
 
 

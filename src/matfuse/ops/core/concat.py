@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node, Routine
+from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Routine
 from matfuse.ir.facts import Size
 from matfuse.ir.index_maps import LETTERS, WHOLE
 from matfuse.ops.checks import sized
@@ -46,7 +46,7 @@ class Concat(Primitive):
         letters = LETTERS[: result.rank].replace(LETTERS[self.axis], WHOLE)
         return IndexMaps((letters,) * len(inputs), letters)
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         filled = [part for part in inputs if part.shape[self.axis]]
         return filled[0] if len(filled) == 1 else None
 

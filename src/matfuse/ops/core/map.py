@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node
+from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
 from matfuse.ir.facts import FLOAT64, Dtype, Size
 from matfuse.ir.index_maps import LETTERS
 from matfuse.ops.core import sparse_map
@@ -94,7 +94,7 @@ class Cellwise(Builtin):
     def work(self, result: Facts, *inputs: Facts) -> float:
         return self.cost * result.stored
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         dtype = next((node.facts.dtype for node in inputs if node.facts.dtype != FLOAT64), None)
         if dtype is not None and any(node.facts.dtype != dtype for node in inputs):
             # Rules may let two scalars meet, and two of Python's would be computed as doubles.
@@ -227,7 +227,7 @@ class Converting(Cellwise, Primitive):
         with np.errstate(all="ignore"):
             return np.asarray(self.formula(array_math(self.dtype), *cells), self.dtype, "C")
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         return None
 
     def _result_dtype(self, inputs: Sequence[Facts]) -> Dtype:
@@ -247,7 +247,7 @@ class Cast(Converting):
             np.asarray(value)[()] if type(value) in SCALARS else value for value in values
         ]  # an int is exact
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         (source,) = inputs
         if source.facts.dtype == self.dtype and source.facts.scalar_type not in (bool, int):
             return source

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Node
+from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
 from matfuse.ir.facts import FLOAT64, Dtype
 from matfuse.ir.index_maps import LETTERS, WHOLE
 from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM
@@ -65,7 +65,7 @@ class Reduce(Primitive):
         kept = [WHOLE if axis in (self.axes or ()) else letter for axis, letter in enumerate(letters)]
         return IndexMaps((letters,), "".join(kept[: result.rank]), self.fold)
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         """One axis at a time, from the innermost, as kernels fold."""
         if self.axes is None or len(self.axes) == 1:
             return None

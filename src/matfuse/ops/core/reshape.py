@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node
+from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
 from matfuse.ir.index_maps import WHOLE
 from matfuse.ops.core.view import TRANSPOSE, Array, View, size_of
 from matfuse.values import Sparse, Tensor, prefers_sparse
@@ -34,7 +34,7 @@ class Reshape(View):
             return None
         return IndexMaps(("i".ljust(X.rank, WHOLE), *[""] * len(sizes)), "i".ljust(result.rank, WHOLE))
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         X, *sizes = inputs
         result = self.facts(*[node.facts for node in inputs])
         if result.is_opaque:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node
+from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
 from matfuse.ir.facts import Size, known_unequal
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.view import (
@@ -51,7 +51,7 @@ class Update(Primitive):
         letters = window_letters(window)
         return IndexMaps((letters, letters[: value.rank], *[""] * len(window)), letters)
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         X, value, *window = inputs
         plain = whole_axes_omitted(build, X, window, self.steps)
         return None if plain == window else build.add(self, X, value, *plain)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Kind, Node, Routine
+from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Routine
 from matfuse.ir.facts import FLOAT64, Size
 from matfuse.ir.index_maps import LETTERS, WHOLE
 from matfuse.ops.core.primitive import Primitive
@@ -93,7 +93,7 @@ class Transpose(View):
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
         return IndexMaps((LETTERS[: len(self.order)],), "".join([LETTERS[axis] for axis in self.order]))
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         (X,) = inputs
         if self.order == tuple(range(len(self.order))):
             return X
@@ -137,7 +137,7 @@ class Slice(View):
         letters = window_letters(window)
         return IndexMaps((letters, *[""] * len(window)), letters)
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         X, *window = inputs
         plain = whole_axes_omitted(build, X, window, self.steps)
         if all(node.facts.kind is Kind.NOTHING for node in plain):
@@ -210,7 +210,9 @@ def window_key(numbers: Sequence[Any], steps: Sequence[int]) -> tuple[slice, ...
     return tuple(key)
 
 
-def whole_axes_omitted(build: Builder, X: Node, window: Sequence[Node], steps: Sequence[int]) -> list[Node]:
+def whole_axes_omitted(
+    build: NodeBuilder, X: Node, window: Sequence[Node], steps: Sequence[int]
+) -> list[Node]:
     """The window, with None for each axis that it takes whole, which index maps can then follow."""
     plain = list(window)
     for axis, step in enumerate(steps):
@@ -273,7 +275,7 @@ class Broadcast(View):
             return dense
         return Facts.tensor(sizes, x.dtype, None if dense.is_opaque else _are_sparse_zeros(dense.shape), 0.0)
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         x, *sizes = inputs
         return x if x.facts.sizes == tuple([size.value for size in sizes]) else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from matfuse.ir import Builder, Facts, Kind, Node
+from matfuse.ir import Facts, Kind, Node, NodeBuilder
 from matfuse.ops.checks import first_input, same
 from matfuse.ops.core.scalars import LARGEST_INT
 from matfuse.ops.definition import Builtin, operator
@@ -58,7 +58,7 @@ class Cast(Builtin):
     def bind(self, *inputs: Facts) -> Callable[..., Scalar]:
         return self.convert if inputs[0].is_scalar else self.reference
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         return inputs[0] if inputs[0].facts.scalar_type is self.promised.scalar_type else None
 
 
@@ -135,7 +135,7 @@ class Declared(Builtin):
         self.facts(facts_of(value), Facts.constant(type_name), Facts.constant(what))
         return value
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         value, type_name = inputs[0], inputs[1].value
         if type_name == "unknown" or value.facts.kind == type_name:
             return value

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Facts, Node, NodeBuilder
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.checks import require_at_least, sized, stored_as, times
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
@@ -44,7 +44,7 @@ def _reshape_facts(data: Facts, rows: Facts, cols: Facts, byrow: Facts) -> Facts
     return sized(rows.value, cols.value, None if data.is_opaque else data.stored)
 
 
-def _reshape_expansion(build: Builder, data: Node, rows: Node, cols: Node, byrow: Node) -> Node | None:
+def _reshape_expansion(build: NodeBuilder, data: Node, rows: Node, cols: Node, byrow: Node) -> Node | None:
     shape = (rows.value, cols.value)
     if shape == data.shape:
         return data

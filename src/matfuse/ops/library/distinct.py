@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Node
+from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
 from matfuse.ops.checks import require_choice, require_shape
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.definition import operator
@@ -56,7 +56,7 @@ def _count_facts(X: Facts, direction: Facts, *_: Facts) -> Facts:
     return shapes.get(direction.value, Facts())
 
 
-def _count_along_axis(build: Builder, X: Node, direction: Node, kind: Node) -> Node | None:
+def _count_along_axis(build: NodeBuilder, X: Node, direction: Node, kind: Node) -> Node | None:
     op = {"r": ROW_COUNT_DISTINCT, "c": COL_COUNT_DISTINCT}.get(direction.value)
     return op and build.add(op, X, kind)
 

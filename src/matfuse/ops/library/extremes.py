@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Node
+from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
 from matfuse.ops.composite import building
 from matfuse.ops.core.arithmetic import EQUAL, IF_ELSE, IS_NAN
 from matfuse.ops.core.reduce import ROW_MAXS, ROW_MINS, Reduce
@@ -24,7 +24,7 @@ def _facts(X: Facts) -> Facts:
     return Facts.matrix(X.rows, 1)
 
 
-def _as_aggregates(extreme: Reduce, build: Builder, X: Node) -> Node | None:
+def _as_aggregates(extreme: Reduce, build: NodeBuilder, X: Node) -> Node | None:
     """More arithmetic than the reference, but a kernel can then avoid storing a computed `X`."""
     if X.is_leaf or X.facts.sparse or X.facts.cells < FEWEST_CELLS_WORTH_FUSING:
         return None

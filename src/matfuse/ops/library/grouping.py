@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Node, Routine
+from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder, Routine
 from matfuse.ops.checks import (
     require_at_least,
     require_choice,
@@ -82,7 +82,7 @@ def _table_facts(A: Facts, B: Facts, weights: Facts, rows: Facts, cols: Facts, *
     return sized(rows.value, cols.value, times(A.rows, A.cols))
 
 
-def _with_unit_weights(build: Builder, A: Node, B: Node, rows: Node, cols: Node) -> Node:
+def _with_unit_weights(build: NodeBuilder, A: Node, B: Node, rows: Node, cols: Node) -> Node:
     return build.add(TABLE, A, B, build.literal(1.0), rows, cols)
 
 

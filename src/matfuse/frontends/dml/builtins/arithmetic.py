@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from matfuse.frontends.dml.builtins.cellwise import cellwise, offer
-from matfuse.ir import Builder, Node
+from matfuse.ir import Node, NodeBuilder
 from matfuse.ops.core import arithmetic, scalars
 from matfuse.ops.core.map import Cellwise
 
@@ -24,7 +24,7 @@ for _op in vars(arithmetic).values():
         offer(_op, NAMES.get(_op, ""))
 
 
-def _plain_power(build: Builder, base: Node, exponent: Node) -> Node | None:
+def _plain_power(build: NodeBuilder, base: Node, exponent: Node) -> Node | None:
     is_finite = exponent.value is not None and base.facts.is_matrix and math.isfinite(exponent.value)
     return build.add(arithmetic.POWER, base, exponent) if is_finite else None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, IndexMaps, Node
+from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.core.map import SCALARS, Cellwise, shapes_mismatch
 from matfuse.ops.definition import Builtin
@@ -62,7 +62,7 @@ class RightBroadcast(Builtin):
             self.facts(facts_of(a), facts_of(b))
         return self.cellwise.on_tensors(a, b)
 
-    def expand(self, build: Builder, *inputs: Node) -> Node:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node:
         return build.add(self.cellwise, *inputs)
 
 

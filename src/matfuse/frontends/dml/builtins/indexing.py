@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Kind, Node
+from matfuse.ir import Facts, Kind, Node, NodeBuilder
 from matfuse.ir.facts import Size
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.update import UPDATE, require_fit, updated
@@ -47,7 +47,7 @@ class Indexing(Builtin):
 
     reads_part = True
 
-    def window(self, build: Builder, X: Node, bounds: Sequence[Node]) -> list[Node]:
+    def window(self, build: NodeBuilder, X: Node, bounds: Sequence[Node]) -> list[Node]:
         window = []
         for side, size, low, high in zip(SIDES, X.shape, bounds[::2], bounds[1::2]):
             if low.facts.kind is Kind.NOTHING:
@@ -87,7 +87,7 @@ class Index(Indexing):
             X.facts, tuple([1 if low is high and not low.is_literal else size for size, low, high in sizes])
         )
 
-    def expand(self, build: Builder, *inputs: Node) -> Node:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node:
         X, *bounds = inputs
         return build.add(SLICE, X, *self.window(build, X, bounds))
 
@@ -111,7 +111,7 @@ class LeftIndex(Indexing):
             require_fit(value, _extents(X, *bounds))
         return updated(X, value)
 
-    def expand(self, build: Builder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         X, value, *bounds = inputs
         window = self.window(build, X, bounds)
         if value.facts.is_scalar and not all(count.is_literal for count in window[1::2]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Facts, Node, NodeBuilder
 from matfuse.ops.core.arithmetic import DIVIDE
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Reduce
 from matfuse.ops.definition import Builtin
@@ -26,7 +26,7 @@ class Mean(Builtin):
         self.check_kinds([facts_of(values[0])])
         return DIVIDE.reference(self.total.compute(values[0]), self._divisor(values[0].shape))
 
-    def expand(self, build: Builder, *inputs: Node) -> Node:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node:
         total = build.add(self.total, *inputs)
         return build.add(DIVIDE, total, build.literal(self._divisor(inputs[0].shape)))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from matfuse.frontends.dml.builtins import bitwise
 from matfuse.frontends.dml.builtins.arithmetic import LOG_TO_BASE, POWER, QUOTIENT, REMAINDER
-from matfuse.ir import Builder, Facts, IndexMaps, Node
+from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.checks import require_choice, sized
 from matfuse.ops.core import arithmetic as cells
@@ -59,7 +59,7 @@ def _outer_facts(column: Facts, row: Facts, op: Facts) -> Facts:
     return Facts.matrix(column.rows, row.cols)
 
 
-def _as_broadcast(build: Builder, column: Node, row: Node, op: Node) -> Node | None:
+def _as_broadcast(build: NodeBuilder, column: Node, row: Node, op: Node) -> Node | None:
     result = _outer_facts(column.facts, row.facts, op.facts)
     return build.add(OPERATORS[op.value], column, row) if result.sparse is False else None
 

@@ -6,7 +6,7 @@ from functools import partial, reduce
 from typing import Any
 
 from matfuse.frontends.dml.builtins.outer import COMPARISONS
-from matfuse.ir import Builder, Facts, Node
+from matfuse.ir import Facts, Node, NodeBuilder
 from matfuse.ops.checks import require_choice, require_one_shape
 from matfuse.ops.composite import Interpreter, evaluate, expansion
 from matfuse.ops.core.arithmetic import FLOOR, MAXIMUM, MINIMUM, MULTIPLY
@@ -45,7 +45,7 @@ def _ppred_facts(a: Facts, b: Facts, op: Facts) -> Facts:
     return facts if op.value else facts._replace(sparse=None, value=None)
 
 
-def _as_comparison(build: Builder, a: Node, b: Node, op: Node) -> Node | None:
+def _as_comparison(build: NodeBuilder, a: Node, b: Node, op: Node) -> Node | None:
     return build.add(COMPARISONS[op.value], a, b) if op.value else None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from matfuse.ir import Builder, Facts, Kind, Node
+from matfuse.ir import Facts, Kind, Node, NodeBuilder
 from matfuse.ops.checks import require_columns
 from matfuse.ops.composite import Interpreter, building, evaluate, expansion
 from matfuse.ops.core.arithmetic import (
@@ -71,7 +71,7 @@ def _moment_facts(*inputs: Facts) -> Facts:
     return _of_columns("moment", *inputs[:-1])
 
 
-def _expand_moment(build: Builder, x: Node, *rest: Node) -> Node | None:
+def _expand_moment(build: NodeBuilder, x: Node, *rest: Node) -> Node | None:
     weights, order = rest[0] if len(rest) == 2 else None, rest[-1].value
     return None if order is None else _moment(building(build), x, weights, int(order))
 

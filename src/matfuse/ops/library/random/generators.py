@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from matfuse.ir import Builder, Facts, Kind, Node, Routine
+from matfuse.ir import Facts, Kind, Node, NodeBuilder, Routine
 from matfuse.ops.checks import require_at_least, require_choice, sized, times
 from matfuse.ops.core.view import BROADCAST
 from matfuse.ops.definition import operator
@@ -54,7 +54,7 @@ def _rand_facts(
     return sized(rows.value, cols.value, None if None in (cells, sparsity.value) else cells * sparsity.value)
 
 
-def _as_fill(build: Builder, rows: Node, cols: Node, low: Node, *options: Node) -> Node | None:
+def _as_fill(build: NodeBuilder, rows: Node, cols: Node, low: Node, *options: Node) -> Node | None:
     is_constant = _is_constant(low.facts, *[option.facts for option in options[:3]])
     return build.add(BROADCAST, low, rows, cols) if is_constant else None
 

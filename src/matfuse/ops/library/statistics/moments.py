@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Builder, IndexMaps, Node
+from matfuse.ir import IndexMaps, Node, NodeBuilder
 from matfuse.ops.composite import Interpreter, building, evaluate
 from matfuse.ops.core.arithmetic import (
     DIVIDE,
@@ -77,7 +77,7 @@ def _spread(name: str, total: Reduce, takes_root: bool, doc: str) -> Definition:
         spread: Value = formula(evaluate, target)
         return spread
 
-    def expand(build: Builder, X: Node) -> Node | None:
+    def expand(build: NodeBuilder, X: Node) -> Node | None:
         return None if X.facts.sparse else formula(building(build), X)  # `X - mean` would visit every zero
 
     function.__doc__ = doc

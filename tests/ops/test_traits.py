@@ -13,10 +13,10 @@ from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
 from matfuse.compiler.routines import routine_at
 from matfuse.frontends.dml import catalogue  # noqa: F401  (importing it defines the operators)
-from matfuse.ir import Builder
+from matfuse.ir import Builder, Facts
 from matfuse.ops.core.scan import CUMSUM
-from matfuse.ops.definition import _ALL
-from matfuse.ops.signature import facts_of
+from matfuse.ops.definition import _ALL, Definition
+from matfuse.ops.signature import KINDS, facts_of
 from matfuse.plan import Operation
 from matfuse.support import settings
 
@@ -59,3 +59,10 @@ def test_a_routine_is_given_only_compact_matrices_of_doubles(X, is_compiled, mon
         result = routines.accelerated(step, CUMSUM.reference, Observer(), Ledger().shared_account)(X)
     np.testing.assert_array_equal(result, np.cumsum(X, axis=0), strict=True)
     assert bool(ran) == is_compiled
+
+
+def test_every_annotation_names_types_that_a_program_can_have():
+    for op in _ALL:
+        if isinstance(op, Definition):
+            assert all(p.takes_anything or p.types <= KINDS.keys() for p in op.parameters), op
+            assert isinstance(op.promised, Facts)

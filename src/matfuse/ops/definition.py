@@ -11,6 +11,7 @@ truncated. Several definitions may share a name, and the arguments choose among 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import chain, repeat
 from typing import Any, TypedDict, Unpack
 
@@ -98,13 +99,20 @@ class Definition(Builtin):
     ) -> None:
         self.name = name
         self.function = function
-        self.parameters = parameters_of(function)
         self.doc = function.__doc__ or ""
-        self.promised = promised_by(annotation_of(function, "return"))
-        self._gives_dense = self.promised.sparse is False  # for certain, whereas its facts may only guess
         self._facts, self._work, self._expand, self._effect = facts, work, expand, effect
         self._index_maps = index_maps
         vars(self).update(traits)
+
+    # Annotations are evaluated at first use, since a program calls few of the operators.
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        return parameters_of(self.function)
+
+    @cached_property
+    def promised(self) -> Facts:
+        """What the return annotation says for certain, whereas the facts of a result may only guess."""
+        return promised_by(annotation_of(self.function, "return"))
 
     @property
     def key(self) -> tuple[str, str]:
@@ -131,13 +139,13 @@ class Definition(Builtin):
         if not self.accepts(inputs, loosely=False):  # a 1 x 1 matrix stands for a number, yet to be checked
             values = tuple(map(Parameter.convert, self.each_parameter(), values))
             result = self.facts(*map(facts_of, values))
-        if self._gives_dense and not result.is_opaque:
+        if self.promised.sparse is False and not result.is_opaque:
             require_dense(*result.shape)
         return self._convert_and_run(*values)
 
     def bind(self, *inputs: Facts) -> Callable[..., Value]:
         is_checked = all(map(_is_settled, inputs)) and self.accepts(inputs, loosely=False)
-        if not is_checked or (self._gives_dense and self.facts(*inputs).bytes > machine_memory()):
+        if not is_checked or (self.promised.sparse is False and self.facts(*inputs).bytes > machine_memory()):
             return self.reference
         return (
             self.function

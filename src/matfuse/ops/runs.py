@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.values import Matrix, Sparse, require_memory
+from matfuse.values import Sparse, Tensor, require_memory
 from matfuse.values.sparse import Indices
 
 CELLS_AT_ONCE = 1 << 16  # a few temporaries of this size stay in cache
@@ -27,20 +27,20 @@ def run_indices(starts: Indices, counts: Indices) -> Indices:
     return indices
 
 
-def take_rows(X: Matrix, rows: Indices) -> Matrix:
+def take_rows(X: Tensor, rows: Indices) -> Tensor:
     """The rows at these positions, which count from 0."""
     if not isinstance(X, Sparse):
         return X.take(rows, axis=0)
     counts = np.diff(X.indptr)[rows]
     require_memory(20 * int(counts.sum()), "a selection of rows")
     cells = run_indices(X.indptr[rows], counts)
-    return Sparse((len(rows), X.shape[1]), starts_of(counts), X.indices[cells], X.data[cells])
+    return Sparse((len(rows), X.shape[1]), starts_of(counts), X.indices[cells], X.data[cells], X.dtype)
 
 
 def keep_cells(X: Sparse, is_kept: Any) -> Sparse:
     """The matrix with only some of its stored cells."""
     kept = np.flatnonzero(is_kept)
-    return Sparse(X.shape, np.searchsorted(kept, X.indptr), X.indices[kept], X.data[kept])
+    return Sparse(X.shape, np.searchsorted(kept, X.indptr), X.indices[kept], X.data[kept], X.dtype)
 
 
 def tiles(rows: int, cols: int, cells: int = CELLS_AT_ONCE) -> Iterator[slice]:

@@ -58,7 +58,7 @@ def _count_facts(X: Facts, direction: Facts, *_: Facts) -> Facts:
 
 def _count_along_axis(build: NodeBuilder, X: Node, direction: Node, kind: Node) -> Node | None:
     op = {"r": ROW_COUNT_DISTINCT, "c": COL_COUNT_DISTINCT}.get(direction.value)
-    return op and build.add(op, X, kind)
+    return build.add(op, X, kind) if op else None
 
 
 @operator(

@@ -30,13 +30,15 @@ def _fold_facts(op: Cellwise, first: Facts, *rest: Facts) -> Facts:
 @operator("min", "pmin", facts=partial(_fold_facts, MINIMUM), expand=expansion(partial(_fold, MINIMUM)))
 def SMALLEST(a: Matrix | Scalar, b: Matrix | Scalar, c: Matrix | Scalar, *more: Matrix | Scalar) -> Value:
     """The smallest at each cell, of numbers and matrices of one shape. Numbers alone give a double."""
-    return _fold(MINIMUM, evaluate, a, b, c, *more)
+    smallest: Value = _fold(MINIMUM, evaluate, a, b, c, *more)
+    return smallest
 
 
 @operator("max", "pmax", facts=partial(_fold_facts, MAXIMUM), expand=expansion(partial(_fold, MAXIMUM)))
 def LARGEST(a: Matrix | Scalar, b: Matrix | Scalar, c: Matrix | Scalar, *more: Matrix | Scalar) -> Value:
     """The largest at each cell, of numbers and matrices of one shape. Numbers alone give a double."""
-    return _fold(MAXIMUM, evaluate, a, b, c, *more)
+    largest: Value = _fold(MAXIMUM, evaluate, a, b, c, *more)
+    return largest
 
 
 def _ppred_facts(a: Facts, b: Facts, op: Facts) -> Facts:
@@ -52,7 +54,8 @@ def _as_comparison(build: NodeBuilder, a: Node, b: Node, op: Node) -> Node | Non
 @operator("ppred", facts=_ppred_facts, expand=_as_comparison)
 def PPRED(a: Matrix | Scalar, b: Matrix | Scalar, op: str) -> Value:
     """A comparison named by a string: `ppred(X, 0, ">")` is `X > 0`."""
-    return COMPARISONS[op].reference(a, b)
+    holds: Value = COMPARISONS[op].reference(a, b)
+    return holds
 
 
 REPLACE_CELLS = Cellwise(

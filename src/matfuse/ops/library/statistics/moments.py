@@ -63,7 +63,7 @@ def _variance(apply: Interpreter, X: Any, total: Reduce) -> Any:
         squares = _sparse_squared_deviations(X, total)
     else:
         mean = apply(DIVIDE, apply(total, X), float(max(n, 1)))
-        squares = apply(total, apply(SQUARE, less_mean(apply, X, mean, total.axis)))
+        squares = apply(total, apply(SQUARE, less_mean(apply, X, mean, Axis(total.axes))))
     # One value has variance 0. No values give NaN, but an empty row or column gives 0.
     return apply(DIVIDE, squares, 0.0 if n == 0 and total.axis is Axis.ALL else float(max(n - 1, 1)))
 
@@ -110,12 +110,12 @@ def _product(name: str, total: Reduce, doc: str) -> Definition:
                 products = np.ones(size)
                 np.multiply.at(products, groups, target.data)
             else:
-                products, has_zero = target.prod(total.axis.value), ~target.all(total.axis.value)
+                products, has_zero = target.prod(total.axes), ~np.asarray(target.all(total.axes))
         return _shaped(np.where(has_zero, 0.0, products), target, total)
 
     function.__doc__ = doc
     function.__annotations__["return"] = float if total.axis is Axis.ALL else Dense
-    kept = {Axis.ALL: "", Axis.ROW: "i_", Axis.COL: "_j"}[total.axis]
+    kept = {Axis.ALL: "", Axis.ROW: "i_", Axis.COL: "_j"}[Axis(total.axes)]
     return operator(name, facts=total.facts, index_maps=IndexMaps(("ij",), kept, PRODUCT_OF_PARTS))(function)
 
 

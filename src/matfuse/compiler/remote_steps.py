@@ -76,7 +76,7 @@ def fused(
 
     def run(*values: Value) -> Value:
         if is_forced or any(map(choice.is_remote, values)) or step.memory > choice.room_here():
-            return dispatcher().fused(formula(), values)
+            return dispatcher().fused(formula(), values, local)
         return local(*values)
 
     return run

@@ -28,6 +28,8 @@ class Operator:
     distributed: str | None = None  # its form, as `module.function` in `backends.distributed.forms`
     working_copies = 1  # of its largest operand, which it needs beside its operands and its result
     is_quadratic = False  # its result may have as many cells as two of its operands' sizes multiplied
+    # `measure(room, *values)`: the bytes that it needs, where facts cannot tell; or any bound under `room`.
+    measure: Callable[..., float] | None = None
     reads_cells = True  # False if it only hands its operands on, or asks for their sizes
     reads_part = False  # of its first operand, so that the size of that says little of its cost
     is_cellwise = False  # whether each cell of the result follows from the same cell of each operand

@@ -79,6 +79,7 @@ class Traits(TypedDict, total=False):
     distributed: str
     working_copies: int
     is_quadratic: bool
+    measure: Callable[..., float]
     reads_cells: bool
     reads_part: bool
 

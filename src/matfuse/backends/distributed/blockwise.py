@@ -1,4 +1,4 @@
-"""A graph of cellwise work, aggregates and products, run on a grid.
+"""A graph of operators with index maps, run on a grid.
 
 This is the one way in which the fused templates, broadcast and aligned products, products on a 2-D grid,
 transposes and aggregates are distributed. They differ only in which axes `Tiling` cuts.
@@ -13,32 +13,31 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from matfuse.backends.distributed.axes import Axis, Layout
+import numpy as np
+
+from matfuse.backends.distributed.axes import Axis, IterationSpace
 from matfuse.backends.distributed.blocks import Fate, Piece
 from matfuse.backends.distributed.cluster import Cluster, as_blocks
 from matfuse.backends.distributed.grid import Grid, assemble
-from matfuse.backends.distributed.partitioned import Partitioned, partitioned
+from matfuse.backends.distributed.partitioned import Partitioned, broadcast, partitioned
 from matfuse.backends.distributed.tiling import Tiling
 from matfuse.ir import Graph, Node
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.map import Cellwise
-from matfuse.plan import placement
 from matfuse.support import settings
-from matfuse.values import Value
+from matfuse.values import Number, Value
 
 WIDEST_FOLD = 16  # partial results that one task, or the driver, combines
 SCALARS_FOLDED_AT_ONCE = 1024
 BLOCKS_FOLDED_AT_ONCE = 2
 
 
-def tile(cluster: Cluster, graph: Graph, layout: Layout, values: Sequence[Value]) -> Tiling | None:
-    """How to cut the work, unless it cannot be cut, or not into tasks that fit a worker."""
+def tile(cluster: Cluster, graph: Graph, space: IterationSpace, values: Sequence[Value]) -> Tiling | None:
+    """How to cut the work, unless it cannot be cut into tasks that fit a worker."""
     given = {node: values[int(name)] for name, node in graph.variables.items()}
     grids = {node: value.grid for node, value in given.items() if isinstance(value, Partitioned)}
-    parts = cluster.parts_for(max([node.facts.bytes for node in (*given, *graph.outputs.values())]))
-    tiling = Tiling(graph, layout, grids, parts, cluster.block_size)
-    room = max(placement.worker_memory(settings.current()), 16 * cluster.block_size)
-    return tiling if tiling.tasks > 1 and tiling.bytes_in_a_task <= room else None
+    tiling = Tiling(graph, space, grids, cluster.engine.workers, settings.current())
+    return tiling if tiling.is_feasible else None
 
 
 def run_tiled(
@@ -47,12 +46,14 @@ def run_tiled(
     graph: Graph,
     tiling: Tiling,
     routine: Callable[..., Sequence[Value]],
-    values: Sequence[Value],
+    values: Sequence[Any],
 ) -> list[Value]:
     """The graph's outputs. `routine` computes them from any blocks of `values`."""
-    layout, outputs = tiling.layout, [graph.outputs[str(at)] for at in range(len(graph.outputs))]
+    space, outputs = tiling.space, [graph.outputs[str(at)] for at in range(len(graph.outputs))]
     windows = {
         node: partitioned(cluster, values[int(node.name)]).windows(tiling.grid(node), tiling.readers(node))
+        if node.facts.is_matrix
+        else [broadcast(cluster, values[int(node.name)])]
         for node in tiling.inputs
     }
     positions = [
@@ -61,16 +62,18 @@ def run_tiled(
     ]
 
     def block_at(node: Node, position: dict[Axis, int]) -> int:
-        row, col = (position.get(axis, 0) if axis else 0 for axis in layout.of(node))
-        return row * tiling.count(layout.of(node)[1:]) + col
+        number = 0
+        for axis in filter(None, space.of(node)):
+            number = number * tiling.count([axis]) + position.get(axis, 0)
+        return number
 
     def is_wanted(node: Node, position: dict[Axis, int]) -> bool:
         """Tasks that differ only along an axis that is nothing to this output would repeat it."""
-        return not any(position[axis] for axis in position.keys() - {*layout.of(node), *layout.folded(node)})
+        return not any(position[axis] for axis in position.keys() - {*space.of(node), *space.folded(node)})
 
-    calls = []
+    calls, scalars = [], [value if isinstance(value, Number | str) else None for value in values]
     for position in positions:
-        arguments = [value if isinstance(value, int | float | str) else None for value in values]
+        arguments = scalars.copy()
         for node in tiling.inputs:
             arguments[int(node.name)] = windows[node][block_at(node, position)]
         calls.append([tuple(is_wanted(node, position) for node in outputs), *arguments])
@@ -87,7 +90,7 @@ def run_tiled(
             if part is not None:
                 groups[block_at(node, position)].append(part)
         in_order = [groups[number] for number in range(len(groups))]
-        results.append(folded(cluster, title, layout.fold(node), tiling.grid(node), in_order, fate))
+        results.append(folded(cluster, title, space.fold(node), tiling.grid(node), in_order, fate))
     return results
 
 
@@ -105,7 +108,7 @@ def fate_of_partials(cluster: Cluster, size: float, copies: int) -> Fate:
 
 def folded(
     cluster: Cluster, title: str, fold: Cellwise | None, grid: Grid, groups: list[list[Any]], fate: Fate
-) -> Value:
+) -> Any:
     """The value whose every block is the fold of a group. A tree in a fixed order makes it repeatable."""
     while fate is not Fate.RETURN and len(groups[0]) > 1:
         largest = max([block.summary.size for group in groups for block in group])
@@ -123,9 +126,11 @@ def folded(
     return Partitioned(cluster, grid, as_blocks([group[0] for group in groups], fate))
 
 
-def fold_parts(fold: Cellwise | None, parts: Sequence[Value]) -> Value:
-    if fold is ADD and isinstance(parts[0], float) and math.isfinite(sum(map(abs, parts))):
-        return math.fsum(parts)
+def fold_parts(fold: Cellwise | None, parts: Sequence[Any]) -> Any:
+    if fold is ADD and isinstance(parts[0], float | np.floating):
+        terms = [*map(float, parts)]
+        if sum(map(abs, terms)) <= float(np.finfo(type(parts[0])).max):
+            return type(parts[0])(math.fsum(terms))
     return reduce(fold.reference, parts) if fold else parts[0]
 
 

@@ -7,18 +7,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
-from matfuse.ir import Facts, Kind, Operator
+from matfuse.ir import Facts, Graph, Kind, Operator
 from matfuse.ops.definition import Builtin
-from matfuse.ops.library import files
 from matfuse.ops.signature import facts_of
-from matfuse.plan import placement
+from matfuse.plan import cost, placement
 from matfuse.support import settings
 from matfuse.support.errors import LimitError
 from matfuse.values import Structured, Value
 from matfuse.values.lists import DmlList
 from matfuse.values.memory import format_bytes
-
-MOST_GROWTH_ON_READING = 2000  # bytes in memory for a byte of a file, compressed zeros included
 
 
 def is_remote(value: Value) -> bool:
@@ -45,17 +42,23 @@ def expected_workers() -> int:
 def has_cells_to_share(everything: Sequence[Facts]) -> bool:
     """Whether some table among these has several cells, or may have, and none is empty."""
     tables = [facts for facts in everything if facts.kind in (Kind.TENSOR, Kind.FRAME)]
-    several = any(facts.cells > 1 or None in (facts.rows, facts.cols) for facts in tables)
+    several = any(facts.cells > 1 or None in facts.sizes for facts in tables)
     return several and all(facts.cells for facts in tables)
+
+
+def has_higher_rank(everything: Sequence[Facts]) -> bool:
+    """Whether one of these is a tensor that cannot be partitioned."""
+    return any(facts.rank > 2 for facts in everything)
 
 
 def operation_needs(op: Operator, values: Sequence[Value]) -> float:
     """The memory that it would take here."""
-    if op is files.READ:
-        return _needs_to_read(values)
+    result = op.facts(*map(facts_of, values))
+    if op.measure:
+        return op.measure(room_here(), *converted(op, values))
     inputs = [facts for value in values for facts in all_facts(value)]
     distinct = {id(value): sum(map(placement.bytes_of, all_facts(value))) for value in values}
-    return placement.operation_memory(op, op.facts(*map(facts_of, values)), inputs, sum(distinct.values()))
+    return placement.operation_memory(op, result, inputs, sum(distinct.values()))
 
 
 def runs_here(op: Operator, values: Sequence[Value]) -> bool:
@@ -69,12 +72,23 @@ def runs_here(op: Operator, values: Sequence[Value]) -> bool:
 
 def require_room(op: Operator, values: Sequence[Value]) -> None:
     """Stop an operator that can only run here, if it would break the budget."""
-    needs, budget = operation_needs(op, values), settings.current().memory
-    if needs > budget:
+    inputs = [facts_of(value) for value in values]
+    _require_budget(f"`{op.name}`", operation_needs(op, values), [op.facts(*inputs), *inputs])
+
+
+def require_room_for_fused(graph: Graph) -> None:
+    """Likewise a fused step, which stores only its inputs and outputs."""
+    needs = cost.bytes_of({*graph.variables.values(), *graph.outputs.values()})
+    _require_budget("this expression", needs, [node.facts for node in graph.nodes])
+
+
+def _require_budget(what: str, needs: float, everything: Sequence[Facts]) -> None:
+    if needs > (budget := settings.current().memory):
         raise LimitError(
-            f"`{op.name}` needs about {format_bytes(needs)} of memory, "
-            f"and the budget is {format_bytes(budget)}",
-            label="it cannot run on partitions",
+            f"{what} needs about {format_bytes(needs)} of memory, and the budget is {format_bytes(budget)}",
+            label="an array of more than two dimensions cannot be partitioned"
+            if has_higher_rank(everything)
+            else "it cannot run on partitions",
             hint="raise --memory, or give it a smaller operand",
         )
 
@@ -98,11 +112,11 @@ def require_space(result: Facts) -> None:
 
 
 def converted(op: Operator, values: Sequence[Value]) -> list[Value]:
-    """Scalars as the operator's annotations have them. Matrices are left as they are."""
+    """Scalars as the operator's annotations have them. Tensors are left as they are."""
     if not isinstance(op, Builtin):
         return list(values)
     return [
-        value if parameter.densifies and facts_of(value).is_matrix else parameter.convert(value)
+        value if parameter.densifies and facts_of(value).is_tensor else parameter.convert(value)
         for parameter, value in zip(op.each_parameter(), values)
     ]
 
@@ -123,19 +137,6 @@ def _contents(outermost: DmlList) -> Iterator[Value]:
             elif id(item) not in seen:
                 seen.add(id(item))
                 waiting.append(item)
-
-
-def _needs_to_read(values: Sequence[Value]) -> float:
-    from matfuse import io
-    from matfuse.io.storage import is_stream
-
-    files.READ.facts(*map(facts_of, values))
-    path, *_ = values = converted(files.READ, values)
-    if os.path.isfile(path) and (at_most := MOST_GROWTH_ON_READING * os.path.getsize(path)) < room_here():
-        return at_most
-    if is_stream(path):
-        return 0  # only this process can read it, and only once
-    return 2 * io.describe(path, files.file_parameters(files.READ, values)).memory
 
 
 def _connection() -> ModuleType | None:

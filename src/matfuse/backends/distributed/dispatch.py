@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from matfuse.backends.distributed import blockwise, choice
-from matfuse.backends.distributed.axes import Layout
+from matfuse.backends.distributed.axes import IterationSpace
 from matfuse.backends.distributed.cluster import Cluster
 from matfuse.backends.distributed.connection import connect
-from matfuse.backends.distributed.formula import Compiler, Formula
-from matfuse.backends.distributed.job import Job, form_at
+from matfuse.backends.distributed.formula import Compiler, Formula, expansion
+from matfuse.backends.distributed.job import Job, form_for
 from matfuse.backends.distributed.partitioned import Partitioned, forget_unused, grid_for
-from matfuse.ir import Builder, Facts, Graph, Node, Operator
+from matfuse.ir import Graph, Node, Operator
 from matfuse.ops.signature import facts_of
 from matfuse.plan import placement
 from matfuse.support import settings
@@ -27,56 +28,56 @@ class Dispatcher:
     def __init__(self, compiler: Compiler, title: str) -> None:
         self.compiler, self.title = compiler, title
 
-    def apply(self, op: Operator, *values: Value) -> Value:
+    def apply(self, op: Operator, *values: Value) -> Any:
         """One operator, wherever it belongs."""
         if choice.runs_here(op, values):
             return op.reference(*values)
         return self.operation(op, values, op.reference)
 
     def operation(self, op: Operator, values: Sequence[Value], local: Callable[..., Value]) -> Value:
-        """On partitions if it has a form for them, and otherwise by `local` on the collected operands."""
-        inputs = [facts_of(value) for value in values]
-        result = op.facts(*inputs)
-        choice.require_space(result)
-        if op.distributed or choice.has_cells_to_share([result, *inputs]):
-            outcome = self._on_partitions(op, values, result)
-            if outcome is not NotImplemented:
-                return tuple(map(_tidied, outcome)) if isinstance(outcome, tuple) else _tidied(outcome)
+        """On partitions if there is a way, and otherwise by `local` on the collected operands."""
+        choice.require_space(op.facts(*map(facts_of, values)))
+        result: Value = self._on_partitions(op, choice.converted(op, values))
+        if result is not NotImplemented:
+            return tuple(map(_rebalanced, result)) if isinstance(result, tuple) else _rebalanced(result)
         choice.require_room(op, values)
         return local(*map(collected, values))
 
-    def fused(self, formula: Formula, values: Sequence[Value]) -> tuple[Value, ...]:
-        """In one task for each block if its axes allow, and otherwise an operator at a time."""
+    def fused(self, formula: Formula, values: Sequence[Value], local: Callable[..., Value]) -> Value:
+        """In one task for each block if its axes allow, and otherwise an operator at a time.
+
+        That would store its tensors of a higher rank in this process, so a step with any runs here, fused.
+        """
         graph = formula.graph([facts_of(value) for value in values])
         for output in graph.outputs.values():
             choice.require_space(output.facts)
-        results = None
-        if choice.has_cells_to_share([node.facts for node in graph.nodes]):
-            results = self._blockwise(formula, graph, values)
-        return tuple(map(_tidied, results or self._node_by_node(graph, values)))
+        results = self._blockwise(formula, graph, values)
+        if not results and choice.has_higher_rank([node.facts for node in graph.nodes]):
+            choice.require_room_for_fused(graph)
+            return local(*map(collected, values))
+        return tuple(map(_rebalanced, results or self._node_by_node(graph, values)))
 
-    def _on_partitions(self, op: Operator, values: Sequence[Value], result: Facts) -> Value:
-        if op.distributed:
-            form = form_at(op.distributed)
-            if not hasattr(form, "takes_empty") and not choice.has_cells_to_share(
-                [result, *map(facts_of, values)]
-            ):
-                return NotImplemented
+    def _on_partitions(self, op: Operator, values: Sequence[Value]) -> Any:
+        """By its form, else by its index maps, else by what it expands to; or NotImplemented."""
+        inputs = [facts_of(value) for value in values]
+        result = op.facts(*inputs)
+        if form := form_for(op, result, inputs):
             job = Job(lambda: _cluster_for(values), self.title, op, result, self.apply, self.compiler)
-            return form(job, *choice.converted(op, values))
-        formula = Formula.applying(op, values)
-        graph = formula.graph([facts_of(value) for value in values])
-        if results := self._blockwise(formula, graph, values):
+            return form.run(job, *values)
+        if not choice.has_cells_to_share([result, *inputs]):
+            return NotImplemented
+        formula = Formula.applying(op, inputs)
+        if results := self._blockwise(formula, formula.graph(inputs), values):
             return results[0]
-        simpler = _expansion(op, values)
+        simpler = expansion(op, inputs)
         return NotImplemented if simpler is None else self._node_by_node(simpler, values)[0]
 
     def _blockwise(self, formula: Formula, graph: Graph, values: Sequence[Value]) -> list[Value] | None:
-        layout = Layout.of_graph(graph)
-        if layout is None or not any(node.facts.is_matrix for node in graph.variables.values()):
+        has_cells = choice.has_cells_to_share([node.facts for node in graph.nodes])
+        if not has_cells or (space := IterationSpace.of_graph(graph)) is None:
             return None
         cluster = _cluster_for(values)
-        tiling = blockwise.tile(cluster, graph, layout, values)
+        tiling = blockwise.tile(cluster, graph, space, values)
         if tiling is None:
             return None
         return blockwise.run_tiled(cluster, self.title, graph, tiling, self.compiler(formula), values)
@@ -111,25 +112,13 @@ def _cluster_for(values: Sequence[Value]) -> Cluster:
     return cluster
 
 
-def _expansion(op: Operator, values: Sequence[Value]) -> Graph | None:
-    build = Builder()
-    inputs = [
-        build.literal(value)
-        if value is None or isinstance(value, int | float | str)
-        else build.variable(str(position), facts_of(value))
-        for position, value in enumerate(values)
-    ]
-    simpler = op.expand(build, *inputs)
-    return None if simpler is None else build.finish({"0": simpler})
-
-
-def _tidied(value: Value) -> Value:
+def _rebalanced(value: Value) -> Value:
     """A tiny result comes to the driver, and one in slivers or in giant blocks is cut afresh."""
     if not isinstance(value, Partitioned):
         return value
     cluster, (rows, cols) = value.cluster, value.shape
     if rows * cols == 1 or (value.size <= cluster.small and not placement.is_forced(settings.current())):
-        return value.collect()
+        return collected(value)
     parts, largest = cluster.parts_for(value.size), max([block.summary.size for block in value.blocks])
     is_even = len(value.blocks) <= MOST_IMBALANCE * parts and largest <= MOST_IMBALANCE * cluster.block_size
     grid = grid_for(cluster, value.shape, value.size) if value.kind == "matrix" else value.grid

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from matfuse.backends.distributed import choice
-from matfuse.backends.distributed.formula import Formula
-from matfuse.ir import Node
-from matfuse.ops.library.files import READ
-from matfuse.plan import Fused, Plan, Step, placement
+from matfuse.backends.distributed.axes import IterationSpace
+from matfuse.backends.distributed.blockwise import is_folded_here
+from matfuse.backends.distributed.formula import Formula, expansion
+from matfuse.backends.distributed.job import Form, form_for
+from matfuse.backends.distributed.tiling import Tiling
+from matfuse.ir import Graph, Kind, Node
+from matfuse.plan import Fused, Operation, Plan, Step, placement
 from matfuse.plan.text import value_names
 from matfuse.support import settings
 from matfuse.values.memory import format_bytes
-
-SHUFFLES = ("order", "rev", "roll", "matrix", "cbind", "table", "unique")  # may move every cell
 
 
 class Forecast(NamedTuple):
@@ -25,53 +27,55 @@ class Forecast(NamedTuple):
 
 
 def placement_text(plan: Plan) -> str:
-    """A line for each step that handles a matrix. Placement is decided again when the step runs."""
+    """A line for each step that handles a tensor. Placement is decided again when the step runs."""
     chosen, names = settings.current(), value_names(plan)
     remote = {node for node in plan.graph.variables.values() if node.facts.remote}
     lines = []
     for step in plan.steps:
         expected = forecast(step, remote)
         remote.update(expected.stays)
-        title = (
-            ", ".join([names[node] for node in step.outputs if node.facts.kind != "nothing"]) or step.title
-        )
-        if step.outputs[0].op is READ and chosen.mode == "hybrid":
+        title = ", ".join([names[node] for node in step.outputs if node.facts.kind is not Kind.NOTHING])
+        title = title or step.title
+        if step.outputs[0].op.measure and chosen.mode == "hybrid":
             lines.append(
                 f"{title}: here if the file fits in {format_bytes(choice.room_here())}, else on workers"
             )
-        elif any(node.facts.is_matrix for node in (*step.inputs, *step.outputs)) or expected.tasks:
+        elif any(node.facts.is_tensor for node in (*step.inputs, *step.outputs)) or expected.tasks:
             lines.append(f"{title}: {_described(expected, placement.engine_name(chosen))}")
     return "\n".join(lines)
 
 
-def forecast(step: Step, remote: set[Node]) -> Forecast:
-    """For a step that reads the partitioned values `remote`."""
-    chosen = settings.current()
-    far = [node for node in dict.fromkeys(step.inputs) if node in remote]
+def forecast(step: Step, remote: Collection[Node]) -> Forecast:
+    """For a step that reads the partitioned values `remote`. It tries the ways that `Dispatcher` does."""
+    chosen, inputs = settings.current(), [node.facts for node in step.inputs]
+    far = [node for node in step.inputs if node in remote]
+    here = Forecast(returned=_bytes(far))
     if not isinstance(step, Fused) and not step.op.reads_cells:
         return Forecast(stays=tuple(node for node in step.outputs if far and not node.facts.is_scalar))
     is_wanted = far or placement.is_forced(chosen) or placement.step_memory(step) > choice.room_here()
-    everything = [node.facts for node in (*step.inputs, *step.outputs)]
-    is_read = step.outputs[0].op is READ
-    if chosen.mode == "singlenode" or not is_wanted or not (is_read or choice.has_cells_to_share(everything)):
-        return Forecast(returned=sum([placement.bytes_of(node.facts) for node in far]))
-    return _of_tiling(step, remote) or _of_form(step, remote)
+    if chosen.mode == "singlenode" or not is_wanted:
+        return here
+    if not isinstance(step, Fused) and (form := form_for(step.op, step.outputs[0].facts, inputs)):
+        return _of_form(step, form, remote)
+    if not choice.has_cells_to_share([node.facts for node in (*step.inputs, *step.outputs)]):
+        return here
+    formula = Formula.of(step.as_graph()) if isinstance(step, Fused) else Formula.applying(step.op, inputs)
+    graph = formula.graph(inputs)
+    if tiled := _of_tiling(step, graph, remote):
+        return tiled
+    simpler = graph if isinstance(step, Fused) else expansion(step.op, inputs)
+    if simpler is None or choice.has_higher_rank([node.facts for node in graph.nodes]):
+        return here
+    return _node_by_node(step, simpler, remote)
 
 
-def _of_tiling(step: Step, remote: set[Node]) -> Forecast | None:
-    from matfuse.backends.distributed.axes import Layout
-    from matfuse.backends.distributed.blockwise import is_folded_here
-    from matfuse.backends.distributed.tiling import Tiling
-
-    chosen, values = settings.current(), [node.value if node.is_literal else node for node in step.inputs]
-    formula = Formula.of(step.as_graph()) if isinstance(step, Fused) else Formula.applying(step.op, values)
-    graph = formula.graph([node.facts for node in step.inputs])
-    layout = Layout.of_graph(graph)
-    if layout is None or (not isinstance(step, Fused) and step.op.distributed):
+def _of_tiling(step: Step, graph: Graph, remote: Collection[Node]) -> Forecast | None:
+    if (space := IterationSpace.of_graph(graph)) is None:
         return None
-    workers, block_size = choice.expected_workers(), placement.block_size(chosen)
-    largest = max([node.facts.bytes for node in (*step.inputs, *step.outputs)])
-    tiling = Tiling(graph, layout, {}, placement.parts_for(largest, workers, chosen), block_size)
+    chosen, workers = settings.current(), choice.expected_workers()
+    tiling = Tiling(graph, space, {}, workers, chosen)
+    if not tiling.is_feasible:
+        return None
     sent = exchanged = returned = 0.0
     for node in tiling.inputs:
         readers = min(tiling.readers(node), workers)
@@ -79,12 +83,12 @@ def _of_tiling(step: Step, remote: set[Node]) -> Forecast | None:
             exchanged += node.facts.bytes * (readers if readers > 1 else 0)
         else:
             sent += node.facts.bytes * readers
-    stays = []
+    stays, block_size = [], placement.block_size(chosen)
     for at, output in enumerate(step.outputs):
         node = graph.outputs[str(at)]
         size, copies = node.facts.bytes, tiling.copies(node)
         is_split = len(tiling.grid(node).boxes()) > 1
-        if _stays(size) if copies == 1 and is_split else size > 2 * block_size:
+        if _stays(size) if copies == 1 and is_split else not is_folded_here(size, 1, block_size):
             stays.append(output)
             exchanged += size * copies * (copies > 1)
         elif is_folded_here(size, copies, block_size):
@@ -94,19 +98,32 @@ def _of_tiling(step: Step, remote: set[Node]) -> Forecast | None:
     return Forecast(tiling.tasks, sent, exchanged, returned, tuple(stays))
 
 
-def _of_form(step: Step, remote: set[Node]) -> Forecast:
-    tables = [node for node in dict.fromkeys(step.inputs) if not node.facts.is_scalar]
-    far = sum([placement.bytes_of(node.facts) for node in tables if node in remote])
-    near = sum([placement.bytes_of(node.facts) for node in tables if node not in remote])
-    if not isinstance(step, Fused) and (not step.op.distributed or step.title == "toString"):
-        return Forecast(returned=min(far, 8e4) if step.title == "toString" else far)
-    results = [node for node in step.outputs if node.facts.kind not in ("scalar", "nothing")]
-    stays = tuple(node for node in results if node.facts.is_opaque or _stays(placement.bytes_of(node.facts)))
-    made = sum([placement.bytes_of(node.facts) for node in results])
-    returned = sum([placement.bytes_of(node.facts) for node in results if node not in stays])
-    size = made if step.title == "[]" else max(made, far + near)
+def _of_form(step: Operation, form: Form, remote: Collection[Node]) -> Forecast:
+    far = _bytes(node for node in step.inputs if node in remote)
+    near = _bytes(node for node in step.inputs if node not in remote)
+    if form.previews:
+        return Forecast(returned=min(far, placement.small_size(settings.current())))
+    results = [node for node in step.outputs if node.facts.kind not in (Kind.SCALAR, Kind.NOTHING)]
+    stays = tuple(node for node in results if node.facts.is_opaque or _stays(_bytes([node])))
+    size = _bytes(results) if step.op.reads_part else max(_bytes(results), far + near)
     tasks = placement.parts_for(size, choice.expected_workers(), settings.current())
-    return Forecast(tasks, near, (far + near) * (step.title in SHUFFLES), returned, stays)
+    return Forecast(tasks, near, (far + near) * form.shuffles, _bytes(results) - _bytes(stays), stays)
+
+
+def _node_by_node(step: Step, graph: Graph, remote: Collection[Node]) -> Forecast:
+    far = {node for name, node in graph.variables.items() if step.inputs[int(name)] in remote}
+    parts = [Forecast()]
+    for node in graph.nodes:
+        if not node.is_leaf:
+            parts.append(forecast(Operation(node), far))
+            far.update(parts[-1].stays)
+    tasks, sent, exchanged, returned = map(sum, zip(*[part[:-1] for part in parts]))
+    stays = tuple(node for at, node in enumerate(step.outputs) if graph.outputs[str(at)] in far)
+    return Forecast(tasks, sent, exchanged, returned, stays)
+
+
+def _bytes(nodes: Iterable[Node]) -> float:
+    return sum([placement.bytes_of(node.facts) for node in set(nodes)])
 
 
 def _stays(size: float) -> bool:

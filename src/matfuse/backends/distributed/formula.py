@@ -3,43 +3,74 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from matfuse.ir import Facts, Graph, Operator
-from matfuse.ir.flat import FlatGraph, Line, Literal, Variable
+from matfuse.ir import Builder, Facts, Graph, Kind, Operator
+from matfuse.ir.facts import FLOAT64
+from matfuse.ir.flat import FlatGraph, Line, Variable
 from matfuse.ops.core.contract import MATMUL, Contract
 from matfuse.ops.core.view import TRANSPOSE
-from matfuse.values import Value
 
 
 class Formula(NamedTuple):
-    """Its variables and its outputs are named by their positions: "0", "1", ..."""
+    """Its variables and its outputs are named by their positions: "0", "1", ...
+
+    Variables have only a rank and a dtype, so that one formula serves every block.
+    """
 
     flat: FlatGraph
 
     @staticmethod
     def of(graph: Graph) -> Formula:
-        return Formula(graph.flat(bare=True))
+        flat = graph.flat(bare=True)
+        lines = [
+            Line.of(Variable(node.name, _type_of(node.facts))) if node.is_variable else line
+            for node, line in zip(graph.nodes, flat.lines)
+        ]
+        return Formula(flat._replace(lines=tuple(lines)))
 
     @staticmethod
-    def applying(op: Operator, values: Sequence[Value]) -> Formula:
+    def applying(op: Operator, inputs: Sequence[Facts]) -> Formula:
         """One operator. Its options are constants, so that workers can plan for them."""
-        lines = [
-            Line.of(Literal(value) if value is None or isinstance(value, str | bool) else Variable(str(at)))
-            for at, value in enumerate(values)
+        build = Builder()
+        is_typed = any(facts.dtype != FLOAT64 for facts in inputs)  # Python's numbers must then be literals
+        constants = (bool, str, int, float) if is_typed else (bool, str)
+        operands = [
+            build.literal(facts.value)
+            if facts.kind is Kind.NOTHING or type(facts.value) in constants
+            else build.variable(str(at), facts)
+            for at, facts in enumerate(inputs)
         ]
-        operands = list(range(len(values)))
-        if isinstance(op, Contract):
-            for position, is_flipped in enumerate((op.flip_a, op.flip_b)):
-                if is_flipped:
-                    operands[position] = len(lines)
-                    lines.append(Line(TRANSPOSE, (position,)))
-            op = MATMUL
-        return Formula(FlatGraph((*lines, Line(op, tuple(operands))), (("0", len(lines)),)))
+        if isinstance(op, Contract) and (op.flip_a or op.flip_b):
+            flips = zip(operands, (op.flip_a, op.flip_b))
+            op, operands = MATMUL, [build.add(TRANSPOSE, side) if flip else side for side, flip in flips]
+        return Formula.of(build.finish({"0": build.add(op, *operands)}))
 
     def graph(self, inputs: Sequence[Facts] = ()) -> Graph:
         return Graph.of(self.flat, {str(at): facts for at, facts in enumerate(inputs)})
 
 
+def expansion(op: Operator, inputs: Sequence[Facts]) -> Graph | None:
+    """The operator in simpler ones, named as in a formula, for scalars with just these values."""
+    build = Builder()
+    operands = [
+        build.literal(facts.value)
+        if facts.kind is Kind.NOTHING or facts.value is not None
+        else build.variable(str(at), facts)
+        for at, facts in enumerate(inputs)
+    ]
+    if any(node.facts.is_opaque for node in operands):
+        return None
+    simpler = op.expand(build, *operands)
+    return None if simpler is None else build.finish({"0": simpler})
+
+
+def _type_of(facts: Facts) -> Facts:
+    """Where nothing is said, workers take a variable for one of DML's values."""
+    if facts.dtype == FLOAT64 and facts.rank <= 2:
+        return Facts()
+    return Facts.tensor((None,) * facts.rank, facts.dtype, None)
+
+
 # From the runtime: makes a picklable function that gives a formula's outputs, with the kernels used locally.
-Compiler = Callable[[Formula], Callable[..., Sequence[Value]]]
+Compiler = Callable[[Formula], Callable[..., Sequence[Any]]]

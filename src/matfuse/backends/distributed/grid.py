@@ -103,13 +103,11 @@ def longest(cuts: Cuts) -> int:
     return max(high - low for low, high in runs(cuts))
 
 
-def cuts_between(cuts: Cuts, start: int, stop: int) -> Cuts:
-    """The cuts of the part from `start` to `stop`, counted from its start."""
-    return (
-        0,
-        *(cut - start for cut in cuts[bisect_right(cuts, start) : bisect_left(cuts, stop)]),
-        stop - start,
-    )
+def cuts_along(cuts: Cuts, taken: range) -> Cuts:
+    """Where the indices `taken` pass from one run into another, as positions among them."""
+    ends = cuts if taken.step > 0 else [cut - 1 for cut in cuts]
+    before = {min(len(range(taken.start, end, taken.step)), len(taken)) for end in ends}
+    return tuple(sorted(before))
 
 
 def _touched(cuts: Cuts, start: int, stop: int) -> range:
@@ -127,10 +125,10 @@ def size_of(value: Any) -> int:
 
 def crop(box: Box, block: Any) -> Any:
     """Whole rows share the block's memory."""
-    if box.shape == block.shape:
-        return block
     if isinstance(block, np.ndarray):
         return np.ascontiguousarray(block[box.top : box.bottom, box.left : box.right])
+    if box.shape == block.shape:
+        return block
     rows = block.row_range(box.top, box.bottom)
     if box.shape == rows.shape:
         return rows

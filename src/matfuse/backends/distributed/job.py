@@ -8,36 +8,47 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from matfuse.backends.distributed import choice
 from matfuse.backends.distributed.blocks import Block, Fate, Piece
 from matfuse.backends.distributed.cluster import Cluster, as_blocks
 from matfuse.backends.distributed.formula import Compiler, Formula
 from matfuse.backends.distributed.grid import Grid
-from matfuse.backends.distributed.partitioned import Partitioned, grid_for, partitioned
+from matfuse.backends.distributed.partitioned import AnyFrame, AnyMatrix, Partitioned, grid_for, partitioned
 from matfuse.ir import Facts, Operator
+from matfuse.ops.signature import facts_of
 from matfuse.plan import placement
 from matfuse.values import Value
 
-Form = TypeVar("Form", bound=Callable[..., Any])
 
+class Form(NamedTuple):
+    """How an operator runs on partitions: `run(job, *arguments)`, with checked and converted arguments.
 
-def form_at(path: str) -> Callable[..., Value]:
-    """The `function(job, *arguments)` that an operator names as `distributed`.
-
-    The arguments are checked and converted. Matrices may be local or partitioned, and all have cells unless
-    the function `takes_empty`. It returns NotImplemented to have its operands collected.
+    Matrices may be local or partitioned. It returns NotImplemented to have its operands collected.
     """
-    module, name = path.split(".")
-    form: Callable[..., Value] = getattr(import_module(f"matfuse.backends.distributed.forms.{module}"), name)
-    return form
+
+    run: Callable[..., Value]
+    takes_empty: bool = False  # matrices without cells, which other forms never see
+    shuffles: bool = False  # it may move every cell to another worker
+    previews: bool = False  # it only fetches a corner of its operand
 
 
-def takes_empty(form: Form) -> Form:
-    vars(form)["takes_empty"] = True
-    return form
+def form(**traits: bool) -> Callable[[Callable[..., Value]], Form]:
+    """Give a form traits. One that has none is a plain function."""
+    return partial(Form, **traits)
+
+
+def form_for(op: Operator, result: Facts, inputs: Sequence[Facts]) -> Form | None:
+    """The form that the operator names as `distributed`, if it takes such operands."""
+    if op.distributed is None or choice.has_higher_rank([result, *inputs]):
+        return None
+    module, name = op.distributed.split(".")
+    found = getattr(import_module(f"matfuse.backends.distributed.forms.{module}"), name)
+    named = found if isinstance(found, Form) else Form(found)
+    return named if named.takes_empty or choice.has_cells_to_share([result, *inputs]) else None
 
 
 @dataclass
@@ -48,7 +59,7 @@ class Job:
     title: str
     op: Operator
     result: Facts
-    apply: Callable[..., Value]  # apply(op, *values) runs another operator, wherever that belongs
+    apply: Callable[..., Any]  # apply(op, *values) runs another operator, wherever that belongs
     compiler: Compiler
 
     @cached_property
@@ -60,31 +71,31 @@ class Job:
         """The result's expected bytes."""
         return placement.bytes_of(self.result)
 
-    def partitioned(self, value: Value) -> Partitioned:
+    def partitioned(self, value: AnyMatrix | AnyFrame) -> Partitioned:
         return partitioned(self.cluster, value)
 
-    def local(self, value: Value) -> Value:
+    def local(self, value: Value) -> Any:
         """An operand that is small by its nature, here."""
         return value.collect() if isinstance(value, Partitioned) else value
 
-    def grid(self, shape: tuple[int, int] | None = None, size: float | None = None) -> Grid:
+    def grid(self, shape: Sequence[int] | None = None, size: float | None = None) -> Grid:
         """The usual grid for such a matrix; by default, for the result."""
         return grid_for(self.cluster, shape or self.result.shape, self.size if size is None else size)
 
-    def panels(self, *values: Value) -> tuple[Grid, list[list[Any]]]:
+    def panels(self, *values: AnyMatrix | AnyFrame) -> tuple[Grid, list[list[Any]]]:
         """Runs of whole rows of the first value, and for each run a window on each value's same rows."""
         first, *others = map(self.partitioned, values)
         grid = first.panels()
         windows = [each.windows(Grid(grid.rows, (0, each.shape[1]))) for each in (first, *others)]
         return grid, [list(row) for row in zip(*windows)]
 
-    def whole(self, value: Value, readers: int) -> Any:
+    def whole(self, value: AnyMatrix | AnyFrame, readers: int) -> Any:
         """A window on all of a value, for so many tasks to read: a broadcast."""
         return self.partitioned(value).whole(readers)
 
-    def routine(self, op: Operator, *examples: Value) -> Callable[..., Value]:
+    def routine(self, op: Operator, *examples: Value) -> Callable[..., Any]:
         """`op` for a task to call, by the fastest means that its worker has. Options are as in `examples`."""
-        return partial(_only_output, self.compiler(Formula.applying(op, examples)))
+        return partial(_only_output, self.compiler(Formula.applying(op, [*map(facts_of, examples)])))
 
     def gather(self, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
         return self.cluster.gather(self.title, function, calls)

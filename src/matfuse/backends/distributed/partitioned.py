@@ -192,6 +192,14 @@ def partitioned(cluster: Cluster, value: AnyMatrix | AnyFrame) -> Partitioned:
     return sent
 
 
+def broadcast(cluster: Cluster, tensor: Tensor) -> Piece:
+    """A tensor of any rank, whole, as a task's argument. It too is sent only once."""
+    _, piece = cluster.sent.get(id(tensor)) or (tensor, Piece(cluster.put(_unshared(tensor))))
+    if size_of(tensor) > INLINE_BYTES:
+        cluster.sent[id(tensor)] = (tensor, piece)
+    return piece
+
+
 def distribute(cluster: Cluster, value: Tensor | Frame) -> Partitioned:
     """A local matrix or frame, moved into the workers' memory in the usual grid."""
     sent = partitioned(cluster, value)

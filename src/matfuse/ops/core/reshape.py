@@ -15,6 +15,7 @@ class Reshape(View):
     """`RESHAPE(X, *sizes)`. A first size of None is that of `X`, so that each row is reshaped by itself."""
 
     name = "reshape"
+    distributed = "rectangles.reshape"
     reads_strides = False
 
     def facts(self, *inputs: Facts) -> Facts:

@@ -68,7 +68,7 @@ class Update(Primitive):
         rows, cols = (range(size)[part] for size, part in zip(X.shape, window_key(window, self.steps)))
         if not isinstance(value, Sparse | np.ndarray):
             value = BROADCAST(value, len(rows), len(cols))
-        return _sparse_replace(X, as_sparse(value), rows, cols) if rows and cols else X
+        return sparse_replace(X, as_sparse(value), rows, cols) if rows and cols else X
 
     def bind_in_place(self) -> Callable[..., Any]:
         return self.overwrite
@@ -108,7 +108,7 @@ def require_fit(value: Facts, sizes: tuple[Size, ...]) -> None:
         )
 
 
-def _sparse_replace(X: Sparse, value: Sparse, rows: range, cols: range) -> Sparse:
+def sparse_replace(X: Sparse, value: Sparse, rows: range, cols: range) -> Sparse:
     """Only the run of rows from the first to the last of the window is merged."""
     r0, r1 = min(rows[0], rows[-1]), max(rows[0], rows[-1]) + 1
     old = X.row_range(r0, r1)

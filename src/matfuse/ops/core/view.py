@@ -262,7 +262,7 @@ class Broadcast(View):
     """`BROADCAST(x, *sizes)`: a scalar in every cell, or a tensor repeated along its axes of size 1."""
 
     name = "broadcast"
-    distributed = "sources.fill"
+    distributed = "sources.broadcast"
     parameters = (Parameter.of("x", Tensor | Number), SIZE)
 
     def facts(self, *inputs: Facts) -> Facts:

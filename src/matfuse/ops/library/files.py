@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from matfuse.values import Matrix, Scalar, Value
 from matfuse.values.frame import Frame
 from matfuse.values.lists import DmlList
 
+MOST_GROWTH_ON_READING = 2000  # bytes in memory for a byte of a file, compressed zeros included
 SCALAR_TYPES = {"double": float, "int": int, "boolean": bool, "string": str}
 
 
@@ -27,7 +29,18 @@ def _read_facts(
     return Facts.matrix(sparse=None) if data_type.value == "matrix" else Facts()
 
 
-@operator("read", facts=_read_facts, effect=True, distributed="files.read")
+def _bytes_to_read(room: float, path: str, *options: Value) -> float:
+    from matfuse import io
+    from matfuse.io.storage import is_stream
+
+    if os.path.isfile(path) and (at_most := MOST_GROWTH_ON_READING * os.path.getsize(path)) < room:
+        return at_most
+    if is_stream(path):
+        return 0  # only this process can read it, and only once
+    return 2 * io.describe(path, file_parameters(READ, [path, *options])).memory
+
+
+@operator("read", facts=_read_facts, effect=True, measure=_bytes_to_read, distributed="files.read")
 def READ(
     path: str,
     data_type: str | None = None,

@@ -13,8 +13,14 @@ import numpy as np
 from matfuse import io
 from matfuse.backends.distributed.blocks import Block, Piece
 from matfuse.backends.distributed.grid import Box, Grid, crop, even_cuts, runs
-from matfuse.backends.distributed.job import Job, grouped, takes_empty
-from matfuse.backends.distributed.partitioned import Partitioned, PartitionedFrame, stacked
+from matfuse.backends.distributed.job import Job, form, grouped
+from matfuse.backends.distributed.partitioned import (
+    AnyFrame,
+    AnyMatrix,
+    Partitioned,
+    PartitionedFrame,
+    stacked,
+)
 from matfuse.io import assembly
 from matfuse.io.description import Block as Tile
 from matfuse.io.description import Cells, Description
@@ -27,7 +33,7 @@ from matfuse.values import Value, count_nonzeros
 from matfuse.values.frame import Frame
 
 
-@takes_empty
+@form(takes_empty=True)
 def read(job: Job, path: str, *options: Any) -> Value:
     if is_stream(path):
         return NotImplemented
@@ -94,20 +100,20 @@ def _in_one_schema(job: Job, blocks: list[Block], schemas: list[list[str] | None
     return job.blocks(_converted, calls, size)
 
 
-def write(job: Job, X: Value, path: str, *options: Any) -> Value:
+def write(job: Job, X: AnyMatrix | AnyFrame, path: str, *options: Any) -> Value:
     if is_stream(path):
         return NotImplemented
     parameters = file_parameters(WRITE, [X, path, *options])
-    is_frame = getattr(X, "kind", None) == "frame"
-    multiple = io.part_rows_multiple(io.plan_write(path, parameters, X.shape, nonzeros=0))
+    is_frame, shape = getattr(X, "kind", None) == "frame", Box.whole(X.shape).shape
+    multiple = io.part_rows_multiple(io.plan_write(path, parameters, shape, nonzeros=0))
     if multiple is None:
         return NotImplemented
     grid, windows = job.panels(X)
     if is_frame:
         schema = job.gather(_types, windows[:1])[0]
-        target = io.plan_write(path, parameters, X.shape, schema=tuple(schema))
+        target = io.plan_write(path, parameters, shape, schema=tuple(schema))
     else:
-        target = io.plan_write(path, parameters, X.shape, nonzeros=sum(job.gather(count_nonzeros, windows)))
+        target = io.plan_write(path, parameters, shape, nonzeros=sum(job.gather(count_nonzeros, windows)))
     cuts = tuple(sorted({*(cut - cut % multiple for cut in grid.rows), X.shape[0]}))
     source = job.partitioned(X)
     with io.writing_parts(target) as folder:

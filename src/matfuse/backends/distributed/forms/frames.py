@@ -6,10 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.distributed.forms.rectangles import box_of, part_of
+from matfuse.backends.distributed.forms.rectangles import part_of
 from matfuse.backends.distributed.grid import Box, Grid
-from matfuse.backends.distributed.job import Job
-from matfuse.backends.distributed.partitioned import Partitioned, PartitionedFrame, stacked
+from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.partitioned import (
+    AnyFrame,
+    AnyMatrix,
+    Partitioned,
+    PartitionedFrame,
+    stacked,
+)
+from matfuse.ops.library.bounds import to_range
 from matfuse.ops.library.frames.casts import FRAME_AS_MATRIX, MATRIX_AS_FRAME
 from matfuse.ops.library.frames.printing import FRAME_TO_STRING
 from matfuse.ops.library.frames.transforms import TRANSFORM_APPLY
@@ -17,7 +24,7 @@ from matfuse.values import Value
 from matfuse.values.frame import Frame
 
 
-def transform_encode(job: Job, F: Value, spec: str) -> Value:
+def transform_encode(job: Job, F: AnyFrame, spec: str) -> Value:
     """Workers summarise their rows, the driver fits the summaries, and workers encode."""
     from matfuse.ops.library.frames.transform import fit, parse_spec, summarise
 
@@ -26,7 +33,7 @@ def transform_encode(job: Job, F: Value, spec: str) -> Value:
     return transform_apply(job, F, spec, meta), meta
 
 
-def transform_apply(job: Job, F: Value, spec: str, meta: Value) -> Value:
+def transform_apply(job: Job, F: AnyFrame, spec: str, meta: AnyFrame) -> Value:
     _, windows = job.panels(F)
     fitted = job.local(meta)
     shared = job.whole(fitted, len(windows)) if 0 not in fitted.shape else fitted
@@ -37,36 +44,41 @@ def transform_apply(job: Job, F: Value, spec: str, meta: Value) -> Value:
     return stacked(job.cluster, blocks)
 
 
-def index(job: Job, F: Value, *bounds: Value) -> Value:
-    return part_of(job, F, box_of(F.shape, *bounds)) if isinstance(F, Partitioned) else NotImplemented
+def index(job: Job, F: AnyFrame, top: Value, bottom: Value, left: Value, right: Value) -> Value:
+    if not isinstance(F, Partitioned):
+        return NotImplemented
+    rows, cols = to_range(top, bottom, F.shape[0], "row"), to_range(left, right, F.shape[1], "column")
+    return part_of(job, F, Box(*rows, *cols))
 
 
-def as_matrix(job: Job, F: Value) -> Value:
+def as_matrix(job: Job, F: AnyFrame) -> Value:
     grid, calls = job.panels(F)
     return job.build(grid, FRAME_AS_MATRIX.reference, calls)
 
 
-def as_frame(job: Job, X: Value, names: Value) -> Value:
+def as_frame(job: Job, X: AnyMatrix, names: Value) -> Value:
     grid, windows = job.panels(X)
     blocks = job.blocks(MATRIX_AS_FRAME.reference, [(block, names) for (block,) in windows], job.size)
     return PartitionedFrame(job.cluster, Grid(grid.rows, (0, X.shape[1])), blocks)
 
 
-def unchanged(_: Job, F: Value) -> Value:
+def unchanged(_: Job, F: AnyFrame) -> Value:
     return F
 
 
-def header(job: Job, F: Value) -> Value:
+def header(job: Job, F: AnyFrame) -> Value:
     return job.op.reference(_first_rows(job, F, 1))
 
 
-def to_string(job: Job, F: Value, rows: int, *options: Any) -> Value:
+@form(previews=True)
+def to_string(job: Job, F: AnyFrame, rows: int, *options: Any) -> Value:
     shown = Frame(_first_rows(job, F, max(rows, 1)).columns)
     shown.shape = F.shape  # which the text states
     return FRAME_TO_STRING(shown, min(rows, F.shape[0]), *options)
 
 
-def _first_rows(job: Job, F: Value, count: int) -> Value:
+def _first_rows(job: Job, F: AnyFrame, count: int) -> Frame:
     if not isinstance(F, Partitioned):
         return F
-    return part_of(job, F, Box(0, min(count, F.shape[0]), 0, F.shape[1])).collect()
+    first: Frame = part_of(job, F, Box(0, min(count, F.shape[0]), 0, F.shape[1])).collect()
+    return first

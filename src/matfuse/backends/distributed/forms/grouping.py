@@ -9,7 +9,8 @@ import numpy as np
 
 from matfuse.backends.distributed.blockwise import fate_of_partials, fold_parts, folded
 from matfuse.backends.distributed.grid import Cuts, Grid, even_cuts, runs
-from matfuse.backends.distributed.job import Job, grouped
+from matfuse.backends.distributed.job import Job, form, grouped
+from matfuse.backends.distributed.partitioned import AnyMatrix
 from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import MAX
@@ -21,9 +22,16 @@ from matfuse.ops.signature import facts_of
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
 
 
-def table(job: Job, A: Value, B: Value, weights: Value, rows: int | None, cols: int | None) -> Value:
-    operands = [A, B, weights]
-    operands = [job.apply(TRANSPOSE, each) if facts_of(each).rows == 1 else each for each in operands]
+@form(shuffles=True)
+def table(
+    job: Job,
+    A: AnyMatrix,
+    B: AnyMatrix | float,
+    weights: AnyMatrix | float,
+    rows: int | None,
+    cols: int | None,
+) -> Value:
+    operands = [job.apply(TRANSPOSE, each) if facts_of(each).rows == 1 else each for each in (A, B, weights)]
     _, windows = job.panels(*[operand for operand in operands if not isinstance(operand, float)])
     calls = [[each if isinstance(each, float) else row.pop(0) for each in operands] for row in windows]
     if rows is None or cols is None or min(rows, cols) < 0:
@@ -43,7 +51,7 @@ def table(job: Job, A: Value, B: Value, weights: Value, rows: int | None, cols: 
     )
 
 
-def _largest_categories(A: Value, B: Value, _: Value) -> tuple[float, float]:
+def _largest_categories(A: Matrix, B: Any, _: Value) -> tuple[float, float]:
     a, b = np.broadcast_arrays(as_dense(A), as_dense(B))
     counted = (a == a) & (b == b)
     return a.max(initial=0, where=counted), b.max(initial=0, where=counted)
@@ -53,7 +61,7 @@ def _whole_table(*arguments: Value) -> tuple[Matrix]:
     return (TABLE.reference(*arguments),)
 
 
-def _deal_tables(cuts: Cuts, cols: int, *operands: Value) -> tuple[dict[int, Matrix], None]:
+def _deal_tables(cuts: Cuts, cols: int, *operands: Any) -> tuple[dict[int, Matrix], None]:
     a, b, weights = (cells.reshape(-1, 1) for cells in np.broadcast_arrays(*map(as_dense, operands)))
     # Categories out of range go to the first or last run, where `table` refuses or drops them.
     shares = np.clip(np.searchsorted(cuts, a[:, 0] - 1, "right") - 1, 0, len(cuts) - 2)
@@ -69,7 +77,13 @@ def _add_tables(shape: tuple[int, int], tables: Sequence[Matrix]) -> Value:
 
 
 def aggregate(
-    job: Job, X: Value, groups: Value, fn: str, weights: Value, count: int | None, order: Any
+    job: Job,
+    X: AnyMatrix,
+    groups: AnyMatrix,
+    fn: str,
+    weights: AnyMatrix | None,
+    count: int | None,
+    order: Any,
 ) -> Value:
     X = job.apply(TRANSPOSE, X) if X.shape == (1, groups.shape[0]) else X
     largest = job.apply(MAX, groups) if count is None else count

@@ -15,6 +15,7 @@ import numpy as np
 
 from matfuse.backends.distributed.blocks import Piece
 from matfuse.backends.distributed.job import Job
+from matfuse.backends.distributed.partitioned import AnyMatrix
 from matfuse.ops.library.statistics import order_statistics as local
 from matfuse.values import Dense, Matrix, Value, as_dense
 
@@ -24,18 +25,18 @@ FEWEST_PIVOTS = 4  # that a block offers for a stretch
 Sorted = tuple[Dense, Dense | None]  # values, with their weights
 
 
-def median(job: Job, x: Value, weights: Value) -> Value:
+def median(job: Job, x: AnyMatrix, weights: AnyMatrix | None) -> Value:
     return local.MEDIAN(*_equivalent(job, x, weights, lambda n: _ranks_at([0.5], n)))
 
 
-def quantile(job: Job, x: Value, *rest: Value) -> Value:
+def quantile(job: Job, x: AnyMatrix, *rest: Any) -> Value:
     weights, p = rest[0] if len(rest) == 2 else None, rest[-1]
     if not isinstance(p, float):
         p = as_dense(job.local(p))
     return local.WEIGHTED_QUANTILE(*_equivalent(job, x, weights, lambda n: _ranks_at(np.ravel(p), n)), p)
 
 
-def inter_quartile_mean(job: Job, x: Value, weights: Value) -> Value:
+def inter_quartile_mean(job: Job, x: AnyMatrix, weights: AnyMatrix | None) -> Value:
     return local.INTER_QUARTILE_MEAN(*_equivalent(job, x, weights, lambda n: [n // 4 + 1, n - n // 4]))
 
 
@@ -45,7 +46,7 @@ def _ranks_at(probabilities: Any, n: int) -> list[int]:
 
 
 def _equivalent(
-    job: Job, x: Value, weights: Value, ranks_of: Callable[[int], list[int]]
+    job: Job, x: AnyMatrix, weights: AnyMatrix | None, ranks_of: Callable[[int], list[int]]
 ) -> tuple[Dense, Dense]:
     """Values and weights that agree with the column at the ranks, from 1, that `ranks_of(n)` names."""
     _, calls = job.panels(*([x] if weights is None else [x, weights]))

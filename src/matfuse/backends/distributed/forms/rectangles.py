@@ -1,4 +1,4 @@
-"""Operators that only move rectangles of cells: indexing, left indexing, binding and reshaping."""
+"""Operators that only move cells: slices, updates, concatenation and reshaping."""
 
 from __future__ import annotations
 
@@ -9,19 +9,17 @@ import numpy as np
 
 from matfuse.backends.distributed.blocks import Block, Piece, Window
 from matfuse.backends.distributed.cluster import itself
-from matfuse.backends.distributed.grid import Box, Grid, cuts_between, even_cuts, halved, longest, runs
-from matfuse.backends.distributed.job import Job, takes_empty
-from matfuse.backends.distributed.partitioned import Partitioned
+from matfuse.backends.distributed.grid import Box, Grid, cuts_along, even_cuts, halved, longest, runs
+from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.partitioned import AnyFrame, AnyMatrix, Partitioned
 from matfuse.ops.core import concat
-from matfuse.ops.core.view import TRANSPOSE
-from matfuse.ops.library.bounds import to_range
-from matfuse.ops.library.construction import RESHAPE
-from matfuse.ops.library.diagonals import DIAG
-from matfuse.ops.library.joining import CBIND_LIST
+from matfuse.ops.core.reshape import RESHAPE
+from matfuse.ops.core.update import Update, sparse_replace
+from matfuse.ops.core.view import BROADCAST, Slice
+from matfuse.ops.library.construction import DIAG
 from matfuse.ops.library.printing import TO_STRING
-from matfuse.ops.library.rearranging import REV
 from matfuse.ops.signature import facts_of
-from matfuse.values import Matrix, Sparse, Value, as_dense
+from matfuse.values import Matrix, Number, Sparse, Tensor, Value, as_dense, as_sparse, prefers_sparse
 from matfuse.values.lists import DmlList
 
 
@@ -59,72 +57,92 @@ def mosaic(job: Job, grid: Grid, patches: Sequence[Patch], size: float | None = 
     return type(patches[0].source)(job.cluster, grid, [block or next(made) for block in blocks])
 
 
-def box_of(shape: tuple[int, int], top: Value, bottom: Value, left: Value, right: Value) -> Box:
-    return Box(*to_range(top, bottom, shape[0], "row"), *to_range(left, right, shape[1], "column"))
+def slice_(job: Job, X: AnyMatrix, *window: int | None) -> Value:
+    assert isinstance(job.op, Slice)
+    rows, cols = _ranges(X, window, job.op.steps)
+    if job.op.steps == (1, 1):
+        return part_of(job, X, _hull(rows, cols))
+    source = job.partitioned(X)
+    grid = Grid(*map(cuts_along, source.grid, (rows, cols))) if source is X else job.grid()
+    calls = []
+    for box in grid.boxes():
+        taken = rows[box.top : box.bottom], cols[box.left : box.right]
+        hull = _hull(*taken)
+        calls.append([source.window(hull), *_window_within(hull, *taken)])
+    return job.build(grid, job.op.reference, calls)
 
 
-def index(job: Job, X: Value, *bounds: Value) -> Value:
-    return part_of(job, X, box_of(X.shape, *bounds))
-
-
-def _as_bounds(job: Job, window: Sequence[Any]) -> list[Any] | None:
-    if job.op.steps != (1, 1):
-        return None
-    return [
-        b for s, n in zip(window[::2], window[1::2]) for b in ((None, None) if n is None else (s + 1, s + n))
-    ]
-
-
-def slice_(job: Job, X: Value, *window: Any) -> Value:
-    return index(job, X, *bounds) if (bounds := _as_bounds(job, window)) else NotImplemented
-
-
-def update(job: Job, X: Value, value: Value, *window: Any) -> Value:
-    return left_index(job, X, value, *bounds) if (bounds := _as_bounds(job, window)) else NotImplemented
-
-
-def part_of(job: Job, X: Value, box: Box) -> Partitioned:
+def part_of(job: Job, X: AnyMatrix | AnyFrame, box: Box) -> Partitioned:
     source = job.partitioned(X)
     size = source.size * box.cells / Box.whole(source.shape).cells
-    rows, cols = source.grid
-    grid = Grid(cuts_between(rows, box.top, box.bottom), cuts_between(cols, box.left, box.right))
+    grid = Grid(*map(cuts_along, source.grid, (range(box.top, box.bottom), range(box.left, box.right))))
     if source is not X and source.kind == "matrix":
         grid = job.grid(box.shape, size)
     return mosaic(job, grid, [Patch(source, box, -box.top, -box.left)], size)
 
 
-def left_index(job: Job, X: Value, value: Value, *bounds: Value) -> Value:
-    target, (rows, cols) = job.partitioned(X), X.shape
-    top, bottom, left, right = box_of(X.shape, *bounds)
-    new = job.partitioned(np.array([[float(value)]]) if facts_of(value).is_scalar else value)
-    around = [
-        Box(0, top, 0, cols),
-        Box(top, bottom, 0, left),
-        Box(top, bottom, right, cols),
-        Box(bottom, rows, 0, cols),
-    ]
-    size = min(target.size + new.size, 8 * rows * cols)
+@form(takes_empty=True)
+def update(job: Job, X: AnyMatrix, value: AnyMatrix | Number, *window: int | None) -> Value:
+    """Blocks that the window misses are shared with `X`."""
+    assert isinstance(job.op, Update)
+    rows, cols = _ranges(X, window, job.op.steps)
+    if not (rows and cols):
+        return X
+    if job.result.cells == 1:
+        return NotImplemented
+    target = job.partitioned(X)
+    new = job.partitioned(value) if isinstance(value, np.ndarray | Sparse | Partitioned) else value
+    added = new.size if isinstance(new, Partitioned) else X.dtype.itemsize * len(rows) * len(cols) * bool(new)
+    size = min(target.size + added, X.dtype.itemsize * job.result.cells)
     grid = _fitted(job, target.grid, size) if target is X else job.grid(size=size)
+    if target is not X or grid != target.grid:
+        target = mosaic(job, grid, [Patch(target, Box.whole(X.shape))], target.size)
 
-    # Blocks that the new cells miss are taken whole, not as the several patches that would cover them.
-    touched = [box for _, box in grid.under(Box(top, bottom, left, right))]
-    hull = Box(touched[0].top, touched[-1].bottom, touched[0].left, touched[-1].right)
-    outside = [Box(0, hull.top, 0, cols), Box(hull.bottom, rows, 0, cols)]
-    outside += [hull._replace(left=0, right=hull.left), hull._replace(left=hull.right, right=cols)]
-    patches = [Patch(target, part.meet(hull)) for part in around] + [Patch(target, box) for box in outside]
-    return mosaic(job, grid, [*patches, Patch(new, Box.whole(new.shape), top, left)], size)
+    numbers, calls = [], []
+    for part in Grid(*map(cuts_along, grid, (rows, cols))).boxes():
+        written = rows[part.top : part.bottom], cols[part.left : part.right]
+        ((number, box),) = grid.under(_hull(*written))
+        cells = new.window(part) if isinstance(new, Partitioned) else new
+        numbers.append(number)
+        calls.append([job.op, target.window(box), cells, *_window_within(box, *written)])
+    share = max(size * len(calls) / len(target.blocks), min(size, 2 * job.cluster.small))
+    changed = dict(zip(numbers, job.blocks(_updated, calls, share)))
+    return Partitioned(job.cluster, grid, [changed.get(at, block) for at, block in enumerate(target.blocks)])
 
 
-@takes_empty
-def bind(job: Job, *matrices: Value) -> Value:
-    filled = [matrix for matrix in matrices if 0 not in matrix.shape]
+def _updated(op: Update, block: Tensor, value: Tensor | Number, *window: int) -> Tensor:
+    """A sparse block stays so if it can: that it would fit if dense says nothing of the whole matrix."""
+    if isinstance(block, Sparse):
+        rows, cols = _ranges(block, window, op.steps)
+        cells = value if isinstance(value, Sparse) else as_sparse(BROADCAST(value, len(rows), len(cols)))
+        if prefers_sparse(*block.shape, block.nnz + cells.nnz):
+            return sparse_replace(block, cells, rows, cols)
+    return op.reference(as_dense(block), value, *window)
+
+
+def _ranges(X: AnyMatrix, window: Sequence[int | None], steps: Sequence[int]) -> list[range]:
+    """The rows and the columns that a window takes."""
+    return [
+        range(size) if start is None or count is None else range(start, start + count * step, step)
+        for size, start, count, step in zip(X.shape, window[::2], window[1::2], steps)
+    ]
+
+
+def _hull(rows: range, cols: range) -> Box:
+    (top, last_row), (left, last_col) = sorted((rows[0], rows[-1])), sorted((cols[0], cols[-1]))
+    return Box(top, last_row + 1, left, last_col + 1)
+
+
+def _window_within(box: Box, rows: range, cols: range) -> tuple[int, int, int, int]:
+    return rows.start - box.top, len(rows), cols.start - box.left, len(cols)
+
+
+@form(takes_empty=True, shuffles=True)
+def bind(job: Job, *matrices: AnyMatrix) -> Value:
     if job.result.cells < 2:
         return NotImplemented
-    return joined(job, filled, concat.ACROSS if job.op is concat.CBIND else concat.DOWN)
-
-
-def joined(job: Job, values: Sequence[Value], axis: int) -> Partitioned:
-    sources = [job.partitioned(value) for value in values]
+    axis = concat.ACROSS if job.op is concat.CBIND else concat.DOWN
+    sources = [job.partitioned(matrix) for matrix in matrices if 0 not in matrix.shape]
     patches, cuts = [], [0]
     for source in sources:
         down, across = (cuts[-1], 0) if axis == concat.DOWN else (0, cuts[-1])
@@ -135,27 +153,24 @@ def joined(job: Job, values: Sequence[Value], axis: int) -> Partitioned:
         grid = Grid(tuple(cuts), largest.grid.cols)
     else:
         grid = Grid(largest.grid.rows, (0, cuts[-1]) if largest.grid.across == 1 else tuple(cuts))
-    if len(grid.boxes()) == 1 and largest.kind == "matrix":
+    if len(grid.boxes()) == 1:
         grid = job.grid(grid.shape, size)
     return mosaic(job, _fitted(job, grid, size), patches, size)
 
 
-@takes_empty
+@form(takes_empty=True)
 def bind_list(job: Job, items: DmlList) -> Value:
     if not len(items) or not all(facts_of(item).is_matrix for item in items):
         return NotImplemented
-    return job.apply(concat.CBIND if job.op is CBIND_LIST else concat.RBIND, *items)
+    return job.apply(concat.CBIND if job.op is concat.CBIND_LIST else concat.RBIND, *items)
 
 
-def rev(job: Job, X: Value) -> Value:
-    source, rows = job.partitioned(X), X.shape[0]
-    grid = source.grid if len(source.blocks) > 1 else job.grid()
-    flipped = Grid(tuple(rows - cut for cut in reversed(grid.rows)), grid.cols)
-    mirrored = [box._replace(top=rows - box.bottom, bottom=rows - box.top) for box in flipped.boxes()]
-    return job.build(flipped, REV.reference, [[source.window(box)] for box in mirrored])
+def rev(job: Job, X: AnyMatrix) -> Value:
+    return job.apply(Slice((-1, 1)), X, X.shape[0] - 1, X.shape[0], None, None)
 
 
-def roll(job: Job, X: Value, shift: int) -> Value:
+@form(shuffles=True)
+def roll(job: Job, X: AnyMatrix, shift: int) -> Value:
     source, (rows, cols) = job.partitioned(X), X.shape
     shift %= rows
     patches = [
@@ -165,10 +180,9 @@ def roll(job: Job, X: Value, shift: int) -> Value:
     return mosaic(job, source.grid if source is X else job.grid(), patches)
 
 
-def reshape(job: Job, X: Value, rows: int, cols: int, byrow: bool) -> Value:
-    if not byrow:
-        return job.apply(TRANSPOSE, job.apply(RESHAPE, job.apply(TRANSPOSE, X), cols, rows, True))
-    source, parts = job.partitioned(X), job.cluster.parts_for(job.size)
+@form(shuffles=True)
+def reshape(job: Job, X: AnyMatrix, *_: int | None) -> Value:
+    source, parts, (rows, cols) = job.partitioned(X), job.cluster.parts_for(job.size), job.result.shape
     # Each block must be one run of cells in reading order.
     grid = Grid(even_cuts(rows, parts), even_cuts(cols, parts // rows))
     calls = []
@@ -178,7 +192,7 @@ def reshape(job: Job, X: Value, rows: int, cols: int, byrow: bool) -> Value:
     return job.build(grid, _reshaped, calls)
 
 
-def diag(job: Job, X: Value) -> Value:
+def diag(job: Job, X: AnyMatrix) -> Value:
     source, size = job.partitioned(X), X.shape[0]
     rows = source.grid.rows if len(source.grid.rows) > 2 else even_cuts(size, job.cluster.parts_for(job.size))
     if X.shape[1] == 1:
@@ -188,8 +202,8 @@ def diag(job: Job, X: Value) -> Value:
     return job.build(Grid(rows, (0, 1)), DIAG.reference, squares)
 
 
-def to_string(job: Job, X: Value, rows: int, cols: int, *options: Any) -> Value:
-    """Only the corner that is shown comes to the driver."""
+@form(previews=True)
+def to_string(job: Job, X: AnyMatrix, rows: int, cols: int, *options: Any) -> Value:
     shown = Box(0, min(rows, X.shape[0]), 0, min(cols, X.shape[1]))
     if not isinstance(X, Partitioned) or X.is_at_hand or not shown.cells or shown.shape == X.shape:
         return NotImplemented
@@ -214,7 +228,7 @@ def _boxes_of_run(first: int, count: int, cols: int) -> list[Box]:
     return [box for box in boxes if box.cells]
 
 
-def _reshaped(shape: tuple[int, int], parts: Sequence[Matrix]) -> Value:
+def _reshaped(shape: tuple[int, int], parts: Sequence[Tensor]) -> Any:
     flat = [RESHAPE(part, 1, part.shape[0] * part.shape[1]) for part in parts]
     return RESHAPE(concat.join(flat, concat.ACROSS), *shape)
 
@@ -222,4 +236,6 @@ def _reshaped(shape: tuple[int, int], parts: Sequence[Matrix]) -> Value:
 def _diagonal_rows(column: Matrix, top: int, size: int) -> Matrix:
     height = column.shape[0]
     cells = as_dense(column)[:, 0].copy()
-    return Sparse((height, size), np.arange(height + 1), top + np.arange(height), cells).without_zeros()
+    return Sparse(
+        (height, size), np.arange(height + 1), top + np.arange(height), cells, cells.dtype
+    ).without_zeros()

@@ -14,7 +14,7 @@ import numpy as np
 from matfuse.backends.distributed.blocks import Fate
 from matfuse.backends.distributed.grid import Box, Grid, crop, even_cuts, runs
 from matfuse.backends.distributed.job import Job
-from matfuse.backends.distributed.partitioned import Partitioned
+from matfuse.backends.distributed.partitioned import AnyMatrix, Partitioned
 from matfuse.ops.core.concat import DOWN, join
 from matfuse.ops.core.reduce import COL_MAXS, COL_MINS, COL_SUMS
 from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMSUM
@@ -26,7 +26,7 @@ Scan = Callable[[Matrix], Matrix]
 TOTALS = {CUMSUM: COL_SUMS, CUMMIN: COL_MINS, CUMMAX: COL_MAXS}
 
 
-def cumulative(job: Job, X: Value) -> Value:
+def cumulative(job: Job, X: AnyMatrix) -> Value:
     source = job.partitioned(X)
     grid = source.panels() if job.op is CUMSUMPROD or len(source.blocks) == 1 else source.grid
     if job.size > 2 * job.cluster.block_size * len(grid.boxes()):  # sparse blocks, dense sums

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matfuse.backends.distributed.grid import Box, Grid, even_cuts
-from matfuse.backends.distributed.job import Job
-from matfuse.backends.distributed.partitioned import stacked
-from matfuse.frontends.dml.builtins.indexing import INDEX
+from matfuse.backends.distributed.job import Job, form
+from matfuse.backends.distributed.partitioned import AnyMatrix, stacked
 from matfuse.ops.core.arithmetic import UNEQUAL
 from matfuse.ops.core.reduce import COL_MAXS, SUM
-from matfuse.ops.core.view import TRANSPOSE
+from matfuse.ops.core.view import SLICE, TRANSPOSE
 from matfuse.ops.library.cleaning import LOWER_TRIANGLE, REMOVE_EMPTY
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.distinct import CONTAINS, UNIQUE
 from matfuse.ops.runs import keep_cells
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
+from matfuse.values.sparse import Indices
 
 
-def remove_empty(job: Job, X: Value, margin: str, select: Value, returns_empty: bool) -> Value:
+def remove_empty(job: Job, X: AnyMatrix, margin: str, select: AnyMatrix | None, returns_empty: bool) -> Value:
     rows, cols = X.shape
     if select is not None:
         select = _fitted(job, select, (rows, 1) if margin == "rows" else (1, cols))
@@ -40,14 +41,14 @@ def remove_empty(job: Job, X: Value, margin: str, select: Value, returns_empty: 
     return job.build(Grid(grid.rows, (0, width)), REMOVE_EMPTY.reference, calls, size * width / cols)
 
 
-def _fitted(job: Job, vector: Value, shape: tuple[int, int]) -> Value:
+def _fitted(job: Job, vector: AnyMatrix, shape: tuple[int, int]) -> AnyMatrix:
     """A selector may lie either way, and may be too long."""
     if vector.shape[0] < shape[0] or vector.shape[1] < shape[1]:
         vector = job.apply(TRANSPOSE, vector)
-    return vector if vector.shape == shape else job.apply(INDEX, vector, 1, shape[0], 1, shape[1])
+    return vector if vector.shape == shape else job.apply(SLICE, vector, 0, shape[0], 0, shape[1])
 
 
-def triangle(job: Job, X: Value, diag: bool, values: bool) -> Value:
+def triangle(job: Job, X: AnyMatrix, diag: bool, values: bool) -> Value:
     source = job.partitioned(X)
     grid = source.grid if len(source.blocks) > 1 and (values or not source.is_sparse) else job.grid()
     side = -1 if job.op is LOWER_TRIANGLE else 1
@@ -56,7 +57,7 @@ def triangle(job: Job, X: Value, diag: bool, values: bool) -> Value:
 
 
 def _triangle(block: Matrix, box: Box, side: int, diag: bool, values: bool) -> Matrix:
-    def is_kept(rows: Value, cols: Value) -> Value:
+    def is_kept(rows: Indices, cols: Indices) -> NDArray[np.bool_]:
         return side * (cols.astype(np.int64) - rows + (box.left - box.top)) >= int(not diag)
 
     if isinstance(block, Sparse) and values:
@@ -65,16 +66,17 @@ def _triangle(block: Matrix, box: Box, side: int, diag: bool, values: bool) -> M
     return np.where(is_kept(rows, cols), as_dense(block) if values else 1.0, 0.0)
 
 
-def trace(job: Job, A: Value) -> Value:
+def trace(job: Job, A: AnyMatrix) -> Value:
     return job.apply(SUM, job.apply(DIAG, A))
 
 
-def contains(job: Job, X: Value, pattern: Value) -> Value:
+def contains(job: Job, X: AnyMatrix, pattern: Value) -> Value:
     pattern = job.local(pattern)
     return any(job.gather(CONTAINS.reference, [(block, pattern) for (block,) in job.panels(X)[1]]))
 
 
-def distinct(job: Job, X: Value, direction: str, *_: str) -> Value:
+@form(shuffles=True)
+def distinct(job: Job, X: AnyMatrix, direction: str, *_: str) -> Value:
     """Of all cells. Each block's distinct values are dealt by range, so no task sees them all."""
     if direction != "rc":
         return NotImplemented
@@ -91,11 +93,11 @@ def distinct(job: Job, X: Value, direction: str, *_: str) -> Value:
     return found if job.op is UNIQUE else found.shape[0]
 
 
-def _spaced(column: Matrix, count: int) -> Value:
+def _spaced(column: Matrix, count: int) -> Dense:
     return as_dense(column)[:: max(1, column.shape[0] // count), 0]
 
 
-def _deal_values(column: Matrix, splitters: Value) -> tuple[dict[int, Matrix], None]:
+def _deal_values(column: Matrix, splitters: Dense) -> tuple[dict[int, Matrix], None]:
     cells = as_dense(column)
     parts = np.split(cells, np.searchsorted(cells[:, 0], splitters))
     return {share: part for share, part in enumerate(parts) if len(part)}, None

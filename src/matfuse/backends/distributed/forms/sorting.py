@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.distributed.job import Job, grouped
-from matfuse.backends.distributed.partitioned import stacked
-from matfuse.frontends.dml.builtins.indexing import INDEX
+from matfuse.backends.distributed.job import Job, form, grouped
+from matfuse.backends.distributed.partitioned import AnyMatrix, stacked
 from matfuse.ops.core.concat import DOWN, join
+from matfuse.ops.core.view import SLICE
 from matfuse.ops.library.bounds import to_range
 from matfuse.ops.library.rearranging import ORDER
 from matfuse.ops.runs import take_rows
@@ -20,7 +20,8 @@ SAMPLES_FOR_A_BLOCK = 64
 LAST = np.iinfo(np.int64).max
 
 
-def order(job: Job, X: Value, by: Value, decreasing: bool, returns_index: bool) -> Value:
+@form(shuffles=True)
+def order(job: Job, X: AnyMatrix, by: AnyMatrix | int, decreasing: bool, returns_index: bool) -> Value:
     listed = [by] if isinstance(by, int) else as_dense(job.local(by)).ravel().tolist()
     columns = [to_range(column, column, X.shape[1], "column")[1] for column in listed]
     grid, windows = job.panels(X)
@@ -41,7 +42,7 @@ def order(job: Job, X: Value, by: Value, decreasing: bool, returns_index: bool) 
 
 
 def _key_columns(block: Matrix, columns: Sequence[int]) -> Dense:
-    return np.hstack([as_dense(INDEX.reference(block, None, None, column, column)) for column in columns])
+    return np.hstack([as_dense(SLICE(block, None, None, column - 1, 1)) for column in columns])
 
 
 def _ranked(keys: Dense, top: int, decreasing: bool) -> Any:

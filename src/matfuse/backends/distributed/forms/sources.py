@@ -9,22 +9,31 @@ import numpy as np
 
 from matfuse.backends.distributed.grid import Box, Cuts, Grid, crop, even_cuts, runs
 from matfuse.backends.distributed.job import Job
+from matfuse.backends.distributed.partitioned import AnyMatrix
 from matfuse.ops.core.view import BROADCAST
 from matfuse.ops.library.construction import sequence_steps
 from matfuse.ops.library.random.blocks import BLOCK, Draw, draw_rows
 from matfuse.ops.library.random.generators import concrete_draw
 from matfuse.support import settings
-from matfuse.values import Dense, Matrix, Sparse, Value
+from matfuse.values import Dense, Matrix, Number, Sparse, Value
 
 TERMS_AT_ONCE = 1 << 20
 CELLS_WORTH_COMPILING = 1 << 20
 
 
-def fill(job: Job, value: float, rows: int, cols: int) -> Value:
+def broadcast(job: Job, x: AnyMatrix | Number, *_: int) -> Value:
     grid = job.grid()
     if job.result.sparse:
-        return job.build(grid, Sparse.zeros, [box.shape for box in grid.boxes()])
-    return job.build(grid, np.full, [(box.shape, value) for box in grid.boxes()])
+        return job.build(grid, Sparse.zeros, [(*box.shape, job.result.dtype) for box in grid.boxes()])
+    if isinstance(x, Number):
+        return job.build(grid, np.full, [(box.shape, x, job.result.dtype) for box in grid.boxes()])
+    source = job.partitioned(x)
+    own = Grid(*[cuts if size > 1 else (0, 1) for cuts, size in zip(grid, x.shape)])
+    windows = source.windows(own, len(grid.boxes()) // len(own.boxes()))
+    numbers = np.arange(len(windows)).reshape(-1, own.across)
+    repeated = np.broadcast_to(numbers, (len(grid.rows) - 1, grid.across)).flat
+    calls = [(windows[number], *box.shape) for number, box in zip(repeated, grid.boxes())]
+    return job.build(grid, BROADCAST.reference, calls)
 
 
 def rand(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from matfuse.backends.distributed.job import Job
-from matfuse.frontends.dml.builtins.means import COL_MEANS, MEAN
-from matfuse.ops.core.arithmetic import AND, AT_LEAST, LESS, MULTIPLY, SQUARE, SUBTRACT
+from matfuse.backends.distributed.partitioned import AnyMatrix
+from matfuse.ops.core.arithmetic import AND, AT_LEAST, DIVIDE, LESS, MULTIPLY, SQUARE, SUBTRACT
 from matfuse.ops.core.contract import MATMUL, PRODUCTS
 from matfuse.ops.core.reduce import COL_SUMS, MIN, ROW_SUMS, SUM
 from matfuse.ops.library.guards import CANCELLED
@@ -14,12 +14,12 @@ from matfuse.ops.library.statistics import moments
 from matfuse.values import Matrix, Value, as_dense
 
 
-def variance(job: Job, X: Value) -> Value:
+def variance(job: Job, X: AnyMatrix) -> Value:
     """The spread within the blocks, and that of their means."""
     by_column = job.result.is_matrix
     grid, calls = job.panels(X)
     if by_column and 16 * X.shape[1] * len(calls) > 2 * job.cluster.block_size:
-        centred = job.apply(SUBTRACT, X, job.apply(COL_MEANS, X))
+        centred = job.apply(SUBTRACT, X, job.apply(DIVIDE, job.apply(COL_SUMS, X), float(X.shape[0])))
         squares = as_dense(job.local(job.apply(COL_SUMS, job.apply(SQUARE, centred))))
         total = X.shape[0]
     else:
@@ -37,12 +37,12 @@ def variance(job: Job, X: Value) -> Value:
 
 
 def _moments(block: Matrix, by_column: bool) -> list[Value]:
-    ops = (COL_MEANS, moments.COL_VARS) if by_column else (MEAN, moments.VAR)
-    return [np.ravel(op.reference(block)) for op in ops]
+    total, spread = (COL_SUMS, moments.COL_VARS) if by_column else (SUM, moments.VAR)
+    return [np.ravel(total.compute(block)) / total.count(block.shape), np.ravel(spread.reference(block))]
 
 
 def squared_distance(
-    job: Job, quick: Value, terms: Value, X: Value, U: Value, H: Value, rows: int, _: int
+    job: Job, quick: AnyMatrix | float, terms: Value, X: AnyMatrix, U: Value, H: Value, rows: int, _: int
 ) -> Value:
     if _is_trusted(job, quick, terms):
         return quick
@@ -51,7 +51,7 @@ def squared_distance(
     return job.apply(total, squares)
 
 
-def unless_gram_cancelled(job: Job, quick: Value, terms: Value, X: Value, centre: Value) -> Value:
+def unless_gram_cancelled(job: Job, quick: Value, terms: Value, X: AnyMatrix, centre: Value) -> Value:
     diagonal = np.diagonal(as_dense(job.local(quick))).reshape(1, -1)
     if _is_trusted(job, diagonal, as_dense(job.local(terms)).reshape(1, -1)):
         return quick

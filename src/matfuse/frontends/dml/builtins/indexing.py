@@ -72,7 +72,6 @@ class Indexing(Builtin):
 
 class Index(Indexing):
     name = "[]"
-    distributed = "rectangles.index"
     parameters = (TARGET, *BOUNDS)
     doc = "A rectangle of a matrix: `X[top:bottom, left:right]`."
 
@@ -100,7 +99,6 @@ class Index(Indexing):
 
 class LeftIndex(Indexing):
     name = "[]="
-    distributed = "rectangles.left_index"
     parameters = (TARGET, Parameter.of("value", Matrix | float), *BOUNDS)
     doc = "A matrix with one rectangle replaced: `X[top:bottom, left:right] = value`."
 

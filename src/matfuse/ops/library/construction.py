@@ -9,6 +9,7 @@ import numpy as np
 from matfuse.ir import Facts, Node, NodeBuilder
 from matfuse.ir.facts import known_unequal
 from matfuse.ops.checks import require_at_least, sized, stored_as, times
+from matfuse.ops.core import reshape
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.ops.definition import operator
 from matfuse.ops.library.casts import to_double
@@ -46,12 +47,15 @@ def _reshape_facts(data: Facts, rows: Facts, cols: Facts, byrow: Facts) -> Facts
 
 def _reshape_expansion(build: NodeBuilder, data: Node, rows: Node, cols: Node, byrow: Node) -> Node | None:
     shape = (rows.value, cols.value)
-    if shape == data.shape:
-        return data
-    return build.add(TRANSPOSE, data) if 1 in shape and shape == data.shape[::-1] else None
+    if None in (*shape, byrow.value):
+        return None
+    height, width = [build.literal(int(size)) for size in shape]
+    if byrow.value:
+        return build.add(reshape.RESHAPE, data, height, width)
+    return build.add(TRANSPOSE, build.add(reshape.RESHAPE, build.add(TRANSPOSE, data), width, height))
 
 
-@operator("matrix", facts=_reshape_facts, expand=_reshape_expansion, distributed="rectangles.reshape")
+@operator("matrix", facts=_reshape_facts, expand=_reshape_expansion)
 def RESHAPE(data: Matrix, rows: int, cols: int, byrow: bool = True) -> Matrix:
     """The same cells in another shape. With `byrow=FALSE` they are both read and placed by column."""
     if not byrow:

@@ -139,9 +139,10 @@ def _window_within(box: Box, rows: range, cols: range) -> tuple[int, int, int, i
 
 @form(takes_empty=True, shuffles=True)
 def bind(job: Job, *matrices: AnyMatrix) -> Value:
+    assert isinstance(job.op, concat.Concat)
     if job.result.cells < 2:
         return NotImplemented
-    axis = concat.ACROSS if job.op is concat.CBIND else concat.DOWN
+    axis = job.op.axis
     sources = [job.partitioned(matrix) for matrix in matrices if 0 not in matrix.shape]
     patches, cuts = [], [0]
     for source in sources:

@@ -16,14 +16,12 @@ from matfuse.backends.distributed.grid import Box, Grid, crop, even_cuts, runs
 from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import AnyMatrix, Partitioned
 from matfuse.ops.core.concat import DOWN, join
-from matfuse.ops.core.reduce import COL_MAXS, COL_MINS, COL_SUMS
-from matfuse.ops.core.scan import CUMMAX, CUMMIN, CUMSUM
+from matfuse.ops.core.reduce import UFUNCS, Reduce
+from matfuse.ops.core.scan import Scan
 from matfuse.ops.library.recurrence import CUMSUMPROD
-from matfuse.values import Dense, Matrix, Value, as_dense
+from matfuse.values import Tensor, Value, as_dense
 
-Scan = Callable[[Matrix], Matrix]
-
-TOTALS = {CUMSUM: COL_SUMS, CUMMIN: COL_MINS, CUMMAX: COL_MAXS}
+Routine = Callable[[Tensor], Tensor]
 
 
 def cumulative(job: Job, X: AnyMatrix) -> Value:
@@ -38,7 +36,8 @@ def _scanned(job: Job, source: Partitioned, grid: Grid, size: float) -> Partitio
     scan, windows = job.routine(job.op, source), source.windows(grid)
     carries: list[Any] = [None] * grid.across
     if len(grid.rows) > 2:
-        total = job.routine(TOTALS[job.op], source) if job.op in TOTALS else None
+        fold = job.op.fold if isinstance(job.op, Scan) else None
+        total = job.routine(Reduce(fold, (0,)), source) if fold and fold in UFUNCS else None
         calls = [(scan, total, window) for window in windows[: -grid.across]]
         carries += _carries(job, Grid(tuple(range(len(grid.rows) - 1)), grid.cols), calls)
     result = Grid(grid.rows, (0, 1)) if job.op is CUMSUMPROD else grid
@@ -47,7 +46,7 @@ def _scanned(job: Job, source: Partitioned, grid: Grid, size: float) -> Partitio
 
 def _carries(job: Job, grid: Grid, calls: list[Any]) -> list[Any]:
     """What each block but the top ones starts from. `grid` has a row for each run of rows but the last."""
-    cluster, size = job.cluster, 8 * Box.whole(grid.shape).cells
+    cluster, size = job.cluster, job.result.dtype.itemsize * Box.whole(grid.shape).cells
     fate = Fate.RETURN if size <= cluster.block_size else cluster.fate(size)
     totals = Partitioned(cluster, grid, cluster.make(job.title, _total, calls, fate))
     if fate is Fate.RETURN:
@@ -61,7 +60,7 @@ def _carries(job: Job, grid: Grid, calls: list[Any]) -> list[Any]:
     return [running.window(Box(row, row + 1, *run)) for row in range(grid.shape[0]) for run in columns]
 
 
-def _total(scan: Scan, total: Scan | None, block: Matrix) -> Matrix:
+def _total(scan: Routine, total: Routine | None, block: Tensor) -> Tensor:
     """One row that has the effect of the whole block."""
     if total:
         return total(block)
@@ -71,16 +70,16 @@ def _total(scan: Scan, total: Scan | None, block: Matrix) -> Matrix:
     return np.array([[running[0, 0], as_dense(block)[:, 1].prod()]])  # cumsumprod: `y + w * before`
 
 
-def _last_row(X: Matrix) -> Matrix:
-    row: Matrix = crop(Box(X.shape[0] - 1, X.shape[0], 0, X.shape[1]), X)
+def _last_row(X: Tensor) -> Tensor:
+    row: Tensor = crop(Box(X.shape[0] - 1, X.shape[0], 0, X.shape[1]), X)
     return row
 
 
-def _run_on(scan: Scan, carry: Matrix | None, block: Matrix) -> Matrix:
+def _run_on(scan: Routine, carry: Tensor | None, block: Tensor) -> Tensor:
     if carry is None:
         return scan(block)
-    first: Dense = np.zeros((1, block.shape[1]))
+    first = np.zeros((1, block.shape[1]), block.dtype)
     first[:, : carry.shape[1]] = as_dense(carry)
     running = scan(join([first, block], DOWN))
-    rest: Matrix = crop(Box(1, running.shape[0], 0, running.shape[1]), running)
+    rest: Tensor = crop(Box(1, running.shape[0], 0, running.shape[1]), running)
     return rest

@@ -25,7 +25,7 @@ from matfuse.ir import Graph, Node
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.map import Cellwise
 from matfuse.support import settings
-from matfuse.values import Number, Value
+from matfuse.values import Value
 
 WIDEST_FOLD = 16  # partial results that one task, or the driver, combines
 SCALARS_FOLDED_AT_ONCE = 1024
@@ -71,9 +71,9 @@ def run_tiled(
         """Tasks that differ only along an axis that is nothing to this output would repeat it."""
         return not any(position[axis] for axis in position.keys() - {*space.of(node), *space.folded(node)})
 
-    calls, scalars = [], [value if isinstance(value, Number | str) else None for value in values]
+    calls, scalars = [], [value if np.isscalar(value) else None for value in values]
     for position in positions:
-        arguments = scalars.copy()
+        arguments: list[Any] = scalars.copy()
         for node in tiling.inputs:
             arguments[int(node.name)] = windows[node][block_at(node, position)]
         calls.append([tuple(is_wanted(node, position) for node in outputs), *arguments])

@@ -30,15 +30,15 @@ class Form(NamedTuple):
     Matrices may be local or partitioned. It returns NotImplemented to have its operands collected.
     """
 
-    run: Callable[..., Value]
+    run: Callable[..., Any]
     takes_empty: bool = False  # matrices without cells, which other forms never see
     shuffles: bool = False  # it may move every cell to another worker
     previews: bool = False  # it only fetches a corner of its operand
 
 
-def form(**traits: bool) -> Callable[[Callable[..., Value]], Form]:
+def form(**traits: bool) -> Callable[[Callable[..., Any]], Form]:
     """Give a form traits. One that has none is a plain function."""
-    return partial(Form, **traits)
+    return lambda run: Form(run, **traits)
 
 
 def form_for(op: Operator, result: Facts, inputs: Sequence[Facts]) -> Form | None:

@@ -34,13 +34,13 @@ from matfuse.values.frame import Frame
 
 
 @form(takes_empty=True)
-def read(job: Job, path: str, *options: Any) -> Value:
+def read(job: Job, path: str, *options: Any) -> Any:
     if is_stream(path):
         return NotImplemented
     return io.unchanged_during(path, lambda: _read(job, path, file_parameters(READ, [path, *options])))
 
 
-def _read(job: Job, path: str, parameters: dict[str, Any]) -> Value:
+def _read(job: Job, path: str, parameters: dict[str, Any]) -> Any:
     source = io.described(path, parameters)
     if source.data_type == "scalar" or 0 in (source.rows, source.cols):
         return NotImplemented
@@ -68,7 +68,7 @@ def _read_placed(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]
     return (PartitionedFrame if source.is_frame else Partitioned)(job.cluster, grid, blocks)
 
 
-def _read_stacked(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]) -> Value:
+def _read_stacked(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]) -> Any:
     """Pieces lie one below another, and are then cut to the usual size."""
     blocks, found = job.noted(_read_rows, calls, source.memory)
     notes = [note for note, _ in found]
@@ -100,7 +100,7 @@ def _in_one_schema(job: Job, blocks: list[Block], schemas: list[list[str] | None
     return job.blocks(_converted, calls, size)
 
 
-def write(job: Job, X: AnyMatrix | AnyFrame, path: str, *options: Any) -> Value:
+def write(job: Job, X: AnyMatrix | AnyFrame, path: str, *options: Any) -> Any:
     if is_stream(path):
         return NotImplemented
     parameters = file_parameters(WRITE, [X, path, *options])
@@ -147,7 +147,7 @@ def _read_rows(source: Description, stretch: Stretch, stamp: tuple[int, int]) ->
     if not tiles:
         return None, (None, None)
     value, nonzeros, _ = assembly.assemble(replace(source, memory=0), tiles)
-    return value, (value.types if source.is_frame else nonzeros, tiles[0].notice)
+    return value, (value.types if isinstance(value, Frame) else nonzeros, tiles[0].notice)
 
 
 def _deal_piece(grid: Grid, *piece: Any) -> tuple[dict[int, list[Any]], int | None]:

@@ -44,7 +44,7 @@ def transform_apply(job: Job, F: AnyFrame, spec: str, meta: AnyFrame) -> Value:
     return stacked(job.cluster, blocks)
 
 
-def index(job: Job, F: AnyFrame, top: Value, bottom: Value, left: Value, right: Value) -> Value:
+def index(job: Job, F: AnyFrame, top: Value, bottom: Value, left: Value, right: Value) -> Any:
     if not isinstance(F, Partitioned):
         return NotImplemented
     rows, cols = to_range(top, bottom, F.shape[0], "row"), to_range(left, right, F.shape[1], "column")
@@ -66,12 +66,12 @@ def unchanged(_: Job, F: AnyFrame) -> Value:
     return F
 
 
-def header(job: Job, F: AnyFrame) -> Value:
+def header(job: Job, F: AnyFrame) -> Any:
     return job.op.reference(_first_rows(job, F, 1))
 
 
 @form(previews=True)
-def to_string(job: Job, F: AnyFrame, rows: int, *options: Any) -> Value:
+def to_string(job: Job, F: AnyFrame, rows: int, *options: Any) -> Any:
     shown = Frame(_first_rows(job, F, max(rows, 1)).columns)
     shown.shape = F.shape  # which the text states
     return FRAME_TO_STRING(shown, min(rows, F.shape[0]), *options)

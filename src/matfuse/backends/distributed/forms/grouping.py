@@ -30,7 +30,7 @@ def table(
     weights: AnyMatrix | float,
     rows: int | None,
     cols: int | None,
-) -> Value:
+) -> Any:
     operands = [job.apply(TRANSPOSE, each) if facts_of(each).rows == 1 else each for each in (A, B, weights)]
     _, windows = job.panels(*[operand for operand in operands if not isinstance(operand, float)])
     calls = [[each if isinstance(each, float) else row.pop(0) for each in operands] for row in windows]
@@ -84,7 +84,7 @@ def aggregate(
     weights: AnyMatrix | None,
     count: int | None,
     order: Any,
-) -> Value:
+) -> Any:
     X = job.apply(TRANSPOSE, X) if X.shape == (1, groups.shape[0]) else X
     largest = job.apply(MAX, groups) if count is None else count
     if not 1 <= largest <= job.cluster.block_size / (8 * X.shape[1]):
@@ -137,7 +137,7 @@ def _summarise(
     return (of(X, name, weights),)
 
 
-def _fold_over(job: Job, fold: Cellwise, shape: tuple[int, int], function: Any, calls: list[Any]) -> Value:
+def _fold_over(job: Job, fold: Cellwise, shape: tuple[int, int], function: Any, calls: list[Any]) -> Any:
     fate = fate_of_partials(job.cluster, 8 * shape[0] * shape[1], len(calls))
     parts = job.cluster.run(job.title, function, calls, [fate])
     return folded(job.cluster, job.title, fold, Grid((0, shape[0]), (0, shape[1])), parts, fate)

@@ -17,7 +17,7 @@ from matfuse.backends.distributed.blocks import Piece
 from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import AnyMatrix
 from matfuse.ops.library.statistics import order_statistics as local
-from matfuse.values import Dense, Matrix, Value, as_dense
+from matfuse.values import Dense, Matrix, as_dense
 
 PIVOTS_IN_A_ROUND = 1 << 14
 FEWEST_PIVOTS = 4  # that a block offers for a stretch
@@ -25,18 +25,18 @@ FEWEST_PIVOTS = 4  # that a block offers for a stretch
 Sorted = tuple[Dense, Dense | None]  # values, with their weights
 
 
-def median(job: Job, x: AnyMatrix, weights: AnyMatrix | None) -> Value:
+def median(job: Job, x: AnyMatrix, weights: AnyMatrix | None) -> Any:
     return local.MEDIAN(*_equivalent(job, x, weights, lambda n: _ranks_at([0.5], n)))
 
 
-def quantile(job: Job, x: AnyMatrix, *rest: Any) -> Value:
+def quantile(job: Job, x: AnyMatrix, *rest: Any) -> Any:
     weights, p = rest[0] if len(rest) == 2 else None, rest[-1]
     if not isinstance(p, float):
         p = as_dense(job.local(p))
     return local.WEIGHTED_QUANTILE(*_equivalent(job, x, weights, lambda n: _ranks_at(np.ravel(p), n)), p)
 
 
-def inter_quartile_mean(job: Job, x: AnyMatrix, weights: AnyMatrix | None) -> Value:
+def inter_quartile_mean(job: Job, x: AnyMatrix, weights: AnyMatrix | None) -> Any:
     return local.INTER_QUARTILE_MEAN(*_equivalent(job, x, weights, lambda n: [n // 4 + 1, n - n // 4]))
 
 

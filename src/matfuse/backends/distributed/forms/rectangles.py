@@ -16,10 +16,11 @@ from matfuse.ops.core import concat
 from matfuse.ops.core.reshape import RESHAPE
 from matfuse.ops.core.update import Update, sparse_replace
 from matfuse.ops.core.view import BROADCAST, Slice
-from matfuse.ops.library.construction import DIAG
+from matfuse.ops.library.diagonals import DIAG
+from matfuse.ops.library.joining import CBIND_LIST
 from matfuse.ops.library.printing import TO_STRING
 from matfuse.ops.signature import facts_of
-from matfuse.values import Matrix, Number, Sparse, Tensor, Value, as_dense, as_sparse, prefers_sparse
+from matfuse.values import Number, Sparse, Tensor, Value, as_dense, as_sparse, prefers_sparse
 from matfuse.values.lists import DmlList
 
 
@@ -82,7 +83,7 @@ def part_of(job: Job, X: AnyMatrix | AnyFrame, box: Box) -> Partitioned:
 
 
 @form(takes_empty=True)
-def update(job: Job, X: AnyMatrix, value: AnyMatrix | Number, *window: int | None) -> Value:
+def update(job: Job, X: AnyMatrix, value: AnyMatrix | Number, *window: int | None) -> Any:
     """Blocks that the window misses are shared with `X`."""
     assert isinstance(job.op, Update)
     rows, cols = _ranges(X, window, job.op.steps)
@@ -138,7 +139,7 @@ def _window_within(box: Box, rows: range, cols: range) -> tuple[int, int, int, i
 
 
 @form(takes_empty=True, shuffles=True)
-def bind(job: Job, *matrices: AnyMatrix) -> Value:
+def bind(job: Job, *matrices: AnyMatrix) -> Any:
     assert isinstance(job.op, concat.Concat)
     if job.result.cells < 2:
         return NotImplemented
@@ -160,13 +161,13 @@ def bind(job: Job, *matrices: AnyMatrix) -> Value:
 
 
 @form(takes_empty=True)
-def bind_list(job: Job, items: DmlList) -> Value:
+def bind_list(job: Job, items: DmlList) -> Any:
     if not len(items) or not all(facts_of(item).is_matrix for item in items):
         return NotImplemented
-    return job.apply(concat.CBIND if job.op is concat.CBIND_LIST else concat.RBIND, *items)
+    return job.apply(concat.CBIND if job.op is CBIND_LIST else concat.RBIND, *items)
 
 
-def rev(job: Job, X: AnyMatrix) -> Value:
+def rev(job: Job, X: AnyMatrix) -> Any:
     return job.apply(Slice((-1, 1)), X, X.shape[0] - 1, X.shape[0], None, None)
 
 
@@ -204,7 +205,7 @@ def diag(job: Job, X: AnyMatrix) -> Value:
 
 
 @form(previews=True)
-def to_string(job: Job, X: AnyMatrix, rows: int, cols: int, *options: Any) -> Value:
+def to_string(job: Job, X: AnyMatrix, rows: int, cols: int, *options: Any) -> Any:
     shown = Box(0, min(rows, X.shape[0]), 0, min(cols, X.shape[1]))
     if not isinstance(X, Partitioned) or X.is_at_hand or not shown.cells or shown.shape == X.shape:
         return NotImplemented
@@ -234,7 +235,7 @@ def _reshaped(shape: tuple[int, int], parts: Sequence[Tensor]) -> Any:
     return RESHAPE(concat.join(flat, concat.ACROSS), *shape)
 
 
-def _diagonal_rows(column: Matrix, top: int, size: int) -> Matrix:
+def _diagonal_rows(column: Tensor, top: int, size: int) -> Sparse:
     height = column.shape[0]
     cells = as_dense(column)[:, 0].copy()
     return Sparse(

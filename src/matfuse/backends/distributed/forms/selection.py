@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -66,7 +68,7 @@ def _triangle(block: Matrix, box: Box, side: int, diag: bool, values: bool) -> M
     return np.where(is_kept(rows, cols), as_dense(block) if values else 1.0, 0.0)
 
 
-def trace(job: Job, A: AnyMatrix) -> Value:
+def trace(job: Job, A: AnyMatrix) -> Any:
     return job.apply(SUM, job.apply(DIAG, A))
 
 
@@ -76,7 +78,7 @@ def contains(job: Job, X: AnyMatrix, pattern: Value) -> Value:
 
 
 @form(shuffles=True)
-def distinct(job: Job, X: AnyMatrix, direction: str, *_: str) -> Value:
+def distinct(job: Job, X: AnyMatrix, direction: str, *_: str) -> Any:
     """Of all cells. Each block's distinct values are dealt by range, so no task sees them all."""
     if direction != "rc":
         return NotImplemented
@@ -103,5 +105,5 @@ def _deal_values(column: Matrix, splitters: Dense) -> tuple[dict[int, Matrix], N
     return {share: part for share, part in enumerate(parts) if len(part)}, None
 
 
-def _merge_values(parts: list[Dense]) -> Value:
+def _merge_values(parts: list[Dense]) -> Any:
     return UNIQUE(np.concatenate(parts))

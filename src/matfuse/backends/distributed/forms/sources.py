@@ -9,7 +9,7 @@ import numpy as np
 
 from matfuse.backends.distributed.grid import Box, Cuts, Grid, crop, even_cuts, runs
 from matfuse.backends.distributed.job import Job
-from matfuse.backends.distributed.partitioned import AnyMatrix
+from matfuse.backends.distributed.partitioned import AnyMatrix, Partitioned
 from matfuse.ops.core.view import BROADCAST
 from matfuse.ops.library.construction import sequence_steps
 from matfuse.ops.library.random.blocks import BLOCK, Draw, draw_rows
@@ -25,7 +25,7 @@ def broadcast(job: Job, x: AnyMatrix | Number, *_: int) -> Value:
     grid = job.grid()
     if job.result.sparse:
         return job.build(grid, Sparse.zeros, [(*box.shape, job.result.dtype) for box in grid.boxes()])
-    if isinstance(x, Number):
+    if not isinstance(x, np.ndarray | Sparse | Partitioned):
         return job.build(grid, np.full, [(box.shape, x, job.result.dtype) for box in grid.boxes()])
     source = job.partitioned(x)
     own = Grid(*[cuts if size > 1 else (0, 1) for cuts, size in zip(grid, x.shape)])
@@ -38,7 +38,7 @@ def broadcast(job: Job, x: AnyMatrix | Number, *_: int) -> Value:
 
 def rand(
     job: Job, rows: int, cols: int, low: float, high: float, sparsity: float, pdf: str, *rest: Any
-) -> Value:
+) -> Any:
     if pdf == "uniform" and low == high and sparsity == 1:
         return job.apply(BROADCAST, low, rows, cols)
     # The seed is fixed here, so a block that is lost is drawn the same again.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from matfuse.backends.distributed.job import Job
@@ -43,7 +45,7 @@ def _moments(block: Matrix, by_column: bool) -> list[Value]:
 
 def squared_distance(
     job: Job, quick: AnyMatrix | float, terms: Value, X: AnyMatrix, U: Value, H: Value, rows: int, _: int
-) -> Value:
+) -> Any:
     if _is_trusted(job, quick, terms):
         return quick
     squares = job.apply(SQUARE, job.apply(SUBTRACT, X, U if H is None else job.apply(MATMUL, U, H)))
@@ -51,7 +53,7 @@ def squared_distance(
     return job.apply(total, squares)
 
 
-def unless_gram_cancelled(job: Job, quick: Value, terms: Value, X: AnyMatrix, centre: Value) -> Value:
+def unless_gram_cancelled(job: Job, quick: Value, terms: Value, X: AnyMatrix, centre: Value) -> Any:
     diagonal = np.diagonal(as_dense(job.local(quick))).reshape(1, -1)
     if _is_trusted(job, diagonal, as_dense(job.local(terms)).reshape(1, -1)):
         return quick

@@ -176,7 +176,7 @@ def loop(options):
         steps = [[watch.times[i] - watch.times[i - 1] for i in range(at - 4, at + 6)] for at in (10, 200)]
         cells = [f"{1e3 * statistics.median(each):.0f} ms" for each in steps]
         cells += [f"{size / 1e6:.0f} MB" for size in watch.memory.values()]
-        print_row([engine, *cells, str(moved.cluster.tally.checkpoints)])
+        print_row([engine, *cells, str(moved.cluster.metrics.checkpoints)])
 
 
 def memory(options):

@@ -10,9 +10,9 @@ WITHOUT_DISTRIBUTED_WORK = {"io/scalars", "matrix/distribution_functions"}
 
 @pytest.mark.parametrize("case", FOLDERS, ids=case_id)
 def test_case_on_an_engine(cluster, case, tmp_path):
-    before = cluster.tally.tasks
+    before = cluster.metrics.tasks
     check_case(case, ["-exec", cluster.engine.name], tmp_path)
-    assert cluster.tally.tasks > before or case_id(case) in WITHOUT_DISTRIBUTED_WORK
+    assert cluster.metrics.tasks > before or case_id(case) in WITHOUT_DISTRIBUTED_WORK
 
 
 @pytest.mark.parametrize("case", cases_in("io", "frames", "ordinary_files"), ids=case_id)

@@ -154,7 +154,7 @@ def test_joining_a_scheduler(scheduler, monkeypatch):
     assert status == 0, err
     assert float(out) == pytest.approx(float(run_command("-s", SCRIPT).out))
     (cluster,) = connection.clusters.values()
-    assert cluster.tally.tasks > 0
+    assert cluster.metrics.tasks > 0
     assert not cluster.engine.is_local
 
 
@@ -182,10 +182,10 @@ def test_a_callers_own_client_keeps_arguments_and_results(scheduler):
         client.wait_for_workers(1)
         result = matfuse.jit(lambda A: A / A.sum(axis=0))(da.from_array(X, chunks=3000).persist())
         (cluster,) = connection.clusters.values()
-        assert cluster.tally.returned < 1000
+        assert cluster.metrics.returned < 1000
         gc.collect()  # the array alone must keep its blocks
         assert_same_cells(result.compute(), X / X.sum(axis=0))
-        assert cluster.tally.returned < 1000
+        assert cluster.metrics.returned < 1000
 
 
 def test_another_version_on_the_workers(scheduler, monkeypatch):

@@ -101,10 +101,10 @@ def check(script, cluster, level, **options):
     given = read_by(script)
     want = dml_values(script, given, ["R"], level=0, mode="singlenode")["R"]
     moved = spread(cluster, given, block_size=BLOCK)
-    tasks = cluster.tally.tasks
+    tasks = cluster.metrics.tasks
     with recording_collections() as collected:
         got = dml_values(script, moved, ["R"], level=level, block_size=BLOCK, **options)["R"]
-    assert cluster.tally.tasks > tasks
+    assert cluster.metrics.tasks > tasks
     assert collected == []
     assert_same_cells(got, want)
 
@@ -147,7 +147,7 @@ def test_carries_that_do_not_fit_stay_on_workers():
     with inline_cluster() as cluster:
         given = spread(cluster, {"X": X}, block_size=BLOCK)
         result = dml_values("R = cumsum(X)", given, ["R"], block_size=BLOCK)["R"]
-        assert cluster.tally.returned <= BLOCK < 8 * 120 * len(given["X"].blocks)
+        assert cluster.metrics.returned <= BLOCK < 8 * 120 * len(given["X"].blocks)
         assert_same_cells(result, X.cumsum(axis=0))
 
 
@@ -156,7 +156,7 @@ def test_quantiles_take_several_rounds_on_a_long_column(monkeypatch):
     for script in ("R = quantile(z, w, seq(0, 1, 0.125))", "R = interQuartileMean(z)", "R = median(z)"):
         with inline_cluster() as cluster:
             check(script, cluster, level=0)
-            assert cluster.tally.returned < 8 * 1500 * 20
+            assert cluster.metrics.returned < 8 * 1500 * 20
 
 
 @pytest.mark.parametrize(

@@ -34,10 +34,10 @@ def test_workers_write_and_read_without_the_driver(format, storage, tmp_path):
         X = Sparse.from_scipy(X.scipy()[:, :200])
     with inline_cluster() as cluster, recording_collections() as collected:
         given = spread(cluster, {"X": X}, **SMALL) | {"path": path}
-        sent = cluster.tally.sent
+        sent = cluster.metrics.sent
         read = dml_values(f'write(X, path, format="{format}"); R = read(path)', given, ["R"], **SMALL)["R"]
-        assert (collected, cluster.tally.sent) == ([], sent)
-        assert cluster.tally.returned < 20_000
+        assert (collected, cluster.metrics.sent) == ([], sent)
+        assert cluster.metrics.returned < 20_000
         assert len(list((tmp_path / "X").glob("part-*"))) > 1
         assert read.is_sparse == (storage == "sparse")
         assert max(block.summary.size for block in read.blocks) <= 2 * SMALL["block_size"]

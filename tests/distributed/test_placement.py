@@ -40,7 +40,7 @@ def test_only_what_exceeds_the_budget_is_distributed(level):
     with inline_cluster() as cluster:
         got = dml_values(DESCENT, outputs=["X", "y", "w"], level=level, memory=2_000_000)
         assert [is_remote(got[name]) for name in "Xyw"] == [True, False, False]
-        assert cluster.tally.returned < 20_000
+        assert cluster.metrics.returned < 20_000
     assert_same_cells(got["w"], want)
 
 
@@ -48,7 +48,7 @@ def test_only_what_exceeds_the_budget_is_distributed(level):
 def test_nothing_is_distributed_if_all_fits_or_on_a_single_node(options):
     with inline_cluster() as cluster:
         dml_values(DESCENT, outputs=["w"], **options)
-    assert cluster.tally.stages == 0
+    assert cluster.metrics.stages == 0
 
 
 def test_a_step_that_surely_runs_here_is_left_as_it_is():
@@ -94,7 +94,7 @@ def test_cellwise_work_stays_on_workers_and_sizes_collect_nothing(level):
         got = dml_values(
             script, spread(cluster, {"X": X}, block_size=65536), ["R", "n"], level, block_size=65536
         )
-        assert (is_remote(got["R"]), got["n"], cluster.tally.returned) == (True, 84020, 0)
+        assert (is_remote(got["R"]), got["n"], cluster.metrics.returned) == (True, 84020, 0)
         assert_same_cells(got["R"], np.exp(X.sum(axis=1, keepdims=True)) + 1)
 
 
@@ -105,9 +105,9 @@ def test_loop_invariant_inputs_are_sent_once(has_folder, tmp_path):
     for n in (1, 10):
         with inline_cluster(tmp_path if has_folder else None) as cluster:
             given = spread(cluster, {"X": X}) | {"Y": X + 1, "V": np.ones((20, 300)), "n": n}
-            before = cluster.tally.sent
+            before = cluster.metrics.sent
             dml_values(script, given, ["s"], level=0, block_size=400_000)
-            sent.append(cluster.tally.sent - before)
+            sent.append(cluster.metrics.sent - before)
     assert sent == [X.nbytes + 48000] * 2
 
 
@@ -133,7 +133,7 @@ def test_printing_fetches_only_what_is_shown():
     want = run_dml(f"X = rand(rows=4000, cols=20, seed=1); {script}")
     with inline_cluster() as cluster:
         assert run_dml(f"X = rand(rows=4000, cols=20, seed=1); {script}", mode="dask") == want
-    assert cluster.tally.returned == 48
+    assert cluster.metrics.returned == 48
 
 
 def test_what_no_disk_could_hold_stops_before_any_worker_starts():
@@ -187,7 +187,7 @@ twice = function(int n) return (int m) { m = 0; while (m < 2 * n) m = m + 1 }
 def test_parfor_runs_as_tasks_if_its_inputs_fit_a_worker(memory, as_tasks, capsys):
     with inline_cluster() as cluster:
         got = dml_values(PARFOR, {"X": X, "last": 0}, ["R", "total"], mode="dask", memory=memory)
-        assert (cluster.tally.stages < 10) == as_tasks
+        assert (cluster.metrics.stages < 10) == as_tasks
         assert_same_cells(got["R"], np.column_stack([X[:30].sum(axis=1), 2 * np.arange(1, 31)]))
         assert_same_cells(got["total"], 1 + X[:30].sum(axis=0, keepdims=True))
     assert capsys.readouterr().out == "row 10\nrow 20\nrow 30\n"

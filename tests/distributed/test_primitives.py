@@ -47,13 +47,13 @@ def on_workers(tmp_path):
             matrices = {at: value for at, value in enumerate(values) if len(getattr(value, "shape", ())) == 2}
             moved = spread(cluster, matrices, block_size=BLOCK)
             given = [moved.get(at, value) for at, value in enumerate(values)]
-            tasks, dispatcher = cluster.tally.tasks, Dispatcher(Task, "test")
+            tasks, dispatcher = cluster.metrics.tasks, Dispatcher(Task, "test")
             with recording_collections() as collected:
                 if isinstance(work, Formula):
                     result = dispatcher.fused(work, given, lambda *_: pytest.fail("it ran in the driver"))
                 else:
                     result = dispatcher.apply(work, *given)
-            assert cluster.tally.tasks > tasks or result.is_remote  # shared blocks take no task
+            assert cluster.metrics.tasks > tasks or result.is_remote  # shared blocks take no task
             assert collected == []
             return result
 

@@ -40,7 +40,7 @@ def test_the_commands_use_workers_and_print_what_the_page_says(cluster, own_clus
     monkeypatch.chdir(tmp_path)
 
     def tasks():
-        return sum(each.tally.tasks for each in own_clusters.values())
+        return sum(each.metrics.tasks for each in own_clusters.values())
 
     assert commands
     for command in commands:
@@ -55,7 +55,7 @@ def test_the_commands_use_workers_and_print_what_the_page_says(cluster, own_clus
 
 def test_the_python_example(cluster, own_clusters, capsys):
     own_clusters["dask", None] = cluster  # Dask arrays go to either engine
-    before = cluster.tally.tasks
+    before = cluster.metrics.tasks
     exec(example("python"), {})
     assert example("python").endswith(f"# {capsys.readouterr().out}")
-    assert cluster.tally.tasks > before
+    assert cluster.metrics.tasks > before

@@ -94,9 +94,9 @@ def test_blocks_stay_on_workers_and_shuffle_between_them(cluster):
 
 def test_parfor_iterations_are_tasks(cluster, capsys):
     script = 'R = matrix(0, 8, 1); parfor (i in 1:8) { R[i, 1] = sum(X ^ i); print("i" + i) }'
-    stages = cluster.tally.stages
+    stages = cluster.metrics.stages
     got = dml_values(script, {"X": X}, ["R"], **options_for(cluster))["R"]
-    assert cluster.tally.stages - stages <= 3
+    assert cluster.metrics.stages - stages <= 3
     assert_same_cells(got, np.array([[(X**i).sum()] for i in range(1, 9)]))
     assert capsys.readouterr().out.split() == [f"i{i}" for i in range(1, 9)]
 
@@ -130,10 +130,10 @@ def test_killing_a_worker_in_mid_loop_changes_nothing(cluster, has_folder, monke
     monkeypatch.setattr(partitioned, "LONGEST_LINEAGE", 4)
     monkeypatch.setattr(cluster, "folder", cluster.folder if has_folder else None)
     killer = At({4}, lambda: kill_a_worker(cluster))
-    ids, checkpoints = worker_ids(cluster), cluster.tally.checkpoints
+    ids, checkpoints = worker_ids(cluster), cluster.metrics.checkpoints
     got = dml_values(script, {"Y": X}, ["before", "after"], 0, killer, **options_for(cluster))
     assert_same_cells(got["after"], got["before"])
-    assert (cluster.tally.checkpoints > checkpoints) == has_folder
+    assert (cluster.metrics.checkpoints > checkpoints) == has_folder
     assert worker_ids(cluster) != ids
 
 
@@ -202,9 +202,9 @@ def test_python_functions_take_dask_arrays(cluster):
         return (A - A.mean(axis=0)) * v[:, None], A.sum()
 
     with matfuse.configure(mode=cluster.engine.name, threads=2):
-        tasks = cluster.tally.tasks
+        tasks = cluster.metrics.tasks
         scaled, total = standardise(da.from_array(X, chunks=(700, 5)) + 1, da.from_array(X[:, 0], chunks=999))
-        assert cluster.tally.tasks > tasks
+        assert cluster.metrics.tasks > tasks
         assert isinstance(scaled, da.Array)
         assert_same_cells(scaled.compute(), (X - X.mean(axis=0)) * X[:, :1])
         assert total == pytest.approx((X + 1).sum())

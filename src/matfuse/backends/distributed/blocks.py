@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matfuse.backends.distributed import storage
-from matfuse.backends.distributed.engine import Cut, Outcome, portable
+from matfuse.backends.distributed.engine import Outcome, Selector, portable
 from matfuse.backends.distributed.grid import Box, assemble, size_of
 from matfuse.ir.facts import FLOAT64, Dtype
 from matfuse.support import settings
@@ -19,12 +19,12 @@ from matfuse.support.errors import Error, FileError, LimitError
 from matfuse.values import Sparse
 
 
-class Fate(Enum):
-    """What a task does with a result."""
+class Sink(Enum):
+    """Where a task puts a result."""
 
-    RETURN = auto()  # sends it to the driver
-    KEEP = auto()  # leaves it with the engine, on its worker
-    STORE = auto()  # writes it to a file
+    DRIVER = auto()  # sends it to the driver
+    CACHE = auto()  # leaves it with the engine, on its worker
+    FILE = auto()  # writes it to a file
 
 
 class Summary(NamedTuple):
@@ -62,7 +62,7 @@ class Block:
     """A value that tasks can read: from the engine's `stage`, from `path`, or from its summary's copy."""
 
     summary: Summary
-    home: int = 0
+    affinity: int = 0
     lineage: Lineage = Lineage()
     stage: Any = None
     task: int = 0
@@ -71,10 +71,10 @@ class Block:
 
 
 class Piece(NamedTuple):
-    """An argument that reaches its task as `cut(block)`, or as the block itself."""
+    """An argument that reaches its task as `select(block)`, or as the block itself."""
 
     block: Block
-    cut: Cut | None = None
+    select: Selector | None = None
     share: float = 1.0  # of the block's bytes
 
 
@@ -94,20 +94,20 @@ class FromSource(NamedTuple):
 
 class FromFile(NamedTuple):
     path: str
-    cut: Cut | None
+    select: Selector | None
 
 
 class Work:
-    """One task's call: `function(*arguments)` gives one result for each fate, which is a path for STORE."""
+    """One task's call: `function(*arguments)` gives one result for each sink, which is a path for FILE."""
 
     def __init__(
         self,
         function: Callable[..., Sequence[Any]],
         arguments: list[Any],
-        fates: Sequence[Fate | str],
+        sinks: Sequence[Sink | str],
         options: settings.Settings,
     ) -> None:
-        self.function, self.arguments, self.fates, self.options = function, arguments, fates, options
+        self.function, self.arguments, self.sinks, self.options = function, arguments, sinks, options
 
     def __call__(self, *sources: Any) -> Outcome:
         """A failure is an outcome too, so that it reaches the driver as it is and no engine retries it."""
@@ -127,11 +127,11 @@ class Work:
     def _dispose(self, results: Sequence[Any]) -> Outcome:
         kept: list[Any] = []
         report: list[Any] = []
-        for result, fate in zip(results, self.fates, strict=True):
-            if result is not None and isinstance(fate, str):
-                storage.save(result, fate)
-            kept.append(result if fate is Fate.KEEP else None)
-            returned = result is None or fate is Fate.RETURN
+        for result, sink in zip(results, self.sinks, strict=True):
+            if result is not None and isinstance(sink, str):
+                storage.save(result, sink)
+            kept.append(result if sink is Sink.CACHE else None)
+            returned = result is None or sink is Sink.DRIVER
             report.append(result if returned else Summary.of(result))
         return Outcome(kept, report, size_of(kept))
 
@@ -143,8 +143,8 @@ def _resolve(argument: Any, sources: Sequence[Any], files: dict[str, Any]) -> An
         return assemble(argument.shape, argument.boxes, _resolve(argument.pieces, sources, files))
     if type(argument) is FromFile:
         if argument.path not in files:
-            files[argument.path] = storage.load(argument.path, whole=argument.cut is None)
-        return argument.cut(files[argument.path]) if argument.cut else files[argument.path]
+            files[argument.path] = storage.load(argument.path, whole=argument.select is None)
+        return argument.select(files[argument.path]) if argument.select else files[argument.path]
     if type(argument) is FromSource:
         argument = sources[argument.position]
     # Arrays that came over the wire may start at any byte.

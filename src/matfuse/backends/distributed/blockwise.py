@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.backends.distributed.axes import Axis, IterationSpace
-from matfuse.backends.distributed.blocks import Fate, Piece
+from matfuse.backends.distributed.blocks import Piece, Sink
 from matfuse.backends.distributed.cluster import Cluster, as_blocks
 from matfuse.backends.distributed.grid import Grid, assemble
 from matfuse.backends.distributed.partitioned import Partitioned, broadcast, partitioned
@@ -77,20 +77,20 @@ def run_tiled(
         for node in tiling.inputs:
             arguments[int(node.name)] = windows[node][block_at(node, position)]
         calls.append([tuple(is_wanted(node, position) for node in outputs), *arguments])
-    fates = [
-        _fate(cluster, node.facts.bytes, tiling.copies(node), len(tiling.grid(node).boxes()))
+    sinks = [
+        _sink(cluster, node.facts.bytes, tiling.copies(node), len(tiling.grid(node).boxes()))
         for node in outputs
     ]
-    made = cluster.run(title, partial(_wanted_outputs, routine), calls, fates)
+    made = cluster.run(title, partial(_wanted_outputs, routine), calls, sinks)
 
     results = []
-    for node, fate, parts in zip(outputs, fates, made):
+    for node, sink, parts in zip(outputs, sinks, made):
         groups = defaultdict(list)
         for position, part in zip(positions, parts):
             if part is not None:
                 groups[block_at(node, position)].append(part)
         in_order = [groups[number] for number in range(len(groups))]
-        results.append(folded(cluster, title, space.fold(node), tiling.grid(node), in_order, fate))
+        results.append(folded(cluster, title, space.fold(node), tiling.grid(node), in_order, sink))
     return results
 
 
@@ -100,17 +100,17 @@ def is_folded_here(size: float, copies: int, block_size: int) -> bool:
     return is_few and size * copies <= BLOCKS_FOLDED_AT_ONCE * block_size
 
 
-def fate_of_partials(cluster: Cluster, size: float, copies: int) -> Fate:
+def sink_of_partials(cluster: Cluster, size: float, copies: int) -> Sink:
     if is_folded_here(size, copies, cluster.block_size):
-        return Fate.RETURN
-    return cluster.resting(size * copies)
+        return Sink.DRIVER
+    return cluster.worker_sink(size * copies)
 
 
 def folded(
-    cluster: Cluster, title: str, fold: Cellwise | None, grid: Grid, groups: list[list[Any]], fate: Fate
+    cluster: Cluster, title: str, fold: Cellwise | None, grid: Grid, groups: list[list[Any]], sink: Sink
 ) -> Any:
     """The value whose every block is the fold of a group. A tree in a fixed order makes it repeatable."""
-    while fate is not Fate.RETURN and len(groups[0]) > 1:
+    while sink is not Sink.DRIVER and len(groups[0]) > 1:
         largest = max([block.summary.size for group in groups for block in group])
         width = int(max(2, min(WIDEST_FOLD, BLOCKS_FOLDED_AT_ONCE * cluster.block_size // max(largest, 1))))
         starts = range(0, len(groups[0]), width)
@@ -118,12 +118,12 @@ def folded(
             [fold, [Piece(block) for block in group[at : at + width]]] for group in groups for at in starts
         ]
         size = largest * len(groups)
-        fate = fate_of_partials(cluster, size, len(starts))
-        made = cluster.run(title, _fold_in_task, calls, [fate])[0]
+        sink = sink_of_partials(cluster, size, len(starts))
+        made = cluster.run(title, _fold_in_task, calls, [sink])[0]
         groups = [made[at : at + len(starts)] for at in range(0, len(made), len(starts))]
-    if fate is Fate.RETURN:
+    if sink is Sink.DRIVER:
         return assemble(grid.shape, grid.boxes(), [fold_parts(fold, group) for group in groups])
-    return Partitioned(cluster, grid, as_blocks([group[0] for group in groups], fate))
+    return Partitioned(cluster, grid, as_blocks([group[0] for group in groups], sink))
 
 
 def fold_parts(fold: Cellwise | None, parts: Sequence[Any]) -> Any:
@@ -134,8 +134,8 @@ def fold_parts(fold: Cellwise | None, parts: Sequence[Any]) -> Any:
     return reduce(fold.reference, parts) if fold else parts[0]
 
 
-def _fate(cluster: Cluster, size: float, copies: int, blocks: int) -> Fate:
-    return cluster.fate(size) if copies == 1 and blocks > 1 else fate_of_partials(cluster, size, copies)
+def _sink(cluster: Cluster, size: float, copies: int, blocks: int) -> Sink:
+    return cluster.sink(size) if copies == 1 and blocks > 1 else sink_of_partials(cluster, size, copies)
 
 
 def _fold_in_task(fold: Cellwise, parts: Sequence[Value]) -> tuple[Value]:

@@ -13,11 +13,11 @@ from typing import Any
 from matfuse.backends.distributed import storage
 from matfuse.backends.distributed.blocks import (
     Block,
-    Fate,
     FromFile,
     FromSource,
     Lineage,
     Piece,
+    Sink,
     Summary,
     Window,
     Work,
@@ -33,7 +33,7 @@ CACHED_SHARE = 0.4  # of a local worker's memory; what would not fit goes to fil
 
 
 @dataclass
-class Tally:
+class Metrics:
     """What has been done on a cluster."""
 
     stages: int = 0
@@ -54,7 +54,7 @@ class Cluster:
     def __init__(self, engine: Engine, folder: str | None, memory: float) -> None:
         """`folder` is one that all workers see, if there is one; `memory` is what they have between them."""
         self.engine, self.folder, self.memory = engine, folder, memory
-        self.tally = Tally()
+        self.metrics = Metrics()
         self.has_warned = False
         self.sent: dict[int, tuple[Any, Any]] = {}  # by id, each local value that workers have a copy of
         self._held: weakref.WeakSet[_Held] = weakref.WeakSet()
@@ -71,26 +71,26 @@ class Cluster:
     def parts_for(self, size: float) -> int:
         return placement.parts_for(size, self.engine.workers, settings.current())
 
-    def fate(self, size: float) -> Fate:
+    def sink(self, size: float) -> Sink:
         """Where a result of about this many bytes belongs."""
         is_forced = placement.is_forced(settings.current())
         return (
-            Fate.RETURN
+            Sink.DRIVER
             if size <= min(self.small, INLINE_BYTES if is_forced else size)
-            else self.resting(size)
+            else self.worker_sink(size)
         )
 
-    def resting(self, size: float) -> Fate:
+    def worker_sink(self, size: float) -> Sink:
         """Where so many bytes that are not for the driver belong."""
         crowded = size + sum([held.size for held in list(self._held)]) > CACHED_SHARE * self.memory
-        return Fate.STORE if crowded and self.folder else Fate.KEEP
+        return Sink.FILE if crowded and self.folder else Sink.CACHE
 
     def put(self, value: Any) -> Block:
         """A local value as a block."""
         size = size_of(value)
         if size <= INLINE_BYTES:
             return Block(Summary.of(value, copied=True))
-        self.tally.sent += size
+        self.metrics.sent += size
         if self.folder is None:
             held = _Held(self.engine.share(Outcome([value], None, size)), size)
             return Block(Summary.of(value), lineage=Lineage(roots=frozenset([held])), stage=held)
@@ -105,44 +105,46 @@ class Cluster:
 
     def gather(self, title: str, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
         """The result of each call, here."""
-        return self.run(title, partial(_one_result, function), calls, [Fate.RETURN])[0]
+        return self.run(title, partial(_one_result, function), calls, [Sink.DRIVER])[0]
 
     def make(
-        self, title: str, function: Callable[..., Any], calls: Sequence[Sequence[Any]], fate: Fate
+        self, title: str, function: Callable[..., Any], calls: Sequence[Sequence[Any]], sink: Sink
     ) -> list[Block]:
         """The result of each call, as a block."""
-        return as_blocks(self.run(title, partial(_one_result, function), calls, [fate])[0], fate)
+        return as_blocks(self.run(title, partial(_one_result, function), calls, [sink])[0], sink)
 
     def run(
         self,
         title: str,
         function: Callable[..., Sequence[Any]],
         calls: Sequence[Sequence[Any]],
-        fates: Sequence[Fate],
+        sinks: Sequence[Sink],
     ) -> list[list[Any]]:
         """A task for each call, whose arguments may be, or be lists of, pieces and windows.
 
-        For each fate, every task's result: itself if it was returned or is None, and otherwise its block.
+        For each sink, every task's result: itself if it was returned or is None, and otherwise its block.
         """
-        files = storage.Folder(self.folder) if self.folder and Fate.STORE in fates else None
+        files = storage.Folder(self.folder) if self.folder and Sink.FILE in sinks else None
         options = replace(settings.current(), threads=1, mode="singlenode")
         reads: list[list[Piece]] = [[] for _ in calls]
         arguments = [self._packed(list(call), read) for call, read in zip(calls, reads)]
-        homes = _homes(reads)
+        affinities = _affinities(reads)
         tasks = []
         for index, read in enumerate(reads):
-            ends: list[Fate | str] = [
-                files.file(f"{index}-{slot}") if files and fate is Fate.STORE else fate
-                for slot, fate in enumerate(fates)
+            ends: list[Sink | str] = [
+                files.file(f"{index}-{slot}") if files and sink is Sink.FILE else sink
+                for slot, sink in enumerate(sinks)
             ]
-            sources = [Source(b.stage.stage, b.task, b.slot, cut) for b, cut, _ in read if b.stage]
-            tasks.append(Task(Work(function, arguments[index], ends, options), tuple(sources), homes[index]))
+            sources = [Source(b.stage.stage, b.task, b.slot, select) for b, select, _ in read if b.stage]
+            tasks.append(
+                Task(Work(function, arguments[index], ends, options), tuple(sources), affinities[index])
+            )
 
-        keep = Fate.KEEP in fates
+        keep = Sink.CACHE in sinks
         with Progress(title, len(tasks)) as progress:
             stage, reports = self.engine.run(tasks, keep, progress.watch) if tasks else (None, [])
-        self.tally.stages += 1
-        self.tally.tasks += len(tasks)
+        self.metrics.stages += 1
+        self.metrics.tasks += len(tasks)
         for report in reports:
             if isinstance(report, BaseException):
                 raise report
@@ -154,25 +156,25 @@ class Cluster:
             frozenset([next(self._stage_numbers)]).union(*[parent.stages for parent in parents]),
             in_files.roots.union(*[parent.roots for parent in parents]),
         )
-        results: list[list[Any]] = [[] for _ in fates]
+        results: list[list[Any]] = [[] for _ in sinks]
         for index, report in enumerate(reports):
-            for slot, (result, fate) in enumerate(zip(report, fates)):
-                if fate is Fate.RETURN:
-                    self.tally.returned += size_of(result)
-                elif result is not None and files and fate is Fate.STORE:
-                    result = Block(result, homes[index], in_files, path=files.file(f"{index}-{slot}"))
+            for slot, (result, sink) in enumerate(zip(report, sinks)):
+                if sink is Sink.DRIVER:
+                    self.metrics.returned += size_of(result)
+                elif result is not None and files and sink is Sink.FILE:
+                    result = Block(result, affinities[index], in_files, path=files.file(f"{index}-{slot}"))
                 elif result is not None:
                     held.size += result.size
-                    result = Block(result, homes[index], lineage, held, index, slot)
+                    result = Block(result, affinities[index], lineage, held, index, slot)
                 results[slot].append(result)
         return results
 
     def checkpointed(self, blocks: Sequence[Block]) -> list[Block]:
         """The same blocks, which the engine can now make again by reading one file each."""
-        self.tally.checkpoints += 1
+        self.metrics.checkpoints += 1
         kept = [block for block in blocks if block.lineage.is_derived]
-        stored = self.make("checkpoint", itself, [[Piece(block)] for block in kept], Fate.STORE)
-        loaded = self.make("checkpoint", itself, [[Piece(block)] for block in stored], Fate.KEEP)
+        stored = self.make("checkpoint", itself, [[Piece(block)] for block in kept], Sink.FILE)
+        loaded = self.make("checkpoint", itself, [[Piece(block)] for block in stored], Sink.CACHE)
         new = {old: replace(block, summary=old.summary) for old, block in zip(kept, loaded)}
         return [new.get(block, block) for block in blocks]
 
@@ -184,13 +186,13 @@ class Cluster:
             return argument._replace(pieces=self._packed(argument.pieces, read))
         if type(argument) is not Piece:
             return argument
-        block, cut, _ = argument
+        block, select, _ = argument
         if block.path:
             read.append(argument)
-            return FromFile(block.path, cut)
+            return FromFile(block.path, select)
         if block.stage is None:
-            value = cut(block.summary.copy) if cut else block.summary.copy
-            self.tally.sent += size_of(value)
+            value = select(block.summary.copy) if select else block.summary.copy
+            self.metrics.sent += size_of(value)
             return value
         from_engine = [piece for piece in read if piece.block.stage]
         if argument not in from_engine:
@@ -199,9 +201,9 @@ class Cluster:
         return FromSource(from_engine.index(argument))
 
 
-def as_blocks(results: Sequence[Any], fate: Fate) -> list[Block]:
+def as_blocks(results: Sequence[Any], sink: Sink) -> list[Block]:
     return [
-        Block(Summary.of(each, copied=True)) if fate is Fate.RETURN and each is not None else each
+        Block(Summary.of(each, copied=True)) if sink is Sink.DRIVER and each is not None else each
         for each in results
     ]
 
@@ -214,12 +216,14 @@ def _one_result(function: Callable[..., Any], *arguments: Any) -> tuple[Any]:
     return (function(*arguments),)
 
 
-def _homes(reads: Sequence[Sequence[Piece]]) -> list[int]:
+def _affinities(reads: Sequence[Sequence[Piece]]) -> list[int]:
     """Each task goes where most of its input is, not counting what many read; or else they take turns."""
     readers = Counter(block for read in reads for block in {piece.block for piece in read})
     most = max(1, len(reads) // 2)
-    homes = []
+    affinities = []
     for index, read in enumerate(reads):
         own = [p for p in read if readers[p.block] <= min(2, most) and p.block.stage]
-        homes.append(max(own, key=lambda p: p.share * p.block.summary.size).block.home if own else index)
-    return homes
+        affinities.append(
+            max(own, key=lambda p: p.share * p.block.summary.size).block.affinity if own else index
+        )
+    return affinities

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.backends.distributed import choice
-from matfuse.backends.distributed.blocks import Fate, Piece
+from matfuse.backends.distributed.blocks import Piece, Sink
 from matfuse.backends.distributed.cluster import Cluster
 from matfuse.backends.distributed.connection import connect
 from matfuse.backends.distributed.dask_engine import DaskEngine
@@ -75,7 +75,7 @@ def hand_over(matrix: Partitioned, lazily: bool = False) -> Any:
         and client.scheduler.address == engine.client.scheduler.address
     ):
         # The caller's own tasks will run where the blocks are.
-        held = matrix.cluster.make("hand over", as_dense, [[Piece(b)] for b in matrix.blocks], Fate.KEEP)
+        held = matrix.cluster.make("hand over", as_dense, [[Piece(b)] for b in matrix.blocks], Sink.CACHE)
         futures = [block.stage.stage.futures[block.task] for block in held]
         graph = {key: Task(key, take, TaskRef(future.key), 0, None) for key, future in zip(keys, futures)}
         graph |= {future.key: future for future in futures}  # in Dask 2025.1, a task would not keep them
@@ -92,10 +92,10 @@ def _load(cluster: Cluster, array: Any, dtype: Dtype) -> Partitioned:
     if not isinstance(cluster.engine, DaskEngine):
         # Each task computes its own part, by Dask's local scheduler.
         parts = [[dtype, array[box.top : box.bottom, box.left : box.right]] for box in grid.boxes()]
-        return Partitioned(cluster, grid, cluster.make("load", _computed, parts, cluster.fate(size)))
+        return Partitioned(cluster, grid, cluster.make("load", _computed, parts, cluster.sink(size)))
     chunks = array.rechunk(tuple(tuple(np.diff(cuts).tolist()) for cuts in grid)).to_delayed().ravel()
     calls = [[dtype, Piece(block)] for block in cluster.adopted(cluster.engine.compute(chunks), len(chunks))]
-    return Partitioned(cluster, grid, cluster.make("load", _as_block, calls, cluster.fate(size)))
+    return Partitioned(cluster, grid, cluster.make("load", _as_block, calls, cluster.sink(size)))
 
 
 def _as_block(dtype: Dtype, chunk: Any) -> Tensor:

@@ -36,13 +36,13 @@ from matfuse.backends.distributed.scratch import Scratch
 SECONDS_TO_CONNECT = 10
 SECONDS_FOR_A_WORKER = 30
 SECONDS_TO_STOP = 10
-SECONDS_BETWEEN_CENSUSES = 3
+SECONDS_BETWEEN_POLLS = 3
 SECONDS_TO_BATCH = 0.0005
 
 
 class Stage(NamedTuple):
     futures: list[Any]
-    homes: list[int]
+    affinities: list[int]
 
 
 class DaskEngine(Engine):
@@ -60,7 +60,7 @@ class DaskEngine(Engine):
         self._checked: set[str] = set()
         try:
             self._connect(address)
-            self._take_census()
+            self._poll_workers()
         except BaseException:
             self.close()
             raise
@@ -124,8 +124,8 @@ class DaskEngine(Engine):
             if self.is_local:
                 self.client.run_on_scheduler(_send_at_once)
 
-    def _take_census(self) -> None:
-        """Workers come and go. Until the next census, the tasks of one that has gone run anywhere."""
+    def _poll_workers(self) -> None:
+        """Workers come and go. Until the next poll, the tasks of one that has gone run anywhere."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"] or self._first_workers()
         if not self.is_local and (new := sorted(workers.keys() - self._checked)):
             versions = self.client.run(version_probe(), workers=new, on_error="ignore")
@@ -141,7 +141,7 @@ class DaskEngine(Engine):
         ]
         self._addresses = [address for *_, address in sorted(threads)]
         self.workers = self.workers if self.is_local else len(threads)
-        self._next_census = time.monotonic() + SECONDS_BETWEEN_CENSUSES
+        self._next_poll = time.monotonic() + SECONDS_BETWEEN_POLLS
 
     def _first_workers(self) -> Any:
         try:
@@ -154,28 +154,28 @@ class DaskEngine(Engine):
             ) from None
         return self.client.scheduler_info(n_workers=-1)["workers"]
 
-    def _worker(self, home: int) -> str:
-        return str(self._addresses[home % len(self._addresses)])
+    def _worker(self, affinity: int) -> str:
+        return str(self._addresses[affinity % len(self._addresses)])
 
     def _run(self, tasks: Sequence[Task], keep: bool, watch: Watch) -> tuple[Stage, list[Any]]:
         from dask.task_spec import DataNode, TaskRef
         from dask.task_spec import Task as Call
 
-        if time.monotonic() > self._next_census:
-            self._take_census()
+        if time.monotonic() > self._next_poll:
+            self._poll_workers()
         name = f"{self._token}{next(self._numbers)}"
-        remote_cuts = self._cut_at_source(tasks, name)
+        selections = self._select_at_source(tasks, name)
         graphs: dict[Any, dict[Any, Any]] = defaultdict(dict)
         for index, task in enumerate(tasks):
             inputs = [
-                remote_cuts.get((index, position))
+                selections.get((index, position))
                 or Call(
-                    None, take, source.stage.futures[source.task], source.slot, DataNode(None, source.cut)
+                    None, take, source.stage.futures[source.task], source.slot, DataNode(None, source.select)
                 )
                 for position, source in enumerate(task.sources)
             ]
             graph, key, report = (
-                graphs[self._worker(task.home)],
+                graphs[self._worker(task.affinity)],
                 (f"run-{name}", index),
                 (f"report-{name}", index),
             )
@@ -185,19 +185,21 @@ class DaskEngine(Engine):
         futures = self._submit(graphs)
         reports = self._gather([futures[f"report-{name}", index] for index in range(len(tasks))], watch)
         kept = [futures[f"run-{name}", index] for index in range(len(tasks) * keep)]
-        return Stage(kept, [task.home for task in tasks]), reports
+        return Stage(kept, [task.affinity for task in tasks]), reports
 
-    def _cut_at_source(self, tasks: Sequence[Task], name: str) -> dict[Any, Any]:
+    def _select_at_source(self, tasks: Sequence[Task], name: str) -> dict[Any, Any]:
         """Futures for the parts of blocks that have to travel, by task and position."""
         from dask.task_spec import DataNode
         from dask.task_spec import Task as Call
 
         graphs: dict[Any, dict[Any, Any]] = defaultdict(dict)
         for index, task in enumerate(tasks):
-            for position, (stage, earlier, slot, cut) in enumerate(task.sources):
-                if cut and (there := self._worker(stage.homes[earlier])) != self._worker(task.home):
-                    key = (f"cut-{name}", index, position)
-                    graphs[there][key] = Call(key, take, stage.futures[earlier], slot, DataNode(None, cut))
+            for position, (stage, earlier, slot, select) in enumerate(task.sources):
+                if select and (there := self._worker(stage.affinities[earlier])) != self._worker(
+                    task.affinity
+                ):
+                    key = (f"select-{name}", index, position)
+                    graphs[there][key] = Call(key, take, stage.futures[earlier], slot, DataNode(None, select))
         return {key[1:]: future for key, future in self._submit(graphs).items()}
 
     def _submit(self, graphs: dict[Any, dict[Any, Any]]) -> dict[Any, Any]:
@@ -211,14 +213,14 @@ class DaskEngine(Engine):
         return futures
 
     def _gather(self, futures: list[Any], watch: Watch) -> list[Any]:
-        """Workers may die at any moment until the last result is here, so the census goes on meanwhile."""
+        """Workers may die at any moment until the last result is here, so the poll goes on meanwhile."""
         watch(lambda: sum(future.done() for future in futures))
         gathering = asyncio.run_coroutine_threadsafe(
             self.client.gather(futures, asynchronous=True), self.client.loop.asyncio_loop
         )
         try:
-            while not wait([gathering], SECONDS_BETWEEN_CENSUSES).done:
-                self._take_census()
+            while not wait([gathering], SECONDS_BETWEEN_POLLS).done:
+                self._poll_workers()
                 with contextlib.suppress(AttributeError):  # a Dask with other internals must still run
                     self.client.run_on_scheduler(_release_stranded_tasks)
             return list(gathering.result())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from matfuse.support.errors import Error
 from matfuse.support.version import VERSION
 
-Cut = Callable[[Any], Any]
+Selector = Callable[[Any], Any]
 Watch = Callable[[Callable[[], int]], None]  # is given a function that counts the tasks that have ended
 
 
@@ -30,12 +30,12 @@ class Outcome:
 
 
 class Source(NamedTuple):
-    """One kept value of one earlier task. `cut` takes the part that is wanted, before it travels."""
+    """One kept value of one earlier task. `select` takes the part that is wanted, before it travels."""
 
     stage: Any
     task: int
     slot: int
-    cut: Cut | None = None
+    select: Selector | None = None
 
 
 class Task(NamedTuple):
@@ -43,7 +43,7 @@ class Task(NamedTuple):
 
     work: Callable[..., Outcome]
     sources: tuple[Source, ...]
-    home: int  # tasks with one home should share a worker
+    affinity: int  # tasks with one affinity should share a worker
 
 
 class Engine(ABC):
@@ -69,10 +69,10 @@ class Engine(ABC):
         """Leave the cluster, and stop it if it is local."""
 
 
-def take(outcome: Outcome, slot: int, cut: Cut | None) -> Any:
+def take(outcome: Outcome, slot: int, select: Selector | None) -> Any:
     if isinstance(outcome.report, BaseException):
         raise outcome.report  # it succeeded once, and failed when the engine ran it again
-    return cut(outcome.kept[slot]) if cut else outcome.kept[slot]
+    return select(outcome.kept[slot]) if select else outcome.kept[slot]
 
 
 def portable(error: Error) -> Error:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matfuse.backends.distributed import choice
-from matfuse.backends.distributed.blocks import Block, Fate, Piece
+from matfuse.backends.distributed.blocks import Block, Piece, Sink
 from matfuse.backends.distributed.cluster import Cluster, as_blocks
 from matfuse.backends.distributed.formula import Compiler, Formula
 from matfuse.backends.distributed.grid import Grid
@@ -104,7 +104,7 @@ class Job:
         self, function: Callable[..., Any], calls: Sequence[Sequence[Any]], size: float
     ) -> list[Block]:
         """The result of each call, left where about `size` bytes in all belong."""
-        return self.cluster.make(self.title, function, calls, self.cluster.fate(size))
+        return self.cluster.make(self.title, function, calls, self.cluster.sink(size))
 
     def build(
         self,
@@ -118,31 +118,31 @@ class Job:
             self.cluster, grid, self.blocks(function, calls, self.size if size is None else size)
         )
 
-    def noted(
+    def blocks_and_notes(
         self, function: Callable[..., tuple[Any, Any]], calls: Sequence[Sequence[Any]], size: float
     ) -> tuple[list[Block], list[Any]]:
         """`blocks`, from a function that also makes a note for the driver."""
-        fate = self.cluster.fate(size)
-        results, notes = self.cluster.run(self.title, function, calls, [fate, Fate.RETURN])
-        return as_blocks(results, fate), notes
+        sink = self.cluster.sink(size)
+        results, notes = self.cluster.run(self.title, function, calls, [sink, Sink.DRIVER])
+        return as_blocks(results, sink), notes
 
     def shuffle(
-        self, deal: Callable[..., tuple[dict[int, Any], Any]], calls: Sequence[Sequence[Any]], size: float
+        self, bucket: Callable[..., tuple[dict[int, Any], Any]], calls: Sequence[Sequence[Any]], size: float
     ) -> tuple[dict[int, list[Piece]], list[Any]]:
-        """Each call deals parts to numbered destinations, and makes a note.
+        """Each call splits its block into buckets for numbered destinations, and makes a note.
 
         Returns each destination's parts, in the order of the calls, and the notes.
         """
-        hands, notes = self.noted(partial(_dealt, deal), calls, size)
+        map_outputs, notes = self.blocks_and_notes(partial(_bucketed, bucket), calls, size)
         arrivals = defaultdict(list)
-        for hand, (destinations, _) in zip(hands, notes):
+        for buckets, (destinations, _) in zip(map_outputs, notes):
             for destination in destinations:
-                arrivals[destination].append(Piece(hand, itemgetter(destination), 1 / len(destinations)))
+                arrivals[destination].append(Piece(buckets, itemgetter(destination), 1 / len(destinations)))
         return arrivals, [note for _, note in notes]
 
 
 def grouped(destinations: Any) -> list[tuple[int, Any]]:
-    """For dealing: each destination that occurs, with its places in their order."""
+    """For a shuffle: each destination that occurs, with its places in their order."""
     is_short = destinations.max(initial=0) < 1 << 16  # NumPy sorts such numbers by radix
     places = np.argsort(destinations.astype(np.uint16) if is_short else destinations, kind="stable")
     counts = np.bincount(destinations)
@@ -154,6 +154,6 @@ def _only_output(routine: Callable[..., Sequence[Value]], *values: Value) -> Val
     return routine(*values)[0]
 
 
-def _dealt(deal: Callable[..., tuple[dict[int, Any], Any]], *arguments: Any) -> tuple[Any, Any]:
-    hand, note = deal(*arguments)
-    return hand, (list(hand), note)
+def _bucketed(bucket: Callable[..., tuple[dict[int, Any], Any]], *arguments: Any) -> tuple[Any, Any]:
+    buckets, note = bucket(*arguments)
+    return buckets, (list(buckets), note)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from matfuse.backends.distributed.blocks import Block, Fate, Piece, Window
+from matfuse.backends.distributed.blocks import Block, Piece, Sink, Window
 from matfuse.backends.distributed.cluster import INLINE_BYTES, Cluster, itself
 from matfuse.backends.distributed.grid import Box, Grid, assemble, crop, even_cuts, size_of
 from matfuse.values import Structured, Tensor, as_dense, prefers_sparse
@@ -47,7 +47,7 @@ class Partitioned(Structured):
         return self._cells / (self.shape[0] * self.shape[1]) if self.is_sparse else 1.0
 
     @property
-    def is_at_hand(self) -> bool:
+    def is_on_driver(self) -> bool:
         """Whether the driver has a copy of every block."""
         return all(block.summary.copy is not None for block in self.blocks)
 
@@ -63,8 +63,8 @@ class Partitioned(Structured):
         parts = []
         for number, extent in self.grid.under(box):
             block, wanted = self.blocks[number], extent.meet(box)
-            cut = None if wanted == extent else partial(crop, wanted.within(extent))
-            parts.append((wanted.within(box), Piece(block, cut, wanted.cells / extent.cells)))
+            select = None if wanted == extent else partial(crop, wanted.within(extent))
+            parts.append((wanted.within(box), Piece(block, select, wanted.cells / extent.cells)))
         return parts
 
     def windows(self, grid: Grid, readers: int = 1) -> list[Any]:
@@ -76,11 +76,11 @@ class Partitioned(Structured):
         source = self
         if self._other_layout and self._other_layout.grid == grid:
             source = self._other_layout
-        elif grid != self.grid and not self.is_at_hand:
+        elif grid != self.grid and not self.is_on_driver:
             if self._wanted == grid or (readers > 1 and len(self.blocks) > 1):
-                fate = self.cluster.resting(self.size)
+                sink = self.cluster.worker_sink(self.size)
                 to_all = not is_split and self.cluster.folder
-                source = self._other_layout = self.regridded(grid, Fate.STORE if to_all else fate)
+                source = self._other_layout = self.regridded(grid, Sink.FILE if to_all else sink)
             self._wanted = grid
         return [source.window(box) for box in grid.boxes()]
 
@@ -93,9 +93,9 @@ class Partitioned(Structured):
             return self.grid
         return Grid(even_cuts(self.shape[0], self.cluster.parts_for(self.size)), (0, self.shape[1]))
 
-    def regridded(self, grid: Grid, fate: Fate | None = None) -> Partitioned:
+    def regridded(self, grid: Grid, sink: Sink | None = None) -> Partitioned:
         calls = [[self.window(box)] for box in grid.boxes()]
-        blocks = self.cluster.make("re-block", itself, calls, fate or self.cluster.fate(self.size))
+        blocks = self.cluster.make("re-block", itself, calls, sink or self.cluster.sink(self.size))
         return type(self)(self.cluster, grid, blocks)
 
     def collect(self) -> Any:
@@ -207,7 +207,7 @@ def distribute(cluster: Cluster, value: Tensor | Frame) -> Partitioned:
     grid = grid_for(
         cluster, sent.shape, sent.size, parts if sent.kind == "matrix" else min(parts, sent.shape[0])
     )
-    return sent.regridded(grid, cluster.resting(sent.size))
+    return sent.regridded(grid, cluster.worker_sink(sent.size))
 
 
 def forget_unused(cluster: Cluster) -> None:

@@ -15,7 +15,7 @@ from matfuse.support.errors import FileError
 
 # It leads the process group of the cluster, and waits for a word from its parent or for the parent's end.
 # A child of its own then leaves the group, ends it, and outwaits any worker that is still making a file.
-JANITOR = """
+WATCHDOG = """
 import os, shutil, signal, sys, time
 sys.stdin.read(1)
 if os.name == "posix":
@@ -40,8 +40,8 @@ class Scratch:
             place = parent or tempfile.gettempdir()
             raise FileError(f"cannot make a scratch folder in {place}: {refusal.strerror}") from None
         self._log = os.path.join(self.path, "engine.log")
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", JANITOR, self.path],
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", WATCHDOG, self.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -52,7 +52,7 @@ class Scratch:
     def launching(self) -> Iterator[dict[str, Any]]:
         """`Popen`'s options for a process that writes to the log, is spared Ctrl-C, and ends at `clear`."""
         with open(self._log, "w") as log:
-            yield {"stdout": log, "stderr": log, **_in_group(self._janitor.pid)}
+            yield {"stdout": log, "stderr": log, **_in_group(self._watchdog.pid)}
 
     def logged(self) -> list[str]:
         """The lines of the log that are not blank or indented, as the frames of a traceback are."""
@@ -62,9 +62,9 @@ class Scratch:
 
     def clear(self) -> None:
         """End the processes at once, in mid-task or not, and remove the folder."""
-        if self._janitor.returncode is None:
-            self._janitor.communicate(b"\n")  # closing is not enough: a fork of ours may hold the pipe too
-        shutil.rmtree(self.path, ignore_errors=True)  # in case the janitor was killed
+        if self._watchdog.returncode is None:
+            self._watchdog.communicate(b"\n")  # closing is not enough: a fork of ours may hold the pipe too
+        shutil.rmtree(self.path, ignore_errors=True)  # in case the watchdog was killed
 
 
 def _in_group(leader: int) -> dict[str, Any]:

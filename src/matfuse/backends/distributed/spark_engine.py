@@ -208,11 +208,11 @@ class SparkEngine(Engine):
         jobs: list[Any] = [None] * width
         routes: dict[Stage, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
         for partition, task in zip(partitions, tasks):
-            inputs = [(at_hand.get(stage, SHUFFLED), slot, cut) for stage, _, slot, cut in task.sources]
+            inputs = [(at_hand.get(stage, SHUFFLED), slot, select) for stage, _, slot, select in task.sources]
             jobs[partition] = (task.work, inputs)
-            for position, (stage, earlier, slot, cut) in enumerate(task.sources):
+            for position, (stage, earlier, slot, select) in enumerate(task.sources):
                 if stage not in at_hand:
-                    routes[stage][stage.partitions[earlier]].append((partition, position, slot, cut))
+                    routes[stage][stage.partitions[earlier]].append((partition, position, slot, select))
 
         rdd = self.context.parallelize(jobs, width)
         for stage in zipped:
@@ -271,8 +271,8 @@ def _layout(reads: dict[Stage, dict[int, set[int]]], count: int) -> tuple[int, l
 
 def _send(routes: dict[int, list[Any]], partition: int, outcomes: Iterable[Outcome]) -> Iterator[Any]:
     for outcome in outcomes:
-        for destination, position, slot, cut in routes.get(partition, ()):
-            yield destination, (position, take(outcome, slot, cut))
+        for destination, position, slot, select in routes.get(partition, ()):
+            yield destination, (position, take(outcome, slot, select))
 
 
 def _perform(broadcasts: list[Any], zipped: int, shuffled: bool, item: Any) -> Outcome | None:
@@ -289,8 +289,10 @@ def _perform(broadcasts: list[Any], zipped: int, shuffled: bool, item: Any) -> O
     values = [
         arrived[position]
         if at == SHUFFLED
-        else take(broadcasts[at].value if at < len(broadcasts) else outcomes[at - len(broadcasts)], slot, cut)
-        for position, (at, slot, cut) in enumerate(inputs)
+        else take(
+            broadcasts[at].value if at < len(broadcasts) else outcomes[at - len(broadcasts)], slot, select
+        )
+        for position, (at, slot, select) in enumerate(inputs)
     ]
     result: Outcome = work(*values)
     return result

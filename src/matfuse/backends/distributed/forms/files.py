@@ -53,13 +53,13 @@ def _read(job: Job, path: str, parameters: dict[str, Any]) -> Any:
 
 
 def _read_placed(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]) -> Value:
-    """Each piece's cells are dealt to the blocks that they belong to."""
+    """Each piece's cells are shuffled to the blocks that they belong to."""
     rows, cols = source.shape
     grid = Grid(even_cuts(rows, job.cluster.parts_for(source.memory)), (0, cols))
     grid = grid if source.is_frame else job.grid(source.shape, source.memory)
-    arrivals, entries = job.shuffle(_deal_piece, [(grid, *call) for call in calls], source.memory)
+    arrivals, entries = job.shuffle(_bucket_piece, [(grid, *call) for call in calls], source.memory)
     merges = [(source, box, arrivals[number]) for number, box in enumerate(grid.boxes())]
-    blocks, nonzeros = job.noted(_merge_parts, merges, source.memory)
+    blocks, nonzeros = job.blocks_and_notes(_merge_parts, merges, source.memory)
     counted = [count for count in entries if count is not None]
     found = stacked(job.cluster, blocks).shape[0] if source.is_frame else rows
     io.check_totals(
@@ -70,7 +70,7 @@ def _read_placed(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]
 
 def _read_stacked(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]) -> Any:
     """Pieces lie one below another, and are then cut to the usual size."""
-    blocks, found = job.noted(_read_rows, calls, source.memory)
+    blocks, found = job.blocks_and_notes(_read_rows, calls, source.memory)
     notes = [note for note, _ in found]
     for notice in [notice for _, notice in found if notice][:1]:
         output.write(notice)
@@ -150,37 +150,37 @@ def _read_rows(source: Description, stretch: Stretch, stamp: tuple[int, int]) ->
     return value, (value.types if isinstance(value, Frame) else nonzeros, tiles[0].notice)
 
 
-def _deal_piece(grid: Grid, *piece: Any) -> tuple[dict[int, list[Any]], int | None]:
-    hand: dict[int, list[Any]] = defaultdict(list)
+def _bucket_piece(grid: Grid, *piece: Any) -> tuple[dict[int, list[Any]], int | None]:
+    buckets: dict[int, list[Any]] = defaultdict(list)
     entries = None
     for part in _read_piece(*piece):
         if isinstance(part, Cells):
             entries = (entries or 0) + part.entries
-            for number, cells in _dealt_cells(grid, part):
-                hand[number].append(cells)
+            for number, cells in _bucketed_cells(grid, part):
+                buckets[number].append(cells)
             continue
         extent = Box.whole(part.value.shape).shifted(part.row, part.col)
         for number, box in grid.under(extent) if extent.cells else ():
             common = extent.meet(box)
             at = common.within(box)
-            hand[number].append(Tile(crop(common.within(extent), part.value), at.top, at.left))
-    return dict(hand), entries
+            buckets[number].append(Tile(crop(common.within(extent), part.value), at.top, at.left))
+    return dict(buckets), entries
 
 
-def _dealt_cells(grid: Grid, cells: Cells) -> list[tuple[int, Cells]]:
+def _bucketed_cells(grid: Grid, cells: Cells) -> list[tuple[int, Cells]]:
     down = np.searchsorted(grid.rows, cells.rows, "right") - 1
     numbers = down * grid.across + np.searchsorted(grid.cols, cells.cols, "right") - 1
-    dealt = []
+    shuffled = []
     for number, at in grouped(numbers):
         top, left = grid.rows[number // grid.across], grid.cols[number % grid.across]
         part = cells._replace(rows=cells.rows[at] - top, cols=cells.cols[at] - left, values=cells.values[at])
-        dealt.append((number, part))
-    return dealt
+        shuffled.append((number, part))
+    return shuffled
 
 
-def _merge_parts(source: Description, box: Box, hands: list[list[Any]]) -> tuple[Value, int | None]:
+def _merge_parts(source: Description, box: Box, map_outputs: list[list[Any]]) -> tuple[Value, int | None]:
     block = replace(source, rows=box.shape[0], cols=box.shape[1])
-    value, nonzeros, _ = assembly.assemble(block, [part for hand in hands for part in hand])
+    value, nonzeros, _ = assembly.assemble(block, [part for buckets in map_outputs for part in buckets])
     return value, nonzeros
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.distributed.blockwise import fate_of_partials, fold_parts, folded
+from matfuse.backends.distributed.blockwise import fold_parts, folded, sink_of_partials
 from matfuse.backends.distributed.grid import Cuts, Grid, even_cuts, runs
 from matfuse.backends.distributed.job import Job, form, grouped
 from matfuse.backends.distributed.partitioned import AnyMatrix
@@ -45,7 +45,7 @@ def table(
     if 8 * rows * cols <= job.cluster.small:
         return _fold_over(job, ADD, (rows, cols), _whole_table, [[*call, rows, cols] for call in calls])
     grid = Grid(even_cuts(rows, job.cluster.parts_for(size)), (0, cols))
-    arrivals, _ = job.shuffle(_deal_tables, [[grid.rows, cols, *call] for call in calls], size)
+    arrivals, _ = job.shuffle(_bucket_tables, [[grid.rows, cols, *call] for call in calls], size)
     return job.build(
         grid, _add_tables, [(box.shape, arrivals[at]) for at, box in enumerate(grid.boxes())], size
     )
@@ -61,7 +61,7 @@ def _whole_table(*arguments: Value) -> tuple[Matrix]:
     return (TABLE.reference(*arguments),)
 
 
-def _deal_tables(cuts: Cuts, cols: int, *operands: Any) -> tuple[dict[int, Matrix], None]:
+def _bucket_tables(cuts: Cuts, cols: int, *operands: Any) -> tuple[dict[int, Matrix], None]:
     a, b, weights = (cells.reshape(-1, 1) for cells in np.broadcast_arrays(*map(as_dense, operands)))
     # Categories out of range go to the first or last run, where `table` refuses or drops them.
     shares = np.clip(np.searchsorted(cuts, a[:, 0] - 1, "right") - 1, 0, len(cuts) - 2)
@@ -138,6 +138,6 @@ def _summarise(
 
 
 def _fold_over(job: Job, fold: Cellwise, shape: tuple[int, int], function: Any, calls: list[Any]) -> Any:
-    fate = fate_of_partials(job.cluster, 8 * shape[0] * shape[1], len(calls))
-    parts = job.cluster.run(job.title, function, calls, [fate])
-    return folded(job.cluster, job.title, fold, Grid((0, shape[0]), (0, shape[1])), parts, fate)
+    sink = sink_of_partials(job.cluster, 8 * shape[0] * shape[1], len(calls))
+    parts = job.cluster.run(job.title, function, calls, [sink])
+    return folded(job.cluster, job.title, fold, Grid((0, shape[0]), (0, shape[1])), parts, sink)

@@ -1,7 +1,7 @@
 """Exact medians and quantiles, without moving the column.
 
 Each block is sorted where it is. Pivots then narrow in on the ranks that matter, until each of those ranks
-is at a pivot. Every stretch between pivots then stands as one weighted value in a small column that has the
+is at a pivot. Every interval between pivots then stands as one weighted value in a small column that has the
 same answer.
 """
 
@@ -20,7 +20,7 @@ from matfuse.ops.library.statistics import order_statistics as local
 from matfuse.values import Dense, Matrix, as_dense
 
 PIVOTS_IN_A_ROUND = 1 << 14
-FEWEST_PIVOTS = 4  # that a block offers for a stretch
+FEWEST_PIVOTS = 4  # that a block offers for an interval
 
 Sorted = tuple[Dense, Dense | None]  # values, with their weights
 
@@ -61,12 +61,12 @@ def _equivalent(
         counts = parts[:, 0].sum(axis=0)
         if not counts.any():
             return np.zeros((1, 1)), np.zeros((1, 1))
-        stretches = np.unique(np.searchsorted(np.cumsum(counts), ranks_of(int(counts.sum()))))
-        if not (stretches % 2 == 0).any():
+        intervals = np.unique(np.searchsorted(np.cumsum(counts), ranks_of(int(counts.sum()))))
+        if not (intervals % 2 == 0).any():
             break
         # Only the pivots at or around the wanted ranks are still of use.
-        near = np.unique(np.clip([(stretches - 1) // 2, stretches // 2], 0, len(pivots) - 1))
-        lows = stretches[stretches % 2 == 0] // 2
+        near = np.unique(np.clip([(intervals - 1) // 2, intervals // 2], 0, len(pivots) - 1))
+        lows = intervals[intervals % 2 == 0] // 2
         pivots, wanted = pivots[near], 2 * np.searchsorted(near, lows)
 
     with np.errstate(all="ignore"):
@@ -90,24 +90,24 @@ def _sort(x: Matrix, weights: Matrix | None = None) -> Sorted:
 
 
 def _edges(values: Dense, pivots: Dense) -> Any:
-    """Where each stretch starts and ends: even ones lie between pivots, and odd ones are equal to one."""
+    """Where each interval starts and ends: even ones lie between pivots, and odd ones are equal to one."""
     sides = np.column_stack(
         [np.searchsorted(values, pivots, "left"), np.searchsorted(values, pivots, "right")]
     )
     return np.concatenate([[0], sides.ravel(), [len(values)]])
 
 
-def _offer(block: Sorted, pivots: Dense, stretches: Any, count: int) -> Dense:
-    """Evenly spaced values from each of these stretches, their ends included."""
+def _offer(block: Sorted, pivots: Dense, intervals: Any, count: int) -> Dense:
+    """Evenly spaced values from each of these intervals, their ends included."""
     edges = _edges(block[0], pivots)
-    starts, stops = edges[stretches], edges[stretches + 1]
+    starts, stops = edges[intervals], edges[intervals + 1]
     places = np.linspace(starts[starts < stops], stops[starts < stops] - 1, count).astype(np.int64)
     offered: Dense = block[0][np.unique(places)]
     return offered
 
 
 def _weigh(block: Sorted, pivots: Dense) -> Dense:
-    """The weight and the mean of each stretch."""
+    """The weight and the mean of each interval."""
     values, weights = block
     edges = _edges(values, pivots)
     lengths = np.diff(edges)

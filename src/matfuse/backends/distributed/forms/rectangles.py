@@ -33,7 +33,7 @@ class Patch(NamedTuple):
     across: int = 0
 
 
-def mosaic(job: Job, grid: Grid, patches: Sequence[Patch], size: float | None = None) -> Partitioned:
+def from_patches(job: Job, grid: Grid, patches: Sequence[Patch], size: float | None = None) -> Partitioned:
     """The value that these patches tile. A block that it shares with a source is not touched."""
     blocks: list[Block | None] = []
     calls, cells = [], 0
@@ -45,8 +45,8 @@ def mosaic(job: Job, grid: Grid, patches: Sequence[Patch], size: float | None = 
                 corner = wanted.shifted(down, across).within(box)
                 parts += [(at.shifted(corner.top, corner.left), piece) for at, piece in source.parts(wanted)]
         parts.sort(key=lambda part: (part[0].left, part[0].top))
-        block, cut, _ = parts[0][1]
-        if len(parts) == 1 and cut is None and (block.stage or block.path):
+        block, select, _ = parts[0][1]
+        if len(parts) == 1 and select is None and (block.stage or block.path):
             blocks.append(block)
         else:
             blocks.append(None)
@@ -79,7 +79,7 @@ def part_of(job: Job, X: AnyMatrix | AnyFrame, box: Box) -> Partitioned:
     grid = Grid(*map(cuts_along, source.grid, (range(box.top, box.bottom), range(box.left, box.right))))
     if source is not X and source.kind == "matrix":
         grid = job.grid(box.shape, size)
-    return mosaic(job, grid, [Patch(source, box, -box.top, -box.left)], size)
+    return from_patches(job, grid, [Patch(source, box, -box.top, -box.left)], size)
 
 
 @form(takes_empty=True)
@@ -97,7 +97,7 @@ def update(job: Job, X: AnyMatrix, value: AnyMatrix | Number, *window: int | Non
     size = min(target.size + added, X.dtype.itemsize * job.result.cells)
     grid = _fitted(job, target.grid, size) if target is X else job.grid(size=size)
     if target is not X or grid != target.grid:
-        target = mosaic(job, grid, [Patch(target, Box.whole(X.shape))], target.size)
+        target = from_patches(job, grid, [Patch(target, Box.whole(X.shape))], target.size)
 
     numbers, calls = [], []
     for part in Grid(*map(cuts_along, grid, (rows, cols))).boxes():
@@ -157,7 +157,7 @@ def bind(job: Job, *matrices: AnyMatrix) -> Any:
         grid = Grid(largest.grid.rows, (0, cuts[-1]) if largest.grid.across == 1 else tuple(cuts))
     if len(grid.boxes()) == 1:
         grid = job.grid(grid.shape, size)
-    return mosaic(job, _fitted(job, grid, size), patches, size)
+    return from_patches(job, _fitted(job, grid, size), patches, size)
 
 
 @form(takes_empty=True)
@@ -179,7 +179,7 @@ def roll(job: Job, X: AnyMatrix, shift: int) -> Value:
         Patch(source, Box(0, rows - shift, 0, cols), shift),
         Patch(source, Box(rows - shift, rows, 0, cols), shift - rows),
     ]
-    return mosaic(job, source.grid if source is X else job.grid(), patches)
+    return from_patches(job, source.grid if source is X else job.grid(), patches)
 
 
 @form(shuffles=True)
@@ -207,7 +207,7 @@ def diag(job: Job, X: AnyMatrix) -> Value:
 @form(previews=True)
 def to_string(job: Job, X: AnyMatrix, rows: int, cols: int, *options: Any) -> Any:
     shown = Box(0, min(rows, X.shape[0]), 0, min(cols, X.shape[1]))
-    if not isinstance(X, Partitioned) or X.is_at_hand or not shown.cells or shown.shape == X.shape:
+    if not isinstance(X, Partitioned) or X.is_on_driver or not shown.cells or shown.shape == X.shape:
         return NotImplemented
     return TO_STRING(part_of(job, X, shown).collect(), rows, cols, *options)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.distributed.blocks import Fate
+from matfuse.backends.distributed.blocks import Sink
 from matfuse.backends.distributed.grid import Box, Grid, crop, even_cuts, runs
 from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import AnyMatrix, Partitioned
@@ -47,9 +47,9 @@ def _scanned(job: Job, source: Partitioned, grid: Grid, size: float) -> Partitio
 def _carries(job: Job, grid: Grid, calls: list[Any]) -> list[Any]:
     """What each block but the top ones starts from. `grid` has a row for each run of rows but the last."""
     cluster, size = job.cluster, job.result.dtype.itemsize * Box.whole(grid.shape).cells
-    fate = Fate.RETURN if size <= cluster.block_size else cluster.fate(size)
-    totals = Partitioned(cluster, grid, cluster.make(job.title, _total, calls, fate))
-    if fate is Fate.RETURN:
+    sink = Sink.DRIVER if size <= cluster.block_size else cluster.sink(size)
+    totals = Partitioned(cluster, grid, cluster.make(job.title, _total, calls, sink))
+    if sink is Sink.DRIVER:
         running = job.partitioned(job.op.reference(totals.collect()))
     else:
         height = max(2, cluster.block_size * grid.across * grid.shape[0] // size)

@@ -79,7 +79,7 @@ def contains(job: Job, X: AnyMatrix, pattern: Value) -> Value:
 
 @form(shuffles=True)
 def distinct(job: Job, X: AnyMatrix, direction: str, *_: str) -> Any:
-    """Of all cells. Each block's distinct values are dealt by range, so no task sees them all."""
+    """Of all cells. Each block's distinct values are shuffled by range, so no task sees them all."""
     if direction != "rc":
         return NotImplemented
     size = job.partitioned(X).size
@@ -89,7 +89,7 @@ def distinct(job: Job, X: AnyMatrix, direction: str, *_: str) -> Any:
     windows = [[window] for window in values.windows(values.grid)]
     sample = np.unique(np.concatenate(job.gather(_spaced, [[*window, 16 * parts] for window in windows])))
     splitters = sample[list(even_cuts(len(sample), parts)[1:-1])]
-    arrivals, _notes = job.shuffle(_deal_values, [[*window, splitters] for window in windows], values.size)
+    arrivals, _notes = job.shuffle(_bucket_values, [[*window, splitters] for window in windows], values.size)
     shares = job.blocks(_merge_values, [[arrivals[share]] for share in sorted(arrivals)], values.size)
     found = stacked(job.cluster, shares)
     return found if job.op is UNIQUE else found.shape[0]
@@ -99,7 +99,7 @@ def _spaced(column: Matrix, count: int) -> Dense:
     return as_dense(column)[:: max(1, column.shape[0] // count), 0]
 
 
-def _deal_values(column: Matrix, splitters: Dense) -> tuple[dict[int, Matrix], None]:
+def _bucket_values(column: Matrix, splitters: Dense) -> tuple[dict[int, Matrix], None]:
     cells = as_dense(column)
     parts = np.split(cells, np.searchsorted(cells[:, 0], splitters))
     return {share: part for share, part in enumerate(parts) if len(part)}, None

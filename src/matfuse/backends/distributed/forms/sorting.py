@@ -1,4 +1,4 @@
-"""`order` by sample sort: rows are dealt by splitters drawn from a sample, and each share is sorted."""
+"""`order` by sample sort: rows are shuffled by splitters drawn from a sample, and each share is sorted."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def order(job: Job, X: AnyMatrix, by: AnyMatrix | int, decreasing: bool, returns
     sample = sample[np.lexsort(sample.T[::-1])]
     splitters = sample[len(sample) * np.arange(1, parts) // parts]
 
-    arrivals, _ = job.shuffle(_deal, [(splitters, returns_index, *call) for call in calls], size)
+    arrivals, _ = job.shuffle(_bucket_rows, [(splitters, returns_index, *call) for call in calls], size)
     keys = np.array([range(1, len(columns) + 1) if returns_index else columns], np.float64)
     sort = job.routine(ORDER, X, keys, decreasing, False)
     shares = [(sort, arrivals[number], keys, decreasing, returns_index) for number in sorted(arrivals)]
@@ -56,7 +56,7 @@ def _sample(step: int, block: Matrix, top: int, columns: Sequence[int], decreasi
     return _ranked(_key_columns(block, columns), top, decreasing)[::step].copy()
 
 
-def _deal(
+def _bucket_rows(
     splitters: Any, returns_index: bool, block: Matrix, top: int, columns: Sequence[int], decreasing: bool
 ) -> tuple[dict[int, Matrix], None]:
     keys = _key_columns(block, columns)

@@ -14,14 +14,15 @@ NO_ACCESS = 0
 
 
 def fenced(array, at_end=True):
-    """A copy whose last byte, or first, touches a page that can be neither read nor written."""
-    pages = -(-array.nbytes // mmap.PAGESIZE)
+    """A copy with the same strides, whose last byte, or first, touches a page that allows no access."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    pages = -(-(high - low) // mmap.PAGESIZE)
     region = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
     for page in (0, pages + 1):
         address = ctypes.c_void_p(region.ctypes.data + page * mmap.PAGESIZE)
         assert ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, NO_ACCESS) == 0
-    start = (pages + 1) * mmap.PAGESIZE - array.nbytes if at_end else mmap.PAGESIZE
-    copy = region[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    start = (pages + 1) * mmap.PAGESIZE - (high - low) if at_end else mmap.PAGESIZE
+    copy = np.ndarray(array.shape, array.dtype, region, start + array.ctypes.data - low, array.strides)
     copy[...] = array
     return copy
 
@@ -31,7 +32,6 @@ def between_fences(compiled):
 
     def run(given, *numbers):
         arrays = {id(each): each for each in given if isinstance(each, np.ndarray)}
-        assert all(array.flags.c_contiguous for array in arrays.values())
         for at_end in (False, True):
             copies = {key: fenced(array, at_end) for key, array in arrays.items()}
             status = compiled(tuple(copies.get(id(each), each) for each in given), *numbers)

@@ -66,7 +66,7 @@ def test_one_read_of_the_data_and_nothing_large_stored(script):
 )
 def test_the_template_follows_from_the_operands(script, template):
     [step] = plan_of(script).steps
-    assert step.lowered.template == template
+    assert step.template == template
 
 
 def test_a_cheap_intermediate_is_computed_again_and_a_dear_one_stored():

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from matfuse.backends.cpu import jit
-from matfuse.backends.cpu.fused.phases import phases_of
 from matfuse.backends.reference.codegen import Bound
 from matfuse.backends.reference.unfused import Unfused
 from matfuse.compiler.context import Context
 from matfuse.compiler.payback import Account, has_loaded_llvm
+from matfuse.loops.lowering import Condition, lower
+from matfuse.loops.phases import phases_of
+from matfuse.loops.tile_program import Opcode
 from matfuse.plan import Fused, cost
-from matfuse.plan.lowering import Condition
-from matfuse.plan.recipe import Do
 from matfuse.support import settings
-from matfuse.values import Value, as_dense
+from matfuse.values import as_dense
 
 if TYPE_CHECKING:
     from matfuse.backends.cpu.fused.launch import Launcher
@@ -37,9 +37,11 @@ class FusedStep:
         self.observer, self.ledger = context.observer, context.ledger
         self.runs_ahead = expected_runs
         self.launcher: Launcher | None = None
-        self.recipe = step.lowered.recipe  # made now, before threads share this step
-        self.conditions = step.lowered.conditions
-        self.fits = max(node.facts.bytes for node in step.outputs) <= settings.machine_memory()
+        self.lowered = lower(step)
+        self.program, self.conditions = self.lowered.program, self.lowered.conditions
+        # If a result cannot fit, the reference may find it sparse, or else says so.
+        fits = max(node.facts.bytes for node in step.outputs) <= settings.machine_memory()
+        self.can_compile = fits and all(each.dtype.kind != "c" for each in self.program)
 
     def bound(self, dying: Sequence[bool]) -> Bound:
         reuse = self._reusable(dying)
@@ -47,7 +49,7 @@ class FusedStep:
             return Bound(self.run)
         return Bound(self.run, lambda *values: self.run(*values, reuse=reuse), reuse[0])
 
-    def run(self, *values: Value, reuse: tuple[int, int] | None = None) -> tuple[Value, ...]:
+    def run(self, *values: Any, reuse: tuple[int, int] | None = None) -> tuple[Any, ...]:
         keeps_zeros = not self.conditions or all(_holds(each, values) for each in self.conditions)
         launcher = keeps_zeros and (self.launcher or self._compile_if_it_pays())
         if launcher and (outputs := launcher(values, reuse)):
@@ -55,15 +57,17 @@ class FusedStep:
         return self.unfused().run(values, keeps_zeros)
 
     def _compile_if_it_pays(self) -> Launcher | None:
-        if not self.fits:
-            return None  # the reference may find the result sparse, or else says that it cannot fit
+        if not self.can_compile:
+            return None
         if not (self._account.repays(self._saving * self.runs_ahead) and jit.is_available()):
             self._account.lose(self._saving)
             self.runs_ahead = max(self.runs_ahead - 1, 1)
             return None
         from matfuse.backends.cpu.fused.launch import Launcher
 
-        self.launcher = Launcher(self.step, self._target(), partial(self.observer.compiled, self.step.title))
+        self.launcher = Launcher(
+            self.step, self.lowered, self._target(), partial(self.observer.compiled, self.step.title)
+        )
         return self.launcher
 
     @cached_property
@@ -73,7 +77,7 @@ class FusedStep:
         if has_loaded_llvm():
             from matfuse.backends.cpu.fused.compiled import is_compiled
 
-            if is_compiled(self.recipe, self.step.lowered.widths, self._target()):
+            if is_compiled(self.program, self.lowered.widths, self._target()):
                 return self.ledger.account(SECONDS_TO_PREPARE)
         return self.ledger.account(SECONDS_TO_COMPILE + SECONDS_PER_NODE * len(self.step.nodes))
 
@@ -90,19 +94,17 @@ class FusedStep:
         sizes = [node.facts.bytes * is_dying for node, is_dying in zip(self.step.inputs, dying)]
         if max(sizes) < SMALLEST_REUSED_BYTES:
             return None
-        phases = phases_of(self.recipe)
+        phases = phases_of(self.program)
         pairs = [
-            (instruction.detail, position)
-            for at, instruction in enumerate(phases.recipe)
-            if instruction.do is Do.TILE and dying[instruction.detail]
+            (instruction.place, position)
+            for at, instruction in enumerate(phases.program)
+            if instruction.opcode is Opcode.TILE and dying[instruction.place]
             for position, output in enumerate(phases.outputs)
             if phases.may_overwrite(at, output)
         ]
         return max(pairs, key=lambda pair: sizes[pair[0]], default=None)
 
 
-def _holds(condition: Condition, values: Sequence[Value]) -> bool:
-    cells = [
-        np.float64(0) if at is None else np.asarray(as_dense(values[at]), float) for at in condition.operands
-    ]
-    return not np.any(condition.op.on_arrays(*cells))
+def _holds(condition: Condition, values: Sequence[Any]) -> bool:
+    cells = [condition.dtype.type(0) if at is None else as_dense(values[at]) for at in condition.operands]
+    return not np.any(condition.op.on_arrays(*condition.op.converted(cells)))

@@ -54,4 +54,4 @@ def _is_unsized(node: Node, step: Step) -> bool:
     if node.facts.is_tensor and not node.facts.is_opaque:
         return False
     # A slice is no larger than its operand, so its own size need not be known.
-    return isinstance(step, Fused) or node not in step.outputs or not placement.cannot_grow(step.op)
+    return isinstance(step, Fused) or node not in step.outputs or not step.op.cannot_grow

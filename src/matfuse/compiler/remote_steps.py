@@ -33,7 +33,7 @@ def operation(
         return local
     cells = placement.DRIVER_SHARE * chosen.memory / AMPLE_BYTES_PER_CELL
     side = math.sqrt(cells)
-    is_quadratic = op.is_quadratic or (placement.is_streaming(op) and not placement.cannot_grow(op))
+    is_quadratic = op.is_quadratic or (placement.is_streaming(op) and not op.cannot_grow)
     most_cells = 1 if placement.is_forced(chosen) else side if is_quadratic else cells
     makes_cells = step.outputs[0].facts.kind not in (Kind.SCALAR, Kind.NOTHING)
     is_generator = makes_cells and not op.is_cellwise

@@ -27,6 +27,7 @@ class Operator:
     routine: Routine | None = None
     distributed: str | None = None  # its form, as `module.function` in `backends.distributed.forms`
     working_copies = 1  # of its largest operand, which it needs beside its operands and its result
+    cannot_grow = False  # its result has no more cells than its largest operand
     is_quadratic = False  # its result may have as many cells as two of its operands' sizes multiplied
     # `measure(room, *values)`: the bytes that it needs, where facts cannot tell; or any bound under `room`.
     measure: Callable[..., float] | None = None

@@ -1,4 +1,7 @@
-"""The machine model. Only its ratios matter: it ranks plans, and weighs compiling against running."""
+"""The one cost model: of rewrites, of fusion, and of whether compiling pays. Only its ratios matter.
+
+An operator gives its work, whose rate depends on how it indexes. Its traffic is its operands and its result.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from matfuse.ir import Facts, Node, Operator, Routine
 from matfuse.ops.core.contract import Contract
-from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.reduce import Reduce
-from matfuse.ops.core.update import Update
-from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Slice
+from matfuse.ops.core.view import View
 
 BYTES_PER_SECOND = 20e9
 PRODUCT_OPERATIONS_PER_SECOND = 70e9  # register-blocked, as in BLAS
@@ -37,11 +39,18 @@ def bytes_of(nodes: Iterable[Node]) -> float:
     return sum([node.facts.bytes for node in nodes])
 
 
+def moves_only_work(op: Operator, result: Facts, *inputs: Facts) -> bool:
+    """Whether its traffic is just the cells that its `work` counts, as for a window or a view in order."""
+    if isinstance(op, View) and not op.reads_part:
+        return op.work(result, *inputs) == 0
+    return op.reads_part and isinstance(op, Primitive)
+
+
 def arithmetic_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     """The time that an operator takes once its operands are in cache."""
     work = op.work(result, *inputs)
     nonzeros = sum([facts.stored for facts in inputs if facts.sparse])
-    if isinstance(op, Cellwise | Reduce):
+    if op.is_cellwise or isinstance(op, Reduce):
         return work / VECTOR_OPERATIONS_PER_SECOND + nonzeros * SECONDS_PER_NONZERO
     if not isinstance(op, Contract):
         dense_algebra = work > 16 * max([facts.stored for facts in (result, *inputs)])
@@ -55,14 +64,34 @@ def arithmetic_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     return work / PRODUCT_OPERATIONS_PER_SECOND
 
 
+def computing_seconds(node: Node, cells: float | None = None) -> float:
+    """The arithmetic of a node, or of only so many scattered cells of a dense one."""
+    whole = arithmetic_seconds(node.op, node.facts, *[source.facts for source in node.inputs])
+    if cells is None or cells >= node.facts.cells or node.facts.sparse:
+        return whole
+    if isinstance(node.op, Contract):  # a dot product for each, unless forming tiles of it is cheaper
+        return min(
+            whole, seconds(0, cells * (2 * node.inputs[0].shape[-1] + 4), SCATTERED_OPERATIONS_PER_SECOND)
+        )
+    return whole * cells / node.facts.cells
+
+
+def fused_seconds(nodes: Iterable[Node], share: Mapping[Node, float]) -> float:
+    """The arithmetic of nodes in one kernel, which computes only the share of a dense node that is read."""
+    return sum([computing_seconds(node, share[node] * node.facts.cells) for node in nodes])
+
+
+def merging_seconds(matrices: Iterable[Node]) -> float:
+    """The time to walk through the patterns of sparse matrices side by side."""
+    return SECONDS_PER_MERGED_ENTRY * sum([matrix.facts.stored for matrix in matrices])
+
+
 def operation_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     """One operator by itself: read the operands, compute, write the result."""
-    if not (result.is_matrix or any(facts.is_matrix for facts in inputs)):
+    if not (result.is_tensor or any(facts.is_tensor for facts in inputs)):
         return SECONDS_PER_STEP / 4
-    if (op is TRANSPOSE and 1 in result.shape) or (op is BROADCAST and inputs[0].value == 0):
-        return SECONDS_PER_STEP
-    if isinstance(op, Slice | Update):
-        return SECONDS_PER_STEP + seconds(16 * op.work(result, *inputs), 0)
+    if moves_only_work(op, result, *inputs):
+        return SECONDS_PER_STEP + seconds(2 * result.dtype.itemsize * op.work(result, *inputs), 0)
     moved = result.bytes + sum([facts.bytes for facts in inputs])
     return SECONDS_PER_STEP + moved / BYTES_PER_SECOND + arithmetic_seconds(op, result, *inputs)
 
@@ -71,22 +100,12 @@ def node_seconds(node: Node) -> float:
     return 0 if node.is_leaf else operation_seconds(node.op, node.facts, *[n.facts for n in node.inputs])
 
 
-def fused_seconds(nodes: Iterable[Node], share: Mapping[Node, float]) -> float:
-    """The arithmetic of nodes in one kernel, which computes only the share of a dense node that is read."""
-    total = 0.0
-    for node in nodes:
-        whole = arithmetic_seconds(node.op, node.facts, *[source.facts for source in node.inputs])
-        sampling = PRODUCT_OPERATIONS_PER_SECOND / SCATTERED_OPERATIONS_PER_SECOND
-        total += whole if node.facts.sparse else whole * min(1.0, share[node] * sampling)
-    return total
-
-
 def reference_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     """`operation_seconds` assumes a kernel; this is the time that NumPy and SciPy take."""
     slowdown = 1.0
     if any(facts.sparse for facts in inputs):
         slowdown = REFERENCE_SLOWDOWN if isinstance(op, Contract) else 2 * REFERENCE_SLOWDOWN
-    elif isinstance(op, Reduce | Cellwise):
+    elif op.is_cellwise or isinstance(op, Reduce):
         slowdown = REFERENCE_SLOWDOWN * (4 if isinstance(op, Reduce) else 1)  # compensation takes passes
     elif isinstance(op, Contract) and min(facts.cells for facts in (result, *inputs)) <= CELLS_IN_CACHE:
         is_wide_by_vector = 1 in result.shape and max(inputs, key=lambda facts: facts.cells).shape[1] >= 32

@@ -7,7 +7,7 @@ from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan.cost import CELLS_IN_CACHE
-from matfuse.plan.roles import is_sparse
+from matfuse.plan.tiled_forms import is_sparse
 
 
 def with_rows_exposed(graph: Graph) -> Graph:

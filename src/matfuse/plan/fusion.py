@@ -8,12 +8,10 @@ from operator import attrgetter
 from matfuse.ir import Graph, Node
 from matfuse.ops.core.arithmetic import DIVIDE
 from matfuse.ops.core.contract import MATMUL
-from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.view import TRANSPOSE
-from matfuse.plan import roles
+from matfuse.ops.core.reshape import RESHAPE
+from matfuse.ops.core.view import TRANSPOSE, View
 from matfuse.plan.cost import CELLS_IN_CACHE
-from matfuse.plan.roles import is_sparse
-from matfuse.plan.steps import Operation
+from matfuse.plan.tiled_forms import TiledForm, absorbing_transposes, is_sparse, tiled_form
 from matfuse.support import settings
 
 MOST_NODES = 48  # in one kernel, which bounds its compile time
@@ -28,9 +26,9 @@ class Fusion:
     """The analysis of one graph, from its results back to its variables."""
 
     def __init__(self, graph: Graph) -> None:
-        self.rows: dict[Node, int] = {}  # for the nodes that kernels will compute
+        self.forms: dict[Node, TiledForm] = {}  # for the nodes that kernels will compute
         self.sources: dict[Node, list[Node]] = {}  # what each needed node reads
-        self.inline: dict[Node, list[Node]] = {}  # those that can be computed in the same scan
+        self.inline: dict[Node, list[Node]] = {}  # those that can be computed in the same kernel
         self.stored: set[Node] = set(graph.roots)
         self.share: dict[Node, float] = dict.fromkeys(
             graph.roots, 1.0
@@ -43,24 +41,32 @@ class Fusion:
         self._find_inline_edges()
 
     def _visit(self, node: Node) -> None:
-        rows = roles.rows_scanned(node)
-        if rows is None or self._belongs_to_blas(node):
-            self.sources[node] = list(Operation.without_stored_transposes(node).inputs)
+        form = tiled_form(node)
+        if form is None or self._belongs_to_blas(node, form) or self._is_stored_for_free(node):
+            self.sources[node] = list(absorbing_transposes(node)[1])
             self.stored.add(node)
         else:
-            self.rows[node] = rows
-            self.sources[node] = [operand.node for operand in roles.operands(node)]
-        samples = node in self.rows and isinstance(node.op, Cellwise)
+            self.forms[node] = form
+            self.sources[node] = [operand.node for operand in form.operands]
+        samples = node in self.forms and node.op.is_cellwise
         share = node.facts.density if is_sparse(node) else 1.0 if node in self.stored else self.share[node]
         for source in self.sources[node]:
             wanted = share if samples and source.shape == node.shape else 1.0
             self.share[source] = max(self.share.get(source, 0.0), wanted)
-            if not samples and node not in self.rows:
+            if not samples and node not in self.forms:
                 self.stored.add(source)
 
-    def _belongs_to_blas(self, node: Node) -> bool:
+    def _is_stored_for_free(self, node: Node) -> bool:
+        """Whether it is a view that is needed outside any kernel, and that copying tiles would not help."""
+        return (
+            isinstance(node.op, View)
+            and node in self.stored
+            and (node.inputs[0].is_leaf or node.op is RESHAPE)
+        )
+
+    def _belongs_to_blas(self, node: Node, form: TiledForm) -> bool:
         """Whether it is a large dense product that nothing is gained by tiling or sampling."""
-        if node.op is not MATMUL or roles.sums_over_rows(node) or is_sparse(node.inputs[0]):
+        if node.op is not MATMUL or form.fold or is_sparse(node.inputs[0]):
             return False
         left, right = node.inputs
         if node not in self.stored and self.share[node] < DENSEST_SAMPLE:
@@ -75,11 +81,11 @@ class Fusion:
     def _find_inline_edges(self) -> None:
         cones: dict[Node, set[Node]] = {}  # what each unstored node brings into a kernel
         for node in self.order:
-            if node not in self.rows:
+            if node not in self.forms:
                 continue
             self.inline[node] = []
-            for position, (source, tiled, _) in enumerate(roles.operands(node)):
-                streams = source in self.rows and roles.fold_over_rows(source) is None
+            for position, (source, tiled, _) in enumerate(self.forms[node].operands):
+                streams = source in self.forms and self.forms[source].fold is None
                 if tiled and streams and not self._must_be_checked(node, position):
                     self.inline[node].append(source)
                 else:
@@ -105,7 +111,7 @@ class Fusion:
             self.stored.add(cut)
 
     def cone(self, node: Node, given: Container[Node]) -> set[Node]:
-        """The node, with all that a scan would compute on the way to it from the values in `given`."""
+        """The node, with all that a kernel would compute on the way to it from the values in `given`."""
         cone, pending = {node}, [node]
         while pending:
             for source in self.inline[pending.pop()]:
@@ -122,7 +128,7 @@ class Fusion:
         if not (node.op is DIVIDE and position == 1 and is_sparse(node)):
             return False
         divisor = node.inputs[1]
-        if divisor not in self.rows or divisor in self.stored:
+        if divisor not in self.forms or divisor in self.stored:
             return True
         return not any(
             part.op is MATMUL and part.shape == node.shape for part in self.cone(divisor, self.stored)

@@ -6,9 +6,6 @@ from collections.abc import Sequence
 
 from matfuse.ir import Facts, Kind, Operator
 from matfuse.ops.core.contract import Contract
-from matfuse.ops.core.reduce import Reduce
-from matfuse.ops.core.update import Update
-from matfuse.ops.core.view import Slice, Transpose
 from matfuse.ops.definition import Builtin
 from matfuse.plan.steps import Fused, Step
 from matfuse.support.settings import Settings
@@ -69,18 +66,7 @@ def bytes_of(facts: Facts) -> float:
 
 def is_streaming(op: Operator) -> bool:
     """Whether it needs no room beside its dense operands and its result."""
-    return op.is_cellwise or isinstance(op, Contract) or cannot_grow(op)
-
-
-def cannot_grow(op: Operator) -> bool:
-    """Whether its result has no more cells than its largest operand."""
-    return isinstance(op, Reduce | Slice | Update | Transpose) or op.name in (
-        "[]",
-        "[]=",
-        "mean",
-        "rowMeans",
-        "colMeans",
-    )
+    return op.is_cellwise or isinstance(op, Contract) or op.cannot_grow
 
 
 def operation_memory(
@@ -89,15 +75,15 @@ def operation_memory(
     """Operands, result and working memory. `held` is what the operands take, if some are the same value."""
     sizes = [bytes_of(facts) for facts in inputs]
     largest = max(sizes, default=0.0)
-    made = largest if result.is_matrix and None in (result.rows, result.cols) else bytes_of(result)
+    made = largest if result.is_tensor and None in result.sizes else bytes_of(result)
     if is_streaming(op):
         # Sparse references work on arrays of positions.
-        working = (
-            0.0 if op.name in ("[]", "slice") else sum([facts.bytes for facts in inputs if facts.sparse])
-        )
+        working = sum([facts.bytes for facts in inputs if facts.sparse and op.working_copies])
     else:
         parameters = op.each_parameter() if isinstance(op, Builtin) else ()
-        densified = [8.0 * f.cells for p, f in zip(parameters, inputs) if f.sparse and p.densifies]
+        densified = [
+            f.dtype.itemsize * f.cells for p, f in zip(parameters, inputs) if f.sparse and p.densifies
+        ]
         working = sum(densified) + op.working_copies * max([largest, *densified])
     return (sum(sizes) if held is None else held) + made + working
 

@@ -1,4 +1,4 @@
-"""Putting a graph's work in order, and gathering into each scan all that can share it."""
+"""Putting a graph's work in order, and gathering into each fusion group all that can share its pass."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from itertools import islice
 from operator import attrgetter
 
 from matfuse.ir import Graph, Node
-from matfuse.plan import cost, roles
+from matfuse.plan import cost
 from matfuse.plan.expose import with_rows_exposed
 from matfuse.plan.fusion import MOST_NODES, Fusion
-from matfuse.plan.lowering import Lowered
 from matfuse.plan.steps import Fused, Operation, Plan, Step
+from matfuse.plan.strides import uncopied_views
+from matfuse.plan.tiled_forms import absorbing_transposes, is_sparse
 
 MOST_LOOKED_AT = 2 * MOST_NODES  # when searching ahead, which keeps planning linear
 MOST_BROUGHT_FORWARD = 12
@@ -29,19 +30,22 @@ def make_plan(graph: Graph, fuse: bool = True) -> Plan:
         graph = with_rows_exposed(graph)
         return Plan(graph, _Scheduler(graph).steps)
     needed = set(graph.roots)
-    steps: list[Step] = []
+    sources: dict[Node, tuple[Node, ...]] = {}
     for node in reversed(graph.nodes):
         if node in needed and not node.is_leaf:
-            steps.append(Operation.without_stored_transposes(node))
-            needed.update(steps[-1].inputs)
-    return Plan(graph, steps[::-1])
+            sources[node] = absorbing_transposes(node)[1]
+            needed.update(sources[node])
+    uncopied = uncopied_views(graph, sources)
+    return Plan(graph, [Operation.avoiding_copies(node, uncopied) for node in reversed(sources)])
 
 
 class _Scheduler:
-    """Takes the stored values in program order. Each starts a scan, which later ones join if they can."""
+    """Takes the stored values in program order. Each starts a group, which later ones join if they can."""
 
     def __init__(self, graph: Graph) -> None:
         self.fusion = fusion = Fusion(graph)
+        self.uncopied = uncopied_views(graph, fusion.sources, fusion.forms)
+        self.strided = {view for view, is_in_order in self.uncopied.items() if not is_in_order}
         self.effects, self.outputs = set(graph.effects), set(graph.outputs.values())
         self.done = {node for node in graph.nodes if node.is_leaf}
         self.waiting: dict[Node, dict[Node, None]] = {
@@ -56,46 +60,46 @@ class _Scheduler:
                 self._schedule(node, look_ahead=True)
 
     def _schedule(self, node: Node, look_ahead: bool) -> None:
-        if node not in self.fusion.rows:
-            self.steps.append(Operation.without_stored_transposes(node))
+        if node not in self.fusion.forms:
+            self.steps.append(Operation.avoiding_copies(node, self.uncopied))
             self.done.add(node)
             self._retire(node)
             return
-        scan = self.fusion.cone(node, self.done)
+        group = self.fusion.cone(node, self.done)
         if look_ahead:
-            for candidate in self._neighbours(scan, self.fusion.rows[node]):
-                self._try_to_join(scan, candidate)
-        nodes = tuple(sorted(scan, key=attrgetter("serial")))
+            for candidate in self._neighbours(group, self.fusion.forms[node].rows):
+                self._try_to_join(group, candidate)
+        nodes = tuple(sorted(group, key=attrgetter("serial")))
         outputs = self._choose_outputs(nodes)
-        self.steps.append(
-            Fused(self.fusion.rows[node], nodes, outputs, Lowered(nodes, outputs, self.fusion.share))
-        )
+        self.steps.append(Fused(nodes, outputs, self.fusion.forms, self.fusion.share, self.strided))
         self.done.update(outputs)
 
-    def _tiled_inputs(self, scan: set[Node]) -> set[Node]:
-        return {source for node in scan for source, tiled, _ in roles.operands(node) if tiled} - scan
+    def _tiled_inputs(self, group: set[Node]) -> set[Node]:
+        forms = self.fusion.forms
+        return {source for node in group for source, tiled, _ in forms[node].operands if tiled} - group
 
-    def _neighbours(self, scan: set[Node], rows: int) -> list[Node]:
+    def _neighbours(self, group: set[Node], rows: int) -> list[Node]:
         """Later results that read the same tiles."""
-        pending = sorted(scan | self._tiled_inputs(scan), key=attrgetter("serial"))
+        pending = sorted(group | self._tiled_inputs(group), key=attrgetter("serial"))
         seen = set(pending)
         for node in pending:  # it grows as we go
             for reader in islice(self.waiting[node], MOST_LOOKED_AT):
-                if reader not in seen and self.fusion.rows.get(reader) == rows and len(seen) < MOST_LOOKED_AT:
+                form = self.fusion.forms.get(reader)
+                if reader not in seen and form and form.rows == rows and len(seen) < MOST_LOOKED_AT:
                     seen.add(reader)
                     pending.append(reader)
-        return sorted((seen & self.fusion.stored) - scan - self.done, key=attrgetter("serial"))
+        return sorted((seen & self.fusion.stored) - group - self.done, key=attrgetter("serial"))
 
-    def _try_to_join(self, scan: set[Node], candidate: Node) -> None:
-        if candidate in self.done or candidate in scan or len(scan) >= MOST_NODES:
+    def _try_to_join(self, group: set[Node], candidate: Node) -> None:
+        if candidate in self.done or candidate in group or len(group) >= MOST_NODES:
             return
         cone = self.fusion.cone(candidate, self.done)
-        if len(scan | cone) > MOST_NODES:
+        if len(group | cone) > MOST_NODES:
             return
-        saved = cost.bytes_of((cone & scan) | (self._tiled_inputs(cone) & self._tiled_inputs(scan)))
-        held_early = cost.bytes_of((cone & self.fusion.stored) - scan - self.outputs)
-        first = self._prerequisites(cone, scan | cone)
-        if not saved or first is None or (held_early > SMALL_BYTES and cone.isdisjoint(scan)):
+        saved = cost.bytes_of((cone & group) | (self._tiled_inputs(cone) & self._tiled_inputs(group)))
+        held_early = cost.bytes_of((cone & self.fusion.stored) - group - self.outputs)
+        first = self._prerequisites(cone, group | cone)
+        if not saved or first is None or (held_early > SMALL_BYTES and cone.isdisjoint(group)):
             return
         if (
             sum(map(cost.node_seconds, first))
@@ -105,10 +109,10 @@ class _Scheduler:
         for node in first:
             if node in self.fusion.stored and node not in self.done:
                 self._schedule(node, look_ahead=False)
-        scan |= cone
+        group |= cone
 
-    def _prerequisites(self, cone: set[Node], scan: set[Node]) -> list[Node] | None:
-        """What must run before the cone; None if that is much, has an effect or waits for the scan itself."""
+    def _prerequisites(self, cone: set[Node], group: set[Node]) -> list[Node] | None:
+        """What must run before the cone; None if that is much, has an effect or waits for the group."""
         pending = [
             source
             for node in cone
@@ -120,14 +124,14 @@ class _Scheduler:
             node = pending.pop()
             if node in self.done or node in found:
                 continue
-            if node in scan or node in self.effects or len(found) == MOST_BROUGHT_FORWARD:
+            if node in group or node in self.effects or len(found) == MOST_BROUGHT_FORWARD:
                 return None
             found.add(node)
             pending += self.fusion.sources[node]
         return sorted(found, key=attrgetter("serial"))
 
     def _choose_outputs(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        """Those that must be stored, and those that a later scan had better read than compute again."""
+        """Those that must be stored, and those that a later group had better read than compute again."""
         outputs = []
         for node in reversed(nodes):
             if node in self.fusion.stored or (self.waiting[node] and self._is_cheaper_stored(node)):
@@ -139,9 +143,7 @@ class _Scheduler:
 
     def _is_cheaper_stored(self, node: Node) -> bool:
         share = self.fusion.share
-        if (
-            share[node] < 1 and not roles.is_sparse(node)
-        ) or node.facts.bytes > self.fusion.largest_intermediate:
+        if (share[node] < 1 and not is_sparse(node)) or node.facts.bytes > self.fusion.largest_intermediate:
             return False
         cone = self.fusion.cone(node, self.done)
         again = cost.seconds(cost.bytes_of(self._tiled_inputs(cone)), 0) + cost.fused_seconds(cone, share)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from matfuse.ir import Builder, Graph, Node, Operator
 from matfuse.ops.core.contract import MATMUL, PRODUCTS
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import cost
+from matfuse.plan.supports import Supports
+from matfuse.plan.tiled_forms import TiledForm, absorbing_transposes, is_sparse, is_symmetric
 from matfuse.support.errors import Span
-
-if TYPE_CHECKING:
-    from matfuse.plan.lowering import Lowered
 
 
 class Operation:
@@ -25,16 +23,12 @@ class Operation:
         self.inputs: tuple[Node, ...] = node.inputs
         self.outputs: tuple[Node, ...] = (node,)
         self.nodes: tuple[Node, ...] = (node,)
+        self.is_strided = False  # whether it is a view that is not copied
 
     @staticmethod
-    def without_stored_transposes(node: Node) -> Operation:
+    def avoiding_copies(node: Node, uncopied: Container[Node]) -> Operation:
         step = Operation(node)
-        if node.op is MATMUL:
-            flip_a, flip_b = (source.op is TRANSPOSE for source in node.inputs)
-            step.op = PRODUCTS[flip_a, flip_b]
-            step.inputs = tuple(
-                source.inputs[0] if source.op is TRANSPOSE else source for source in node.inputs
-            )
+        (step.op, step.inputs), step.is_strided = absorbing_transposes(node), node in uncopied
         return step
 
     @property
@@ -48,39 +42,76 @@ class Operation:
 
     @cached_property
     def seconds(self) -> float:
+        if self.is_strided:
+            return cost.SECONDS_PER_STEP
         whole = cost.operation_seconds(self.op, self.outputs[0].facts, *[node.facts for node in self.inputs])
         return whole / 2 if self.is_symmetric_product else whole
 
     @property
     def memory(self) -> float:
-        return cost.bytes_of({*self.inputs, *self.outputs})
+        return cost.bytes_of({*self.inputs, *self.outputs * (not self.is_strided)})
 
 
 class Fused:
-    """One scan over `rows` rows, a tile at a time, that computes `nodes` and stores only `outputs`."""
+    """A fusion group: one pass over some rows, a tile at a time, that computes `nodes` and stores `outputs`.
+
+    forms    how each node is tiled
+    share    the share of each node's cells that is read
+    strided  the inputs that are not in C order
+    """
 
     def __init__(
-        self, rows: int, nodes: tuple[Node, ...], outputs: tuple[Node, ...], lowered: Lowered
+        self,
+        nodes: tuple[Node, ...],
+        outputs: tuple[Node, ...],
+        forms: Mapping[Node, TiledForm],
+        share: Mapping[Node, float],
+        strided: Container[Node],
     ) -> None:
-        self.rows, self.nodes, self.outputs, self.lowered = rows, nodes, outputs, lowered
-        self.inputs: tuple[Node, ...] = tuple(node for node, _ in lowered.inputs)
-        self.tiled: tuple[bool, ...] = tuple(tiled for _, tiled in lowered.inputs)
+        self.nodes, self.outputs, self.forms, self.share, self.strided = nodes, outputs, forms, share, strided
+        self.rows, inside = forms[nodes[0]].rows, set(nodes)
+        self.reads = list(
+            dict.fromkeys(
+                (source, tiled)
+                for node in nodes
+                for source, tiled, _ in forms[node].operands
+                if source not in inside and (node.op.is_cellwise or source.facts.is_tensor)
+            )
+        )
+        self.inputs: tuple[Node, ...] = tuple([node for node, _ in self.reads])
+        self.tiled: tuple[bool, ...] = tuple([tiled for _, tiled in self.reads])
 
     @cached_property
     def folds(self) -> tuple[Cellwise | None, ...]:
         """For each output, how the results for two runs of rows combine; None if they stack."""
-        from matfuse.plan.roles import fold_over_rows
+        return tuple([self.forms[node].fold for node in self.outputs])
 
-        return tuple(fold_over_rows(node) for node in self.outputs)
+    @cached_property
+    def supports(self) -> Supports:
+        return Supports(self.nodes)
+
+    @cached_property
+    def template(self) -> str:
+        """Which cells it visits."""
+        if not any(map(is_sparse, self.inputs)):
+            return "rows"
+        return "merge" if self.supports.merges() else "non-zeros"
 
     @property
     def title(self) -> str:
-        return f"fused {self.lowered.template}"
+        return f"fused {self.template}"
+
+    def is_halved(self, node: Node) -> bool:
+        """Whether it is a symmetric product, of which one triangle is computed."""
+        return node.op is MATMUL and self.forms[node].fold is not None and is_symmetric(self.forms[node])
 
     @cached_property
     def seconds(self) -> float:
-        moved = cost.bytes_of({*self.inputs, *self.outputs})
-        return cost.SECONDS_PER_STEP + cost.seconds(moved, 0) + self.lowered.arithmetic_seconds
+        seconds = cost.SECONDS_PER_STEP + cost.seconds(self.memory, 0)
+        seconds += cost.fused_seconds(self.nodes, self.share)
+        seconds -= cost.fused_seconds(filter(self.is_halved, self.nodes), self.share) / 2
+        merges = self.supports.merges() if sum(map(is_sparse, self.inputs)) > 1 else ()
+        return seconds + sum(map(cost.merging_seconds, merges))
 
     @property
     def memory(self) -> float:
@@ -91,22 +122,18 @@ class Fused:
 
         It gives the right part of each output from any run of the rows of the tiled inputs.
         """
-        from matfuse.plan.roles import operands
-
         build = Builder()
         given = {
-            (node, tiled): build.literal(node.value)
-            if node.is_literal
-            else build.variable(str(at), node.facts)
-            for at, (node, tiled) in enumerate(self.lowered.inputs)
+            (node, tiled): build.variable(str(at), node.facts)
+            for at, (node, tiled) in enumerate(self.reads)
+            if not node.is_literal
         }
         for node in self.nodes:
             build.span = (spans or {}).get(node)
             inputs = []
-            for operand in operands(node):
-                source = operand.node
-                found = build.literal(source.value) if source.is_literal else given[source, operand.tiled]
-                inputs.append(build.add(TRANSPOSE, found) if operand.flipped else found)
+            for source, tiled, flipped in self.forms[node].operands:
+                found = build.literal(source.value) if source.is_literal else given[source, tiled]
+                inputs.append(build.add(TRANSPOSE, found) if flipped else found)
             given[node, True] = build.add(node.op, *inputs)
         return build.finish({str(at): given[node, True] for at, node in enumerate(self.outputs)})
 

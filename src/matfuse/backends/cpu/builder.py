@@ -19,7 +19,9 @@ from contextlib import contextmanager
 from matfuse.backends.cpu import jit
 from matfuse.backends.cpu.jit import Compiled, Target
 from matfuse.backends.cpu.values import (
+    F32,
     F64,
+    FLOATS,
     I64,
     MASK,
     Operand,
@@ -118,13 +120,14 @@ class Kernel:
 
     def multiply_add(self, a: Operand, b: Operand, c: Operand) -> Value:
         """`a * b + c`, with one rounding where the machine can."""
-        return self.intrinsic("fmuladd", a, b, c)
+        x, y, z = self.alike(a, b, c)
+        return self.intrinsic("fmuladd", x, y, z) if x.element in FLOATS else x * y + z
 
     def intrinsic(self, name: str, *operands: Operand) -> Value:
         """One of LLVM's, whose operands and result have one type."""
         values = self.alike(*operands)
         element, lanes = values[0].element, values[0].lanes
-        suffix = f"v{lanes}" * (lanes > 1) + ("f64" if element == F64 else element)
+        suffix = f"v{lanes}" * (lanes > 1) + {F64: "f64", F32: "f32"}.get(element, vector_type(element))
         return self.call(f"llvm.{name}.{suffix}", *values)
 
     def call(self, function: str, *values: Value) -> Value:

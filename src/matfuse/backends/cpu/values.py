@@ -3,34 +3,54 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 if TYPE_CHECKING:
     from matfuse.backends.cpu.builder import Kernel
 
-F64, I64, I32, I8, MASK = "double", "i64", "i32", "i8", "i1"
-BYTES = {F64: 8, I64: 8, I32: 4, I8: 1, "ptr": 8}
+# The elements of values. `I32` and `I8` are indices and flags, which widen as they are read; cells are not.
+F64, F32, I64, I32, I8, MASK = "double", "float", "i64", "i32", "i8", "i1"
+BITS = {1: "u8", 2: "u16", 4: "u32", 8: I64}  # an integer of each size
+SIGNED = {1: "s8", 2: "s16", 4: "s32", 8: I64}
+BYTES = {F64: 8, F32: 4, I32: 4, I8: 1, "u64": 8, "ptr": 8, MASK: 0}
+BYTES |= {element: size for table in (BITS, SIGNED) for size, element in table.items()}
+FLOATS = (F64, F32)
 
 Operand: TypeAlias = "Value | int | float"
 Size: TypeAlias = "Value | int"
 
 
-def vector_type(element: str, lanes: int) -> str:
-    return element if lanes == 1 else f"<{lanes} x {element}>"
+def element_of(dtype: np.dtype[Any]) -> str:
+    """A boolean is a byte that holds 0 or 1."""
+    if dtype.kind == "f":
+        return F64 if dtype.itemsize == 8 else F32
+    return SIGNED[dtype.itemsize] if dtype.kind == "i" else f"u{8 * dtype.itemsize}"
+
+
+def is_unsigned(element: str) -> bool:
+    return element[0] == "u" or element == MASK
+
+
+def vector_type(element: str, lanes: int = 1) -> str:
+    name = f"i{element[1:]}" if element[0] in "su" else element  # LLVM's integers have no sign
+    return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
 def constant_text(number: float, element: str, lanes: int) -> str:
-    if element == F64:
-        text = "0x" + struct.pack(">d", number).hex()
+    if element in FLOATS:
+        text = "0x" + struct.pack(">d", number if element == F64 else np.float32(number)).hex()
     else:
-        text = str((int(number) + 2**63) % 2**64 - 2**63)
-    return text if lanes == 1 else f"splat ({element} {text})"
+        half = 1 << 8 * (BYTES[element] or 8) - 1
+        text = str((int(number) + half) % (2 * half) - half)
+    return text if lanes == 1 else f"splat ({vector_type(element)} {text})"
 
 
 class Value:
     """A number or mask in each of `lanes` lanes. Python numbers and single lanes spread to match.
 
-    Integers wrap around and compare as signed; `>>` shifts zeros in. No fast-math flag is ever set.
+    Integers wrap around; `>>` shifts zeros in. No fast-math flag is ever set.
     """
 
     __slots__ = ("element", "k", "lanes", "ref")
@@ -52,12 +72,13 @@ class Value:
         a, b = self.k.alike(self, other)
         a, b = (b, a) if swap else (a, b)
         return self.k.emit(
-            a.element, a.lanes, f"{on_doubles if a.element == F64 else on_integers} {a}, {b.ref}"
+            a.element, a.lanes, f"{on_doubles if a.element in FLOATS else on_integers} {a}, {b.ref}"
         )
 
     def _compare(self, other: Operand, on_doubles: str, on_integers: str) -> Value:
         a, b = self.k.alike(self, other)
-        test = f"fcmp {on_doubles}" if a.element == F64 else f"icmp {on_integers}"
+        on_integers = on_integers.replace("s", "u") if is_unsigned(a.element) else on_integers
+        test = f"fcmp {on_doubles}" if a.element in FLOATS else f"icmp {on_integers}"
         return self.k.emit(MASK, a.lanes, f"{test} {a}, {b.ref}")
 
     # fmt: off
@@ -87,21 +108,20 @@ class Value:
     # fmt: on
 
     def to(self, element: str) -> Value:
-        """The same number as another type. A double must fit the integer that it is truncated to."""
+        """The same number as another type. A float must fit the integer that it is truncated to."""
         if element == self.element:
             return self
-        if element == F64:
-            how = "uitofp" if self.element == MASK else "sitofp"
-        elif self.element == F64:
-            how = "fptosi"
+        grows = BYTES[element] > BYTES[self.element]
+        if self.element in FLOATS and element in FLOATS:
+            how = "fpext" if grows else "fptrunc"
+        elif self.element in FLOATS:
+            how = "fptoui" if is_unsigned(element) else "fptosi"
+        elif element in FLOATS:
+            how = "uitofp" if is_unsigned(self.element) else "sitofp"
+        elif BYTES[element] == BYTES[self.element]:
+            return Value(self.k, element, self.lanes, self.ref)
         else:
-            how = (
-                "zext"
-                if self.element == MASK
-                else "sext"
-                if BYTES[element] > BYTES[self.element]
-                else "trunc"
-            )
+            how = "trunc" if not grows else "zext" if is_unsigned(self.element) else "sext"
         return self.k.emit(element, self.lanes, f"{how} {self} to {vector_type(element, self.lanes)}")
 
     def bits_as(self, element: str) -> Value:
@@ -153,7 +173,7 @@ class Pointer:
         if isinstance(count, int) and count == 0:
             return self
         moved = self.k.emit(
-            "ptr", 1, f"getelementptr {self.element}, ptr {self.ref}, {self.k.constant(count)}"
+            "ptr", 1, f"getelementptr {vector_type(self.element)}, ptr {self.ref}, {self.k.constant(count)}"
         )
         return Pointer(self.k, self.element, moved.ref)
 

@@ -7,42 +7,75 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.values import F64, I64, Operand, Value, vector_type
+from matfuse.backends.cpu.values import BYTES, F32, F64, FLOATS, I64, Operand, Value, is_unsigned
 
-# ln 2 in two parts; the first has 21 zero bits at its end, so its product with an exponent is exact.
-LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
-LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
-MANTISSA_BITS = 52
-EXPONENT_BIAS = 1023
-ONE_BITS = EXPONENT_BIAS << MANTISSA_BITS
-ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
-SMALLEST_NORMAL = 2.0**-1022
+
+class Format(NamedTuple):
+    """What the elementary functions need to know of a type of float."""
+
+    bits: str  # the integer of the same size
+    mantissa_bits: int
+    bias: int  # of the exponent
+    root_half: int  # the bits of sqrt(1 / 2)
+    ln2: tuple[
+        float, float
+    ]  # in two parts; the first ends in zeros, so its product with an exponent is exact
+    exp_range: tuple[float, float]  # beyond which `exp` is 0 or infinite
+    exp_terms: int
+    log_terms: int
+
+
+LN2_DOUBLE = float.fromhex("0x1.62e42fee00000p-1"), float.fromhex("0x1.a39ef35793c76p-33")
+LN2_SINGLE = float.fromhex("0x1.62e4p-1"), math.log(2) - float.fromhex("0x1.62e4p-1")
+FORMATS = {
+    F64: Format(I64, 52, 1023, 0x3FE6A09E667F3BCD, LN2_DOUBLE, (-746.0, 710.0), 14, 10),
+    F32: Format("u32", 23, 127, 0x3F3504F3, LN2_SINGLE, (-104.0, 89.0), 8, 4),
+}
 
 
 class VectorMath:
-    """The `m` of a cell formula; `ops.cellwise.ArrayMath` is its twin on NumPy arrays."""
+    """The `m` of a cell formula on one type of cell; `ArrayMath` is the same on NumPy's arrays."""
 
-    def __init__(self, k: Kernel) -> None:
-        self.k = k
+    def __init__(self, k: Kernel, element: str = F64) -> None:
+        self.k, self.element, self.is_whole = k, element, element not in FLOATS
 
     def where(self, mask: Value, yes: Operand, no: Operand) -> Value:
-        return self.k.where(mask, self.k.constant(yes, F64), self.k.constant(no, F64))
+        return self.k.where(mask, self.k.constant(yes, self.element), self.k.constant(no, self.element))
 
     def number(self, mask: Value) -> Value:
-        return self.k.where(mask, 1.0, 0.0)
+        return self.where(mask, 1, 0)
 
-    is_whole = False
+    def convert(self, x: Value) -> Value:
+        """A float that an int cannot hold has no defined result. It gets the one that x86 gives NumPy."""
+        if not self.is_whole or x.element not in FLOATS:
+            return x.to(self.element)
+        via = I64 if BYTES[self.element] == 8 or self.element == "u32" else "s32"
+        limit = 2.0 ** (8 * BYTES[via] - 1)
+        whole = self.k.where(self.k.intrinsic("fabs", x) < limit, x.to(via), -limit).to(self.element)
+        if self.element != "u64":
+            return whole
+        return self.k.where(x >= limit, self.where(x < 2 * limit, x.to(self.element), 0), whole)
 
-    def negative(self, a: Value) -> Value:
-        return 0.0 - a
-
-    def convert(self, a: Value) -> Value:
-        return a
+    def negative(self, x: Value) -> Value:
+        return 0 - x
 
     def product(self, a: Value, b: Value) -> Value:
-        return self.k.multiply_add(a, b, 0.0)
+        return self.k.multiply_add(a, b, 0)
+
+    def exact_quotient(self, a: Value, b: Value) -> Value:
+        quotient = self._divide("div", a, b)
+        return self.where(
+            b == 0, 0, quotient if is_unsigned(self.element) else self.where(b == -1, -a, quotient)
+        )
+
+    def _divide(self, instruction: str, a: Value, b: Value) -> Value:
+        """By 1 in place of the divisors at which the processor may trap."""
+        signed = not is_unsigned(self.element)
+        a, b = self.k.alike(a, self.where((b == 0) | (b == -1) if signed else b == 0, 1, b))
+        return self.k.emit(a.element, a.lanes, f"{'s' if signed else 'u'}{instruction} {a}, {b.ref}")
 
     def minimum(self, a: Operand, b: Operand) -> Value:
         x, y = self.k.alike(a, b)
@@ -53,7 +86,7 @@ class VectorMath:
         return self.k.where(x != x, x, self.k.larger(x, y))
 
     def abs(self, x: Value) -> Value:
-        return self.k.intrinsic("fabs", x)
+        return self.where(x < 0, -x, x) if self.is_whole else self.k.intrinsic("fabs", x)
 
     def copysign(self, magnitude: Operand, sign: Operand) -> Value:
         return self.k.intrinsic("copysign", magnitude, sign)
@@ -73,49 +106,48 @@ class VectorMath:
     def rint(self, x: Value) -> Value:
         return self.k.intrinsic("rint", x)
 
-    def single(self, x: Value) -> Value:
-        narrow = self.k.emit("float", x.lanes, f"fptrunc {x} to {vector_type('float', x.lanes)}")
-        return self.k.emit(F64, x.lanes, f"fpext {narrow} to {x.type}")
-
     def libm(self, name: str, *cells: Operand) -> Value:
         values = self.k.alike(*cells)
+        if self.is_whole:
+            assert name == "fmod", "no other function of C's is defined for ints"
+            return self._divide("rem", *values)
+        name += "f" * (self.element == F32)
         return self.k.vector(
             [self.k.call(name, *[v.lane(lane) for v in values]) for lane in range(values[0].lanes)]
         )
 
     def exp(self, x: Value) -> Value:
-        """e^x = 2^n e^r, with n whole and |r| <= ln(2) / 2, where 14 terms of the series are enough."""
-        k = self.k
-        x = k.larger(-746.0, k.smaller(710.0, x))
-        # Adding 1.5 * 2^52 rounds to a whole number, and leaves it in the low bits.
-        shift = 1.5 * 2.0**MANTISSA_BITS + 2 * EXPONENT_BIAS
+        """e^x = 2^n e^r, with n whole and |r| <= ln(2) / 2, where a few terms of the series are enough."""
+        k, f = self.k, FORMATS[self.element]
+        x = k.larger(f.exp_range[0], k.smaller(f.exp_range[1], x))
+        # Adding this rounds to a whole number, and leaves it in the low bits.
+        shift = 1.5 * 2.0**f.mantissa_bits + 2 * f.bias
         shifted = k.multiply_add(x, 1 / math.log(2), shift)
         n = shifted - shift
-        r = k.multiply_add(n, -LN2_LOW, k.multiply_add(n, -LN2_HIGH, x))
-        tail = self._polynomial(r, [1 / math.factorial(power) for power in range(2, 14)])
+        r = k.multiply_add(n, -f.ln2[1], k.multiply_add(n, -f.ln2[0], x))
+        tail = self._polynomial(r, [1 / math.factorial(power) for power in range(2, f.exp_terms)])
         series = k.multiply_add(r * r, tail, r) + 1.0
         # 2^n as two factors, so that each is normal even where the result overflows or is subnormal.
-        exponents = shifted.bits_as(I64)
+        exponents = shifted.bits_as(f.bits)
         half = exponents >> 1
-        return (
-            series * (half << MANTISSA_BITS).bits_as(F64) * (exponents - half << MANTISSA_BITS).bits_as(F64)
-        )
+        first, second = ((part << f.mantissa_bits).bits_as(x.element) for part in (half, exponents - half))
+        return series * first * second
 
     def log(self, x: Value) -> Value:
-        """x = 2^n (1 + f), with 1 + f near 1; ln(1 + f) = 2 atanh(s), with s = f / (2 + f)."""
-        k = self.k
-        subnormal = x < SMALLEST_NORMAL
-        bits = k.where(subnormal, x * 2.0**54, x).bits_as(I64) + (ONE_BITS - ROOT_HALF_BITS)
-        f = ((bits & (1 << MANTISSA_BITS) - 1) + ROOT_HALF_BITS).bits_as(F64) - 1.0
-        # The exponent, placed in the low bits of 2^52, which is then taken away again.
-        exponent = (bits >> MANTISSA_BITS | EXPONENT_BIAS + MANTISSA_BITS << MANTISSA_BITS).bits_as(F64)
-        offset = 2.0**MANTISSA_BITS + EXPONENT_BIAS
-        n = exponent - k.where(subnormal, offset + 54, offset)
-        s = f / (f + 2.0)
+        """x = 2^n (1 + u), with 1 + u near 1; ln(1 + u) = 2 atanh(s), with s = u / (2 + u)."""
+        k, f = self.k, FORMATS[self.element]
+        subnormal, width = x < 2.0 ** (1 - f.bias), f.mantissa_bits
+        bits = k.where(subnormal, x * 2.0**54, x).bits_as(f.bits) + ((f.bias << width) - f.root_half)
+        u = ((bits & (1 << width) - 1) + f.root_half).bits_as(x.element) - 1.0
+        # The exponent, placed in the low bits of a large power of two, which is then taken away again.
+        exponent = (bits >> width | f.bias + width << width).bits_as(x.element)
+        offset = 2.0**width + f.bias
+        n = exponent - self.where(subnormal, offset + 54, offset)
+        s = u / (u + 2.0)
         z = s * s
-        # 2 atanh(s) = f - s (f - T), where T = 2 z / 3 + 2 z^2 / 5 + ...: f is exact and the rest is small.
-        series = z * self._polynomial(z, [2 / (2 * power + 1) for power in range(1, 11)])
-        result = k.multiply_add(n, LN2_HIGH, f + k.multiply_add(s, series - f, n * LN2_LOW))
+        # 2 atanh(s) = u - s (u - T), where T = 2 z / 3 + 2 z^2 / 5 + ...: u is exact and the rest is small.
+        series = z * self._polynomial(z, [2 / (2 * power + 1) for power in range(1, f.log_terms + 1)])
+        result = k.multiply_add(n, f.ln2[0], u + k.multiply_add(s, series - u, n * f.ln2[1]))
         special = k.where(x == 0.0, -math.inf, k.where(x < 0.0, math.nan, x))
         return k.where((x > 0.0) & (x < math.inf), result, special)
 
@@ -143,4 +175,4 @@ class VectorMath:
                 self.k.multiply_add(x, high, low) for low, high in zip(terms[::2], terms[1::2])
             ]
             terms, x = pairs + terms[2 * len(pairs) :], x * x
-        return self.k.constant(terms[0], F64, x.lanes)
+        return self.k.constant(terms[0], x.element, x.lanes)

@@ -43,7 +43,7 @@ class Unfused:
 
     def _count_pieces(self, keeps_zeros: bool) -> int:
         def size(node: Node) -> float:
-            return node.facts.bytes if keeps_zeros else 8 * node.facts.cells
+            return node.facts.bytes if keeps_zeros else node.facts.dtype.itemsize * node.facts.cells
 
         allowed = max(LARGEST_INTERMEDIATE, *map(size, self.step.outputs))
         return max(min(int(max(map(size, self.step.nodes)) / allowed), self.step.rows), 1)

@@ -27,8 +27,8 @@ class ArrayMath:
         self.dtype, self.is_whole = dtype, dtype.kind in "biu"
 
     def convert(self, cells: Any) -> Any:
-        """Cells of any dtype, or a mask, in the formula's own."""
-        if cells.dtype.kind == "c" and self.dtype.kind not in "bc":
+        """Cells of any dtype, in the formula's own."""
+        if cells.dtype.kind == "c" and self.dtype.kind != "c":
             cells = cells.real
         return cells.astype(self.dtype, copy=False)
 

@@ -239,8 +239,9 @@ class Cast(Converting):
 
     def __init__(self, dtype: Dtype) -> None:
         self.dtype = FLOAT64 if dtype == FLOAT64 else dtype
-        super().__init__(dtype.name, lambda m, a: m.convert(a), "", scalar=self.on_tensors, absorbs=(0,))
-        self.gives_mask = dtype.kind == "b"
+        is_mask = dtype.kind == "b"
+        formula = (lambda m, a: m.number(a != 0)) if is_mask else (lambda m, a: m.convert(a))
+        super().__init__(dtype.name, formula, "", scalar=self.on_tensors, absorbs=(0,), gives_mask=is_mask)
 
     def converted(self, values: Sequence[Any]) -> list[Any]:
         return [

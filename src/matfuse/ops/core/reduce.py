@@ -18,6 +18,7 @@ from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.summation import compensated_sum, sum_by_group
 from matfuse.ops.signature import Parameter, facts_of
+from matfuse.support.errors import KindError
 from matfuse.values import Sparse, Tensor
 from matfuse.values.memory import require_dense
 
@@ -45,7 +46,7 @@ class Reduce(Primitive):
     """Folds `axes`, which ascend and stay with size 1; or with None all cells, into a scalar."""
 
     parameters = (Parameter.of("target", Tensor),)
-    reads_strides = True
+    reads_strides = cannot_grow = True
 
     def __init__(self, fold: Cellwise, axes: tuple[int, ...] | None) -> None:
         self.fold, self.axes = fold, axes
@@ -55,6 +56,8 @@ class Reduce(Primitive):
     def facts(self, *inputs: Facts) -> Facts:
         self.check_kinds(inputs)
         (X,) = inputs
+        if self.fold is ADD and X.dtype.kind == "b":
+            raise KindError("booleans must be cast before they are added up")
         if self.axes is None:
             return Facts.tensor((), X.dtype)
         sizes = [1 if axis in self.axes else size for axis, size in enumerate(X.sizes or (None, None))]

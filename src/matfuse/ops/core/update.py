@@ -33,7 +33,7 @@ class Update(Primitive):
 
     name = "update"
     distributed = "rectangles.update"
-    reads_part = True
+    reads_part = cannot_grow = True
     parameters = (OPERAND, Parameter.of("value", Tensor | Number), SIZE)
 
     def __init__(self, steps: tuple[int, ...]) -> None:

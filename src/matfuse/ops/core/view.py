@@ -27,7 +27,7 @@ class View(Primitive):
     """`reference` gives a C-ordered tensor. A plan uses `strided` instead where the readers take strides."""
 
     parameters = (OPERAND, SIZE)
-    reads_strides = True
+    reads_strides = cannot_grow = True
 
     def of_dense(self, X: Array, *numbers: Any) -> Array:
         """With no copy."""
@@ -71,7 +71,7 @@ def _compact(view: Array) -> Array:
 
 
 def _transpose_nanoseconds(result: Facts, X: Facts) -> float:
-    return 10 if X.sparse else 3 * (min(X.shape) > 1)
+    return 0.8 if X.sparse else 1.5 * (min(X.shape) > 1)
 
 
 class Transpose(View):
@@ -101,6 +101,12 @@ class Transpose(View):
             return build.add(Transpose(tuple([X.op.order[axis] for axis in self.order])), *X.inputs)
         return None
 
+    def work(self, result: Facts, *inputs: Facts) -> float:
+        (X,) = inputs
+        return (
+            12 * X.stored if X.sparse else 0 if X.is_tensor and self.keeps_order(result, X) else 2 * X.cells
+        )
+
     def keeps_order(self, result: Facts, X: Facts) -> bool:
         long = [axis for axis in self.order if X.sizes[axis] != 1]
         return long == sorted(long)
@@ -122,7 +128,7 @@ class Slice(View):
 
     name = "slice"
     distributed = "rectangles.slice_"
-    reads_part = True
+    reads_part, working_copies = True, 0
 
     def __init__(self, steps: tuple[int, ...]) -> None:
         self.steps = steps
@@ -263,6 +269,7 @@ class Broadcast(View):
 
     name = "broadcast"
     distributed = "sources.broadcast"
+    cannot_grow = False
     parameters = (Parameter.of("x", Tensor | Number), SIZE)
 
     def facts(self, *inputs: Facts) -> Facts:
@@ -278,6 +285,9 @@ class Broadcast(View):
     def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         x, *sizes = inputs
         return x if x.facts.sizes == tuple([size.value for size in sizes]) else None
+
+    def work(self, result: Facts, *inputs: Facts) -> float:
+        return 0 if inputs[0].value == 0 else result.cells  # untouched zeros cost nothing
 
     def keeps_order(self, result: Facts, X: Facts) -> bool:
         return result.cells == X.cells

@@ -1,1 +1,1 @@
-"""The loop generator: one kernel for any recipe, which takes a tile of rows through its phases in cache."""
+"""The loop generator: one kernel for any program, which takes a tile of rows through its phases in cache."""

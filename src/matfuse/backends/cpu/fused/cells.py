@@ -1,112 +1,131 @@
-"""The cell loop: any cellwise expressions of one space, with their stores and folds, in one vector pass."""
+"""The cell loop: any maps of one space, with their stores and folds, in one vector pass."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from matfuse.backends.cpu.fused.folds import Accumulator, Fold
+from matfuse.backends.cpu.builder import Kernel
+from matfuse.backends.cpu.fused.folds import Accumulator
+from matfuse.backends.cpu.fused.frame import Frame
 from matfuse.backends.cpu.fused.lookahead import cell_cost
 from matfuse.backends.cpu.fused.tiles import is_one
-from matfuse.backends.cpu.values import Size, Value
+from matfuse.backends.cpu.values import Size, Value, element_of
 from matfuse.backends.cpu.vector_math import VectorMath
-from matfuse.ops.core.reduce import Axis
-from matfuse.plan.recipe import COLUMN_SPACE, SCALAR_SPACE, Do, Instruction, Space
-
-if TYPE_CHECKING:
-    from matfuse.backends.cpu.builder import Kernel
-    from matfuse.backends.cpu.fused.emit import Emitter
-
+from matfuse.loops.tile_program import SCALAR_SPACE, Instruction, Opcode, Over, Space
 
 LONG_CHAIN = range(20, 100)  # the costs of inline formulas in which each step waits for the last
+NARROWEST_CELL = 2  # bytes; more lanes than these fill would leave long remainders
 
 
 def apply_formula(k: Kernel, instruction: Instruction, operands: list[Value]) -> Value:
-    op, absorbing = instruction.detail
-    result: Value = op.formula(VectorMath(k), *operands)
-    for position in absorbing:
-        result = k.where(operands[position] == 0.0, 0.0, result)
+    result: Value = instruction.op.formula(VectorMath(k, element_of(instruction.dtype)), *operands)
+    for position in instruction.absorbing:
+        result = k.where(operands[position] == 0, 0, result)
     return result
 
 
 class CellLoop:
-    def __init__(self, emitter: Emitter, members: list[int], space: Space) -> None:
-        self.e, self.k, self.members, self.space = emitter, emitter.k, members, space
-        self.recipe, self.width = emitter.recipe, emitter.width(space)
-        sources = [source for at in members for source in self.recipe[at].arguments]
+    def __init__(self, frame: Frame, members: list[int], space: Space) -> None:
+        self.f, self.k, self.members, self.space = frame, frame.k, members, space
+        self.program = program = frame.program
+        sources = [source for at in members for source in program[at].arguments]
         self.operands = [source for source in dict.fromkeys(sources) if source not in members]
-        self.folds = {axis: [at for at in members if self._folds(at, axis)] for axis in Axis}
+        self.folds = {over: [at for at in members if program[at].over is over] for over in Over}
         self.row_totals: dict[int, Accumulator] = {}
-        self.cost = sum(cell_cost(self.recipe, at) for at in members)
+        self.cost = sum(cell_cost(program[at]) for at in members)
+        widest = max(NARROWEST_CELL, *[program[at].dtype.itemsize for at in (*members, *self.operands)])
+        self.register_lanes = self.k.lanes * 8 // widest
         # Two vectors at once give the processor something to do while it waits.
-        self.lanes = self.k.lanes * (
-            2 if any(cell_cost(self.recipe, at) in LONG_CHAIN for at in members) else 1
-        )
+        self.lanes = self.register_lanes * (1 + any(cell_cost(program[at]) in LONG_CHAIN for at in members))
+        # Vectors run along the last axis whose size is not 1.
+        self.depth = max([place + 1 for place, axis in enumerate(space.axes) if axis], default=0)
 
     def emit(self) -> None:
-        k, rows = self.k, self.e.rows
+        f, width = self.f, self.f.width(self.space)
         if self.space.pattern is not None:
-            pattern = self.e.patterns[self.space.pattern]
+            pattern = f.patterns[self.space.pattern]
             self._flat(pattern.first, pattern.end)
-            for at in self.folds[Axis.ALL]:
-                outside = rows * self.width - (pattern.end - pattern.first)
-                self.e.accumulators[at].add_repeated(self.e.scalars[self.recipe[at].arguments[1]], outside)
-        elif is_one(self.width) or not (self.folds[Axis.ROW] or self.folds[Axis.COL] or self._broadcasts()):
-            self._flat(0, rows * self.width)
+            for at in self.folds[Over.ALL]:
+                outside = f.rows * width - (pattern.end - pattern.first)
+                f.accumulators[at].add_repeated(f.scalars[self.program[at].arguments[1]], outside)
+        elif is_one(width) or not (self.folds[Over.FIRST] or self.folds[Over.LAST] or self._broadcasts()):
+            self._flat(0, f.rows * width)
         else:
-            with k.range(0, rows) as i:
-                self._row(i)
+            with self.k.range(0, f.rows) as i:
+                self._nest([i])
 
     def _flat(self, start: Size, stop: Size) -> None:
-        """Where rows do not matter, the tile is one long run of cells."""
+        """Where axes do not matter, the tile is one long run of cells."""
         for [(index, lanes)] in self.k.vectors(start, stop, width=self.lanes):
-            self._cells({}, index, index, lanes)
+            self._cells({}, dict.fromkeys(self.operands, index), index, index, lanes)
 
-    def _row(self, i: Value) -> None:
-        k = self.k
-        per_row = {at: self.e.cells[at][i] for at in self.operands if self.recipe[at].space == COLUMN_SPACE}
-        lanes = min(k.lanes, 1 << (self.width - 1).bit_length()) if isinstance(self.width, int) else k.lanes
-        self.row_totals = {at: Accumulator(self._fold(at), lanes) for at in self.folds[Axis.ROW]}
-        row_start = i * self.width
-        for [(j, lanes)] in k.vectors(0, self.width, width=self.lanes):
-            self._cells(per_row, row_start + j, j, lanes)
-        for at, accumulator in self.row_totals.items():
-            self.e.cells[at][i] = accumulator.fold.result(accumulator.total())
-
-    def _cells(self, per_row: dict[int, Value], index: Size, column: Size, lanes: int) -> None:
-        """The loop's body: load, compute, and only then store, since an output may replace an input."""
-        e, values = self.e, {}
-        e.ahead.advance(lanes * self.cost)
+    def _nest(self, position: list[Size]) -> None:
+        """The loops inside those whose counters are in `position`."""
+        f, k = self.f, self.k
+        size = f.widths[self.space.axes[len(position) - 1]]
+        if len(position) < self.depth:
+            with k.range(0, size) as j:
+                self._nest([*position, j])
+            return
+        fixed, starts = {}, {}
         for at in self.operands:
-            if self.recipe[at].space == SCALAR_SPACE or at in per_row:
-                values[at] = (per_row[at] if at in per_row else e.scalars[at]).spread(lanes)
+            if (space := self.program[at].space) != SCALAR_SPACE:
+                row = self._offset(
+                    space, [0, *position[1:]] if self.program[at].opcode is Opcode.ROW else position
+                )
+                if space.axes[self.depth - 1]:
+                    starts[at] = row * size
+                else:
+                    fixed[at] = f.cells[at].load(row, 1)
+        lanes = self.register_lanes
+        lanes = min(lanes, 1 << (size - 1).bit_length()) if isinstance(size, int) else lanes
+        self.row_totals = {at: Accumulator(f.fold(at), lanes) for at in self.folds[Over.LAST]}
+        row = self._offset(self.space, position)
+        start, start_in_row = row * size, self._offset(self.space, [0, *position[1:]]) * size
+        for [(j, lanes)] in k.vectors(0, size, width=self.lanes):
+            self._cells(
+                fixed, {at: first + j for at, first in starts.items()}, start + j, start_in_row + j, lanes
+            )
+        for at, accumulator in self.row_totals.items():
+            f.cells[at][row] = accumulator.fold.result(accumulator.total())
+
+    def _offset(self, space: Space, position: list[Size]) -> Size:
+        """How many runs of the innermost axis precede a position, in a value whose axes may broadcast."""
+        offset = position[0]
+        for axis, counter in zip(space.axes, position[1:]):
+            offset = offset * self.f.widths[axis] + counter if axis else offset
+        return offset
+
+    def _cells(
+        self, fixed: dict[int, Value], places: dict[int, Size], index: Size, in_row: Size, lanes: int
+    ) -> None:
+        """The loop's body: load, compute, and only then store, since an output may replace an input."""
+        f, values = self.f, {}
+        f.ahead.advance(lanes * self.cost)
+        for at in self.operands:
+            if at in fixed or at in f.scalars:
+                values[at] = (fixed[at] if at in fixed else f.scalars[at]).spread(lanes)
             else:
-                values[at] = e.cells[at].load(column if self.recipe[at].do is Do.ROW else index, lanes)
+                values[at] = f.cells[at].load(places[at], lanes)
         for at in self.members:
-            instruction = self.recipe[at]
+            instruction = self.program[at]
             operands = [values[source] for source in instruction.arguments]
-            if instruction.do is Do.MAP:
+            if instruction.opcode is Opcode.MAP:
                 values[at] = apply_formula(self.k, instruction, operands)
-            elif at in e.accumulators:
-                e.accumulators[at].add(operands[0])
+            elif at in f.accumulators:
+                f.accumulators[at].add(operands[0])
             elif at in self.row_totals:
                 self.row_totals[at].add(operands[0])
-            elif at in e.totals:
-                fold = self._fold(at)
-                state = fold.add(fold.load(e.totals[at], column, self.width, lanes), operands[0])
-                fold.store(e.totals[at], column, self.width, state)
+            elif at in f.totals:
+                fold, width = f.fold(at), f.width(self.space)
+                state = fold.add(fold.load(f.totals[at], in_row, width, lanes), operands[0])
+                fold.store(f.totals[at], in_row, width, state)
             else:
                 values[at] = operands[0]  # the fold of a row of one cell
         for at in self.members:
-            if at in values and at in e.cells:
-                e.cells[at][index] = values[at]
+            if at in values and at in f.cells:
+                f.cells[at][index] = values[at]
 
     def _broadcasts(self) -> bool:
+        operands = [self.program[at] for at in self.operands]
         return any(
-            self.recipe[at].do is Do.ROW or self.recipe[at].space == COLUMN_SPACE for at in self.operands
+            each.opcode is Opcode.ROW or each.space not in (self.space, SCALAR_SPACE) for each in operands
         )
-
-    def _folds(self, at: int, axis: Axis) -> bool:
-        return self.recipe[at].do is Do.FOLD and self.recipe[at].detail.axis is axis
-
-    def _fold(self, at: int) -> Fold:
-        return Fold(self.k, self.recipe[at].detail.fold)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from matfuse.backends.cpu.fused.emit import Emitter
-from matfuse.backends.cpu.fused.phases import phases_of
 from matfuse.backends.cpu.jit import Compiled, Target
-from matfuse.plan.recipe import Recipe
+from matfuse.loops.phases import phases_of
+from matfuse.loops.tile_program import TileProgram
 
 WIDEST_CONSTANT = 128  # a narrow width is compiled in, which unrolls its loops
-MOST_VARIANTS = 3  # of one recipe; after that, a general kernel serves every width
-MOST_RECIPES = 2048
+MOST_VARIANTS = 3  # of one program; after that, a general kernel serves every width
+MOST_PROGRAMS = 2048
 
 Widths = tuple[int | None, ...]
 
@@ -23,25 +23,25 @@ class Variant(NamedTuple):
     widths: Widths  # None where the width is an argument
 
 
-_kernels: dict[tuple[Recipe, Target], dict[Widths, Variant]] = {}
+_kernels: dict[tuple[TileProgram, Target], dict[Widths, Variant]] = {}
 
 
-def is_compiled(recipe: Recipe, widths: Sequence[int], target: Target) -> bool:
-    variants = _kernels.get((recipe, target), {})
+def is_compiled(program: TileProgram, widths: Sequence[int], target: Target) -> bool:
+    variants = _kernels.get((program, target), {})
     return _constant_widths(widths, variants) in variants
 
 
 def kernel_for(
-    recipe: Recipe, widths: Sequence[int], target: Target, compiled: Callable[[float], None]
+    program: TileProgram, widths: Sequence[int], target: Target, compiled: Callable[[float], None]
 ) -> Variant:
     """`compiled` is told the seconds that a new kernel took."""
-    if len(_kernels) > MOST_RECIPES:
+    if len(_kernels) > MOST_PROGRAMS:
         _kernels.clear()
-    variants = _kernels.setdefault((recipe, target), {})
+    variants = _kernels.setdefault((program, target), {})
     constants = _constant_widths(widths, variants)
     if constants not in variants:
         start = time.perf_counter()
-        variants[constants] = Variant(Emitter(phases_of(recipe), constants, target).k.compile(), constants)
+        variants[constants] = Variant(Emitter(phases_of(program), constants, target).k.compile(), constants)
         compiled(time.perf_counter() - start)
     return variants[constants]
 

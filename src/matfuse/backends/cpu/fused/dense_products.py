@@ -45,7 +45,7 @@ def dot_products(
     k: Kernel, shared: Pointer, others: Sequence[Pointer], length: Size, ahead: Lookahead | None = None
 ) -> Value:
     """A lane for the dot product of `shared` with each of the others: one, or a whole vector of them."""
-    sums = [k.variable(0.0, k.lanes) for _ in others]
+    sums = [k.variable(k.constant(0, shared.element), k.lanes) for _ in others]
     for run in k.vectors(0, length, most=8 if isinstance(length, int) and length <= 8 * k.lanes else 1):
         for j, lanes in run:
             if ahead:
@@ -89,10 +89,7 @@ def _blocked(
         for block in _row_blocks(k, k.constant(run[-1][0] + run[-1][1]) if upper else rows, most_rows):
             of_A, of_C = [A + i * strides[0] for i in block], [C.row(i) + run[0][0] for i in block]
             of_B, pieces = B.cells + run[0][0], [(at * k.lanes, lanes) for at, (_, lanes) in enumerate(run)]
-            sums = [
-                [k.variable(row.load(j, lanes) if adding else 0.0, lanes) for j, lanes in pieces]
-                for row in of_C
-            ]
+            sums = [[k.variable(k.constant(0, A.element), lanes) for _, lanes in pieces] for _ in of_C]
             with k.range(0, depth) as p:
                 ahead.advance(len(block) * sum(lanes for _, lanes in run))
                 row_of_B, along = of_B + p * B.width, p * strides[1]
@@ -102,9 +99,14 @@ def _blocked(
                     spread = {lanes: left.spread(lanes) for lanes in {vector.lanes for vector in right}}
                     for total, vector in zip(totals, right):
                         total.value = k.multiply_add(spread[vector.lanes], vector, total.value)
-            for row, totals in zip(of_C, sums):
-                for total, (j, _) in zip(totals, pieces):
-                    row[j] = total.value
+            # All is loaded first, since the last block may repeat a row. Adding last also loses fewer digits.
+            results = [
+                (row, j, total.value + row.load(j, lanes) if adding else total.value)
+                for row, totals in zip(of_C, sums)
+                for total, (j, lanes) in zip(totals, pieces)
+            ]
+            for row, j, result in results:
+                row[j] = result
 
 
 def _rows_at_once(k: Kernel, vectors: int) -> int:

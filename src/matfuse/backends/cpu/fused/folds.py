@@ -1,13 +1,13 @@
-"""Running sums, minima and maxima. A sum carries the rounding error of each addition beside it."""
+"""Running sums, minima and maxima. A sum of floats carries the rounding error of each addition beside it."""
 
 from __future__ import annotations
 
 import math
 
 from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.values import F64, Pointer, Size, Value
+from matfuse.backends.cpu.values import Pointer, Size, Value, element_of
 from matfuse.backends.cpu.vector_math import VectorMath
-from matfuse.ir.facts import FLOAT64
+from matfuse.ir.facts import Dtype
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import neutral
@@ -16,25 +16,25 @@ State = tuple[Value, ...]  # (sum, error), or (extreme,)
 
 
 class Fold:
-    def __init__(self, k: Kernel, op: Cellwise) -> None:
-        self.k, self.op, self.neutral = k, op, float(neutral(op, FLOAT64))
-        self.parts = 2 if op is ADD else 1
+    def __init__(self, k: Kernel, op: Cellwise, dtype: Dtype) -> None:
+        self.k, self.op, self.element, self.neutral = k, op, element_of(dtype), neutral(op, dtype)
+        self.parts = 2 if op is ADD and dtype.kind == "f" else 1
 
     def add(self, state: State, term: Value) -> State:
-        if self.op is not ADD:
-            return (self.op.formula(VectorMath(self.k), term, state[0]),)
+        if self.parts == 1:
+            return (self.op.formula(VectorMath(self.k, self.element), term, state[0]),)
         before, error = state
         total = before + term
         absorbed = total - before  # Knuth's two-sum: what rounding lost, exactly
         return total, error + ((before - (total - absorbed)) + (term - absorbed))
 
     def add_repeated(self, state: State, term: Value, times: Value) -> State:
-        repeated = term * times.to(F64) if self.op is ADD else term
+        repeated = term * times.to(self.element) if self.op is ADD else term
         return self.add(state, self.k.where(times > 0, repeated, self.neutral))
 
     def join(self, state: State, other: State) -> State:
         joined = self.add(state, other[0])
-        return (joined[0], joined[1] + other[1]) if self.op is ADD else joined
+        return (joined[0], joined[1] + other[1]) if self.parts == 2 else joined
 
     def across_lanes(self, state: State) -> State:
         while (half := state[0].lanes // 2) > 0:
@@ -45,7 +45,7 @@ class Fold:
         return state
 
     def result(self, state: State) -> Value:
-        if self.op is not ADD:
+        if self.parts == 1:
             return state[0]
         total, error = state  # an infinite term makes the error NaN
         return self.k.where(self.k.intrinsic("fabs", error) < math.inf, total + error, total)
@@ -64,14 +64,16 @@ class Accumulator:
 
     def __init__(self, fold: Fold, lanes: int) -> None:
         self.fold, self.lanes = fold, lanes
-        self._parts = [fold.k.variable(fold.neutral, lanes) for _ in range(fold.parts)]
+        self._parts = [
+            fold.k.variable(fold.k.constant(fold.neutral, fold.element), lanes) for _ in range(fold.parts)
+        ]
 
     @property
     def state(self) -> State:
         return tuple(part.value for part in self._parts)
 
     def add(self, terms: Value) -> None:
-        if terms.lanes > self.lanes:
+        while terms.lanes > self.lanes:
             self.add(terms.shuffle(list(range(self.lanes))))
             terms = terms.shuffle(list(range(self.lanes, terms.lanes)))
         for part, value in zip(
@@ -80,8 +82,20 @@ class Accumulator:
             part.value = value
 
     def add_repeated(self, term: Value, times: Value) -> None:
-        nothing = tuple(self.fold.k.constant(self.fold.neutral, F64) for _ in self._parts)
+        nothing = tuple(self.fold.k.constant(self.fold.neutral, self.fold.element) for _ in self._parts)
         self.add(self.fold.add_repeated(nothing, term, times)[0])
 
     def total(self) -> State:
         return self.fold.across_lanes(self.state)
+
+
+def fold_middle(fold: Fold, source: Pointer, out: Pointer, outer: Size, length: Size, inner: Size) -> None:
+    """Fold the middle axis of `outer x length x inner` cells. Vectors run along the last."""
+    k = fold.k
+    with k.range(0, outer) as i:
+        first = source + i * length * inner
+        for [(j, lanes)] in k.vectors(0, inner):
+            total = Accumulator(fold, lanes)
+            with k.range(0, length) as p:
+                total.add(first.load(p * inner + j, lanes))
+            out[i * inner + j] = fold.result(total.state)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +12,19 @@ from matfuse.backends.cpu import pool
 from matfuse.backends.cpu.fused import memory
 from matfuse.backends.cpu.fused.compiled import kernel_for
 from matfuse.backends.cpu.fused.emit import SLOTS
-from matfuse.backends.cpu.fused.phases import phases_of
 from matfuse.backends.cpu.fused.results import result_for
 from matfuse.backends.cpu.fused.scratch import scratch_cells
-from matfuse.backends.cpu.fused.tiling import Tiling, choose_tiling
 from matfuse.backends.cpu.jit import Target
+from matfuse.ir.facts import FLOAT64, Dtype
+from matfuse.loops.lowering import Lowered
+from matfuse.loops.phases import phases_of
+from matfuse.loops.tile_program import READS_INPUT, Instruction, Opcode
+from matfuse.loops.tiling import Tiling, choose_tiling
+from matfuse.ops.core.array_math import typed
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import Fused, cost
-from matfuse.plan.recipe import Do, Instruction
 from matfuse.support import settings
-from matfuse.values import Dense, Sparse, Value, as_dense, as_sparse
+from matfuse.values import Sparse, as_dense, as_sparse
 
 PREPARATION_SHARE_OF_TIME = 0.02  # what aligning an operand, or keeping more partial products, may cost
 SHORTEST_ALIGNED_SCAN = 1e-3  # seconds
@@ -35,20 +39,22 @@ class Layout(NamedTuple):
 class Launcher:
     """It settles all that it can once, since a hot loop calls it every few microseconds."""
 
-    def __init__(self, step: Fused, target: Target, compiled: Callable[[float], None]) -> None:
-        self.step, recipe = step, step.lowered.recipe
-        self.phases = phases_of(recipe)
-        self.function, constant_widths = kernel_for(recipe, step.lowered.widths, target, compiled)
-        self.readings = [self._reading(each) for each in recipe if each.do in READINGS]
-        self.sparse_positions = [each.detail for each in recipe if each.do is Do.PATTERN]
+    def __init__(
+        self, step: Fused, lowered: Lowered, target: Target, compiled: Callable[[float], None]
+    ) -> None:
+        self.step, self.lowered, program = step, lowered, lowered.program
+        self.phases = phases_of(program)
+        self.function, constant_widths = kernel_for(program, lowered.widths, target, compiled)
+        self.readings = [self._reading(each) for each in program if each.opcode in READS_INPUT]
+        self.sparse_positions = [each.place for each in program if each.opcode is Opcode.PATTERN]
         outputs = list(zip(self.phases.outputs, step.outputs))
         self.results = [result_for(self.phases, at, node.shape, constant_widths) for at, node in outputs]
-        products = cost.bytes_of(node for at, node in outputs if recipe[at].do is Do.ACCUMULATE)
+        products = cost.bytes_of(node for at, node in outputs if program[at].opcode is Opcode.ACCUMULATE)
         self.affordable_products = self._affordable(products + 1)
         self.key = object()  # under which a sparse input keeps its layout
         self.dense_layout = None if self.sparse_positions else self._layout([])
 
-    def __call__(self, values: Sequence[Value], reuse: tuple[int, int] | None = None) -> list[Value] | None:
+    def __call__(self, values: Sequence[Any], reuse: tuple[int, int] | None = None) -> list[Any] | None:
         """The outputs, or None for inputs that no kernel takes. `reuse` pairs an input with an output."""
         layout = self.dense_layout
         if layout is None:
@@ -66,9 +72,11 @@ class Launcher:
                 tasks = max(self.affordable_products // threads, 1) * threads
 
         arguments = [memory.scratch(layout.scratch * threads), *layout.sizes]
-        for position, shape, read in self.readings:
+        for position, shape, dtype, read in self.readings:
             value = values[position]
-            assert shape is None or value.shape == shape, "an operator's facts disagree with its result"
+            assert not shape or (value.shape == shape and value.dtype == dtype), (
+                "an operator's facts were wrong"
+            )
             arguments += read(value)
         outputs: list[tuple[Any, ...]] = []
         for position, result in enumerate(self.results):
@@ -96,58 +104,69 @@ class Launcher:
         pool.run_tasks(task, tasks, threads)
 
     def _layout(self, sparse: list[Sparse]) -> Layout:
-        lowered = self.step.lowered
+        lowered = self.lowered
         tiling = choose_tiling(self.phases, lowered.widths, self.step.rows, self.step.seconds, sparse)
         scratch = sum(scratch_cells(self.phases, lowered.widths, tiling.tile_rows, tiling.capacity).values())
-        sizes = (scratch, tiling.tile_rows, tiling.capacity, *lowered.widths, *lowered.column_offsets)
+        sizes = (scratch, tiling.tile_rows, tiling.capacity, *lowered.widths, *lowered.view_strides)
         return Layout(tiling, scratch, tuple(map(float, sizes)))
 
-    def _reading(self, instruction: Instruction) -> tuple[int, tuple[int, int] | None, Reader]:
-        """Which input an instruction reads, the shape that it must have, and what makes it into arguments."""
-        do, _, _, detail = instruction
-        position, flipped = detail if do is Do.WHOLE else (detail, False)
-        facts = self.step.inputs[position].facts
-        read = READINGS[do]
-        if do is Do.WHOLE:
+    def _reading(self, instruction: Instruction) -> tuple[int, tuple[int, ...], Dtype, Reader]:
+        """Which input an instruction reads, the type that it must have, and what makes it into arguments."""
+        facts, read = self.step.inputs[instruction.place].facts, READERS[instruction.opcode]
+        if instruction.opcode is Opcode.SCALAR and instruction.dtype != FLOAT64:
+            read = partial(_typed_number, instruction.dtype)
+        elif instruction.opcode is Opcode.WHOLE:
             is_long = self.step.seconds > SHORTEST_ALIGNED_SCAN and self._affordable(facts.bytes) > 0
             if is_long and min(facts.shape) > 1:
-                read = _aligned_transpose if flipped else _aligned
-            elif flipped:
+                read = _aligned_transpose if instruction.flipped else _aligned
+            elif instruction.flipped:
                 read = _transpose
-        return position, facts.shape if facts.is_matrix else None, read
+        return instruction.place, facts.shape if facts.is_tensor else (), facts.dtype, read
 
     def _affordable(self, size: float) -> int:
         """How many copies of this many bytes are cheap beside the scan."""
         return int(PREPARATION_SHARE_OF_TIME * self.step.seconds / cost.seconds(2 * size, 0))
 
 
-Reader = Callable[[Value], tuple[Any, ...]]
+Reader = Callable[[Any], tuple[Any, ...]]
 
 
-def _number(value: Value) -> tuple[float]:
-    return (float(value if isinstance(value, (int, float)) else as_dense(value)[0, 0]),)
+def _number(value: Any) -> tuple[float]:
+    return (float(value if isinstance(value, (int, float)) else as_dense(value).item()),)
 
 
-def _cells(value: Value) -> tuple[Dense]:
-    return (np.ascontiguousarray(value if type(value) is np.ndarray else as_dense(value), np.float64),)
+def _typed_number(dtype: Dtype, value: Any) -> tuple[Any]:
+    return (np.array([typed(value, dtype)]),) if isinstance(value, (int, float)) else _cells(value)
 
 
-def _transpose(value: Value) -> tuple[Dense]:
+def _cells(value: Any) -> tuple[Any]:
+    return (np.ascontiguousarray(value if type(value) is np.ndarray else as_dense(value)),)
+
+
+def _strided(value: Any) -> tuple[Any, ...]:
+    view = as_dense(value)
+    if any(stride % view.itemsize for stride in view.strides):  # as in a field of a record
+        view = view.copy()
+    return view, *[float(stride // view.itemsize) for stride in view.strides]
+
+
+def _transpose(value: Any) -> tuple[Any]:
     return _cells(TRANSPOSE(value))
 
 
-def _aligned(value: Value) -> tuple[Dense]:
+def _aligned(value: Any) -> tuple[Any]:
     return (memory.aligned_copy(as_dense(value)),)
 
 
-def _aligned_transpose(value: Value) -> tuple[Dense]:
+def _aligned_transpose(value: Any) -> tuple[Any]:
     return _aligned(TRANSPOSE(value))
 
 
-READINGS: dict[Do, Reader] = {
-    Do.SCALAR: _number,
-    Do.TILE: _cells,
-    Do.ROW: _cells,
-    Do.WHOLE: _cells,
-    Do.PATTERN: lambda matrix: (matrix.indptr, matrix.indices, matrix.data),
+READERS: dict[Opcode, Reader] = {
+    Opcode.SCALAR: _number,
+    Opcode.TILE: _cells,
+    Opcode.PACK: _strided,
+    Opcode.ROW: _cells,
+    Opcode.WHOLE: _cells,
+    Opcode.PATTERN: lambda matrix: (matrix.indptr, matrix.indices, matrix.data),
 }

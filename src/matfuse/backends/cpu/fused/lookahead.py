@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused.phases import Phases
 from matfuse.backends.cpu.fused.tiles import Rows
-from matfuse.backends.cpu.values import I8, Value
-from matfuse.plan.recipe import SCALAR_SPACE, Do, Recipe
+from matfuse.backends.cpu.values import BYTES, I8, Value
+from matfuse.loops.phases import Phases
+from matfuse.loops.tile_program import Instruction, Opcode
 
 LINE_BYTES = 64
 TYPICAL_WIDTH = 1000  # stands for one that is not compiled in; it cancels out of most ratios
@@ -22,38 +22,46 @@ MOST_LINES_AT_ONCE = 4
 FOLD_COST = 6
 
 
-def cell_cost(recipe: Recipe, at: int) -> float:
+def cell_cost(instruction: Instruction) -> float:
     """The additions that a member of a cell loop takes for each cell."""
-    return float(recipe[at].detail[0].cost) if recipe[at].do is Do.MAP else FOLD_COST
+    return instruction.op.cost if instruction.opcode is Opcode.MAP else FOLD_COST
 
 
 class Lookahead:
     def __init__(self, k: Kernel, phases: Phases, known_widths: Sequence[int | None]) -> None:
-        recipe = phases.recipe
-        widths = [known_widths[each.space.width or 0] or TYPICAL_WIDTH for each in recipe]
+        program = phases.program
+        widths = [known_widths[each.space.width] or TYPICAL_WIDTH for each in program]
         work_per_row = 0.0
-        for at, (do, _, arguments, detail) in enumerate(recipe):
-            if do in (Do.MULTIPLY, Do.ACCUMULATE):
-                work_per_row += widths[arguments[0]] * widths[arguments[1]] / (2 if detail else 1)
-            elif do in (Do.MAP, Do.FOLD) and phases.loop_space[at] not in (None, SCALAR_SPACE):
-                work_per_row += cell_cost(recipe, at) * widths[at if do is Do.MAP else arguments[0]]
+        for at, each in enumerate(program):
+            if each.opcode in (Opcode.MULTIPLY, Opcode.ACCUMULATE):
+                work_per_row += (
+                    widths[each.arguments[0]] * widths[each.arguments[1]] / (2 if each.upper else 1)
+                )
+            elif phases.loop_space[at]:
+                work_per_row += (
+                    cell_cost(each) * widths[at if each.opcode is Opcode.MAP else each.arguments[0]]
+                )
         tiles = [
-            at for at, each in enumerate(recipe) if each.do is Do.TILE and widths[at] >= NARROWEST_STREAM
+            at
+            for at, each in enumerate(program)
+            if each.opcode is Opcode.TILE and widths[at] >= NARROWEST_STREAM
         ]
         tiles.sort(key=lambda at: -widths[at])
         helps = len(phases.loops) > len(phases.outputs) + 1 or any(
-            each.do in (Do.MULTIPLY, Do.ACCUMULATE) for each in recipe
+            each.opcode in (Opcode.MULTIPLY, Opcode.ACCUMULATE) for each in program
         )
-        if not (helps and work_per_row) or any(each.do is Do.PATTERN for each in recipe):
+        if not (helps and work_per_row) or any(each.opcode is Opcode.PATTERN for each in program):
             tiles = []
-        self.bytes_per_work = {at: 8 * widths[at] / work_per_row for at in tiles[:MOST_STREAMS]}
+        self.bytes_per_work = {
+            at: program[at].dtype.itemsize * widths[at] / work_per_row for at in tiles[:MOST_STREAMS]
+        }
         self.offsets = {at: k.variable(0) for at in self.bytes_per_work}
         self.tiles: dict[int, Rows] = {}
 
     def start_tile(self, at: int, tile: Rows, rows: Value) -> None:
         if at in self.offsets:
             self.tiles[at] = tile
-            self.offsets[at].value = rows * tile.width * 8
+            self.offsets[at].value = rows * tile.width * BYTES[tile.cells.element]
 
     def advance(self, work: float) -> None:
         """To be emitted in an inner loop, each pass of which does this many additions or multiply-adds."""

@@ -7,22 +7,23 @@ import threading
 
 import numpy as np
 
+from matfuse.ir.facts import FLOAT64, Dtype
 from matfuse.values import Dense
 
-LINE = 8  # cells
+LINE = 8  # doubles
 LARGEST_KEPT_SCRATCH = 1 << 20  # cells
 
 _thread = threading.local()
 
 
-def aligned_empty(*shape: int) -> Dense:
-    memory = np.empty(math.prod(shape) + LINE)
-    start = -memory.ctypes.data // 8 % LINE
-    return memory[start : start - LINE].reshape(shape)
+def aligned_empty(*shape: int, dtype: Dtype = FLOAT64) -> Dense:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + 8 * LINE, np.uint8)
+    start = -memory.ctypes.data % (8 * LINE)
+    return memory[start : start - 8 * LINE].view(dtype).reshape(shape)
 
 
 def aligned_copy(array: Dense) -> Dense:
-    copy = aligned_empty(*array.shape)
+    copy = aligned_empty(*array.shape, dtype=array.dtype)
     copy[...] = array
     return copy
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.fused.tiles import Entries, Pattern, Rows, fill, is_one
-from matfuse.backends.cpu.values import I64, Pointer, Value
+from matfuse.backends.cpu.values import BITS, BYTES, I64, Pointer, Value
 
 
 class Union(NamedTuple):
@@ -67,8 +67,10 @@ def look_up(k: Kernel, source: Entries, out: Entries) -> None:
             with k.loop() as go_on_while:
                 go_on_while((p.value < end) & (q.value < stored_end))
                 a, b = wanted.columns[p.value], stored.columns[q.value]
-                found = source.cells[q.value].bits_as(I64) & -(a == b).to(I64)
-                out.cells.viewed_as(I64)[p.value] = found
+                bits = BITS[BYTES[out.cells.element]]
+                out.cells.viewed_as(bits)[p.value] = source.cells.viewed_as(bits)[q.value] & -(a == b).to(
+                    bits
+                )
                 p.value += (a <= b).to(I64)
                 q.value += (b <= a).to(I64)
 

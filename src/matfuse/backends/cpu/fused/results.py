@@ -10,67 +10,68 @@ import numpy as np
 
 from matfuse.backends.cpu.fused.emit import accumulates_transposed
 from matfuse.backends.cpu.fused.memory import aligned_empty
-from matfuse.backends.cpu.fused.phases import Phases
-from matfuse.backends.cpu.fused.tiling import Tiling
-from matfuse.ir.facts import FLOAT64
-from matfuse.ops.core.arithmetic import ADD, MINIMUM
-from matfuse.ops.core.reduce import Axis, Reduce, neutral
+from matfuse.ir.facts import FLOAT64, Dtype
+from matfuse.loops.phases import Phases
+from matfuse.loops.tile_program import Instruction, Opcode, Over, TileProgram
+from matfuse.loops.tiling import Tiling
+from matfuse.ops.core.arithmetic import ADD
+from matfuse.ops.core.array_math import as_scalar
+from matfuse.ops.core.reduce import UFUNCS, neutral
 from matfuse.ops.core.summation import compensated_sum
 from matfuse.ops.core.view import TRANSPOSE
-from matfuse.plan.recipe import Do, Recipe
-from matfuse.values import Dense, Sparse, Value
+from matfuse.values import Sparse
 from matfuse.values.memory import require_dense
 
 Arrays = tuple[Any, ...]
 
 
 class Result:
-    def allocate(self, inputs: Sequence[Value], tiling: Tiling, products: int) -> Arrays:
+    def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
         """The kernel's arguments for this output. A product has `products` partial totals."""
         raise NotImplementedError
 
-    def finish(self, inputs: Sequence[Value], tiling: Tiling, arrays: Arrays) -> Value:
+    def finish(self, inputs: Sequence[Any], tiling: Tiling, arrays: Arrays) -> Any:
         return arrays[0]
 
 
 class DenseRows(Result):
-    def __init__(self, shape: tuple[int, int]) -> None:
-        self.shape = shape
+    def __init__(self, shape: tuple[int, ...], dtype: Dtype) -> None:
+        self.shape, self.dtype = shape, dtype
 
-    def allocate(self, inputs: Sequence[Value], tiling: Tiling, products: int) -> Arrays:
-        require_dense(*self.shape)
-        return (np.empty(self.shape),)
+    def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
+        require_dense(*self.shape, dtype=self.dtype)
+        return (np.empty(self.shape, self.dtype),)
 
 
 class SamePattern(Result):
     """New values for the cells of a sparse input."""
 
-    def __init__(self, position: int) -> None:
-        self.position = position
+    def __init__(self, position: int, dtype: Dtype) -> None:
+        self.position, self.dtype = position, dtype
 
-    def allocate(self, inputs: Sequence[Value], tiling: Tiling, products: int) -> Arrays:
-        return (np.empty(inputs[self.position].nnz),)
+    def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
+        return (np.empty(inputs[self.position].nnz, self.dtype),)
 
-    def finish(self, inputs: Sequence[Value], tiling: Tiling, arrays: Arrays) -> Value:
-        return inputs[self.position].with_data(arrays[0])
+    def finish(self, inputs: Sequence[Any], tiling: Tiling, arrays: Arrays) -> Any:
+        return inputs[self.position].with_data(arrays[0], self.dtype)
 
 
 class MergedRows(Result):
     """Each chunk writes where it would start if no cells coincided; the gaps are closed afterwards."""
 
-    def __init__(self, positions: Sequence[int]) -> None:
-        self.positions = positions
+    def __init__(self, positions: Sequence[int], dtype: Dtype) -> None:
+        self.positions, self.dtype = positions, dtype
 
-    def allocate(self, inputs: Sequence[Value], tiling: Tiling, products: int) -> Arrays:
+    def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
         starts = self._starts(inputs, tiling)
         return (
-            np.empty(starts[-1]),
+            np.empty(starts[-1], self.dtype),
             np.empty(starts[-1], np.int32),
             np.empty(tiling.bounds[-1], np.int32),
             starts,
         )
 
-    def finish(self, inputs: Sequence[Value], tiling: Tiling, arrays: Arrays) -> Value:
+    def finish(self, inputs: Sequence[Any], tiling: Tiling, arrays: Arrays) -> Any:
         data, columns, lengths, ends = arrays
         filled = 0
         for start, end in zip(self._starts(inputs, tiling)[:-1].tolist(), ends.tolist()):
@@ -80,75 +81,85 @@ class MergedRows(Result):
         for array in (data, columns):
             array.resize(filled, refcheck=False)
         indptr = np.concatenate([[0], np.cumsum(lengths)])
-        return Sparse(inputs[self.positions[0]].shape, indptr, columns, data)
+        return Sparse(inputs[self.positions[0]].shape, indptr, columns, data, self.dtype)
 
-    def _starts(self, inputs: Sequence[Value], tiling: Tiling) -> Any:
+    def _starts(self, inputs: Sequence[Any], tiling: Tiling) -> Any:
         return sum(inputs[position].indptr[tiling.bounds].astype(np.int64) for position in self.positions)
 
 
 class Folded(Result):
-    """A full or column aggregate: one partial result for each chunk, combined in order."""
+    """A fold over all cells or over the rows: one partial result for each chunk, combined in order."""
 
-    def __init__(self, op: Reduce, width: int) -> None:
-        self.op, self.width = op, width
+    def __init__(self, fold: Instruction, shape: tuple[int, ...]) -> None:
+        self.op, self.dtype, self.is_scalar, self.shape = fold.op, fold.dtype, fold.over is Over.ALL, shape
+        self.width, self.is_compensated = math.prod(shape), fold.op is ADD and fold.dtype.kind == "f"
 
-    def allocate(self, inputs: Sequence[Value], tiling: Tiling, products: int) -> Arrays:
+    def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
         chunks = len(tiling.bounds) - 1
-        if self.op.fold is ADD:
-            return (np.zeros((2 * chunks, self.width)),)
-        return (np.full((chunks, self.width), neutral(self.op.fold, FLOAT64)),)
+        if self.is_compensated:
+            return (np.zeros((2 * chunks, self.width), self.dtype),)
+        return (np.full((chunks, self.width), neutral(self.op, self.dtype), self.dtype),)
 
-    def finish(self, inputs: Sequence[Value], tiling: Tiling, arrays: Arrays) -> Value:
-        parts: Dense = arrays[0]
-        if self.op.fold is not ADD:
-            total = (np.minimum if self.op.fold is MINIMUM else np.maximum).reduce(parts, 0, keepdims=True)
-        elif parts.size == 2 and self.op.axis is Axis.ALL:
+    def finish(self, inputs: Sequence[Any], tiling: Tiling, arrays: Arrays) -> Any:
+        parts = arrays[0]
+        if not self.is_compensated:
+            total = UFUNCS[self.op].reduce(parts, 0, self.dtype)
+        elif parts.size == 2 and self.is_scalar and self.dtype is FLOAT64:
             high, error = parts.item(0), parts.item(1)
             return high + error if math.isfinite(error) else high
         else:
+            parts = parts.astype(FLOAT64, copy=False)
             errors = parts[1::2]
             errors[~np.isfinite(errors)] = 0  # an infinite term makes the error NaN
-            sums = parts[0] if len(parts) == 2 else compensated_sum(parts[::2], 0)
-            total = sums + errors.sum(0, keepdims=True)
-        return total.item() if self.op.axis is Axis.ALL else total
+            with np.errstate(all="ignore"):
+                sums = parts[0] if len(parts) == 2 else compensated_sum(parts[::2], 0)
+                total = (sums + errors.sum(0)).astype(self.dtype, copy=False)
+        return as_scalar(total) if self.is_scalar else total.reshape(self.shape)
 
 
 class Accumulated(Result):
     """A product summed over all rows."""
 
-    def __init__(self, shape: tuple[int, int], transposed: bool, symmetric: bool) -> None:
-        self.symmetric = symmetric
+    def __init__(self, shape: tuple[int, ...], dtype: Dtype, transposed: bool, symmetric: bool) -> None:
+        self.dtype, self.symmetric = dtype, symmetric
         self.shape, self.transposed = shape[::-1] if transposed else shape, transposed
 
-    def allocate(self, inputs: Sequence[Value], tiling: Tiling, products: int) -> Arrays:
+    def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
         if products == 1:
-            return (np.zeros(self.shape),)
-        totals = aligned_empty(products, *self.shape)
+            return (np.zeros(self.shape, self.dtype),)
+        totals = aligned_empty(products, *self.shape, dtype=self.dtype)
         totals.fill(0)
         return (totals,)
 
-    def finish(self, inputs: Sequence[Value], tiling: Tiling, arrays: Arrays) -> Value:
+    def finish(self, inputs: Sequence[Any], tiling: Tiling, arrays: Arrays) -> Any:
         total = arrays[0]
         if total.ndim == 3:
             with np.errstate(all="ignore"):
-                total = np.add.reduce(total, 0)
+                total = np.add.reduce(total, 0, self.dtype)
         if self.symmetric:
             return np.where(np.tri(len(total), dtype=bool), total.T, total).copy()
         return TRANSPOSE(total) if self.transposed else total
 
 
-def result_for(phases: Phases, at: int, shape: tuple[int, int], widths: Sequence[int | None]) -> Result:
-    do, space, _, detail = phases.recipe[at]
-    if do is Do.ACCUMULATE:
-        return Accumulated(shape, accumulates_transposed(phases, at, widths), symmetric=detail)
+def result_for(phases: Phases, at: int, shape: tuple[int, ...], widths: Sequence[int | None]) -> Result:
+    instruction = phases.program[at]
+    if instruction.opcode is Opcode.ACCUMULATE:
+        return Accumulated(
+            shape, instruction.dtype, accumulates_transposed(phases, at, widths), instruction.upper
+        )
     if phases.is_total(at):
-        return Folded(detail, shape[1])
-    if space.pattern is None:
-        return DenseRows(shape)
-    positions = _inputs_of(phases.recipe, space.pattern)
-    return MergedRows(positions) if len(positions) > 1 else SamePattern(*positions)
+        return Folded(instruction, shape)
+    if instruction.space.pattern is None:
+        return DenseRows(shape, instruction.dtype)
+    positions = _inputs_of(phases.program, instruction.space.pattern)
+    return (
+        MergedRows(positions, instruction.dtype)
+        if len(positions) > 1
+        else SamePattern(positions[0], instruction.dtype)
+    )
 
 
-def _inputs_of(recipe: Recipe, pattern: int) -> list[int]:
-    do, _, sides, position = recipe[pattern]
-    return [position] if do is Do.PATTERN else [each for side in sides for each in _inputs_of(recipe, side)]
+def _inputs_of(program: TileProgram, pattern: int) -> list[int]:
+    if program[pattern].opcode is Opcode.PATTERN:
+        return [program[pattern].place]
+    return [each for side in program[pattern].arguments for each in _inputs_of(program, side)]

@@ -26,7 +26,7 @@ def multiply(k: Kernel, A: Entries, B: Rows, out: Rows, cold: bool) -> None:
     """out = A %*% B: each row is a weighted sum of rows of B."""
     with A.pattern.each_row(k) as (i, first, end):
         for run in k.vectors(0, B.width, VECTORS_AT_ONCE):
-            sums = [k.variable(0.0, lanes) for _, lanes in run]
+            sums = [k.variable(k.constant(0, out.cells.element), lanes) for _, lanes in run]
             with k.range(first, end) as p:
                 if cold:
                     _fetch_ahead(k, B, A.pattern, p)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 from matfuse.backends.cpu.builder import Kernel
@@ -54,6 +56,10 @@ def is_one(size: Size) -> bool:
     return isinstance(size, int) and size == 1
 
 
-def fill(k: Kernel, cells: Pointer, start: Size, stop: Size, number: float = 0.0) -> None:
+def cells_in(sizes: Sequence[Size]) -> Size:
+    return reduce(mul, sizes) if sizes else 1
+
+
+def fill(k: Kernel, cells: Pointer, start: Size, stop: Size) -> None:
     for [(j, lanes)] in k.vectors(start, stop):
-        cells[j] = k.constant(number, cells.element, lanes)
+        cells[j] = k.constant(0, cells.element, lanes)

@@ -45,7 +45,7 @@ class Range(Primitive):
 class Indexing(Builtin):
     """The last four inputs are the bounds. A single index is the same node twice, and an omitted one None."""
 
-    reads_part = True
+    reads_part = cannot_grow = True
 
     def window(self, build: NodeBuilder, X: Node, bounds: Sequence[Node]) -> list[Node]:
         window = []
@@ -72,6 +72,7 @@ class Indexing(Builtin):
 
 class Index(Indexing):
     name = "[]"
+    working_copies = 0
     parameters = (TARGET, *BOUNDS)
     doc = "A rectangle of a matrix: `X[top:bottom, left:right]`."
 

@@ -13,6 +13,7 @@ from matfuse.ops.signature import facts_of
 
 class Mean(Builtin):
     parameters = Reduce.parameters
+    cannot_grow = True
 
     def __init__(self, names: list[str], total: Reduce, doc: str) -> None:
         self.name, self.total, self.doc = names[0], total, doc

@@ -1,4 +1,4 @@
-"""Dividing a scan into tiles that stay in cache, and chunks that threads take in turn.
+"""Dividing a pass into tiles that stay in cache, and chunks that threads take in turn.
 
 Both depend on the operands alone, never on the number of threads, and so neither do the sums.
 """
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matfuse.backends.cpu.fused.phases import Phases
-from matfuse.plan.recipe import Do
+from matfuse.loops.phases import Phases
+from matfuse.loops.tile_program import Opcode
 from matfuse.values import Sparse
 
 TILE_BYTES = 48 * 1024
@@ -22,7 +22,7 @@ MOST_TILE_ROWS = 1008
 SECONDS_PER_CHUNK = 150e-6  # enough to repay waking a thread
 SECONDS_PER_CALL = 0.05  # after which a kernel returns to Python, for Ctrl-C
 MOST_CHUNKS = 64
-TOTAL_CELLS_PER_SECOND = 1e7  # of scanning: how many partial sums are cheap to clear and combine
+TOTAL_CELLS_PER_SECOND = 1e7  # of the pass: how many partial sums are cheap to clear and combine
 FEWEST_CHUNKS = 2  # even if their totals are large
 
 
@@ -39,9 +39,9 @@ def choose_tiling(
     tile_rows = min(rows, _tile_rows(phases, widths, sum(matrix.nnz for matrix in sparse) / rows))
     tiles = -(-rows // tile_rows)
     total_cells = sum(
-        2 * widths[each.space.width or 0]
-        for at, each in enumerate(phases.recipe)
-        if each.do is Do.FOLD and phases.is_total(at)
+        2 * widths[each.space.width]
+        for at, each in enumerate(phases.program)
+        if each.opcode is Opcode.FOLD and phases.is_total(at)
     )
     affordable = max(
         FEWEST_CHUNKS, 1 << int(seconds * TOTAL_CELLS_PER_SECOND / (total_cells + 1)).bit_length() >> 1
@@ -60,26 +60,25 @@ def choose_tiling(
 
 
 def _tile_rows(phases: Phases, widths: Sequence[int], entries_per_row: float) -> int:
-    recipe = phases.recipe
+    program = phases.program
     cells_per_row = 1.0
-    for at, (do, space, arguments, _) in enumerate(recipe):
-        if (
-            do in (Do.TILE, Do.STORED)
-            or at in phases.buffered
-            or (at in phases.outputs and not phases.is_total(at))
-        ):
-            cells_per_row += widths[space.width or 0] if space.pattern is None else entries_per_row
-        if do is Do.DOTS and len(phases.readers[arguments[1]]) > 1:  # the rows that it gathers are read again
-            cells_per_row += entries_per_row * widths[recipe[arguments[1]].space.width or 0] * GATHERED_WEIGHT
+    for at, each in enumerate(program):
+        is_stored = at in phases.outputs and not phases.is_total(at)
+        if each.opcode in (Opcode.TILE, Opcode.STORED) or at in phases.buffered or is_stored:
+            cells = widths[each.space.width] if each.space.pattern is None else entries_per_row
+            cells_per_row += cells * each.dtype.itemsize / 8
+        if each.opcode is Opcode.DOTS and len(phases.readers[V := each.arguments[1]]) > 1:
+            cells_per_row += entries_per_row * widths[program[V].space.width] * GATHERED_WEIGHT  # read again
     fitting = int(TILE_BYTES / 8 / cells_per_row)
-    multiplies = any(
-        each.do in (Do.MULTIPLY, Do.ACCUMULATE)
-        and all(recipe[x].space.pattern is None for x in each.arguments)
-        for each in recipe
+    # A dense product fills its register blocks, and a transpose its cache lines, only with several rows.
+    wants_rows = any(
+        (each.opcode in (Opcode.MULTIPLY, Opcode.ACCUMULATE) or (each.opcode is Opcode.PACK and each.flipped))
+        and all(program[x].space.pattern is None for x in each.arguments)
+        for each in program
     )
-    if multiplies and 8 * cells_per_row * ROWS_IN_STEP > LARGEST_TILE_BYTES:
+    if wants_rows and 8 * cells_per_row * ROWS_IN_STEP > LARGEST_TILE_BYTES:
         return max(int(LARGEST_TILE_BYTES / 8 / cells_per_row), 1)
-    if multiplies or fitting > ROWS_IN_STEP:
+    if wants_rows or fitting > ROWS_IN_STEP:
         return min(max(round(fitting / ROWS_IN_STEP), 1) * ROWS_IN_STEP, MOST_TILE_ROWS)
     return max(fitting, 1)
 

@@ -1,0 +1,36 @@
+"""Copying a tile of a strided view into C order, in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from matfuse.backends.cpu.builder import Kernel
+from matfuse.backends.cpu.fused.tiles import cells_in, is_one
+from matfuse.backends.cpu.values import Pointer, Size, Value
+
+
+def pack(k: Kernel, source: Pointer, out: Pointer, sizes: Sequence[Size], strides: Sequence[Size]) -> None:
+    """Axis by axis, from the outermost."""
+    while len(sizes) > 1 and is_one(sizes[-1]):
+        sizes, strides = sizes[:-1], strides[:-1]
+    if len(sizes) > 1:
+        step = cells_in(sizes[1:])
+        with k.range(0, sizes[0]) as i:
+            pack(k, source + i * strides[0], out + i * step, sizes[1:], strides[1:])
+        return
+    with k.when(k.constant(strides[0]) == 1) as otherwise:
+        for [(j, lanes)] in k.vectors(0, sizes[0]):
+            out[j] = source.load(j, lanes)
+        otherwise()
+        with k.range(0, sizes[0]) as j:
+            out[j] = source.load(j * strides[0], 1)
+
+
+def pack_transposed(
+    k: Kernel, source: Pointer, out: Pointer, rows: Value, width: Size, strides: Sequence[Size]
+) -> None:
+    """With the rows innermost, so that each line of a transposed matrix is fetched once."""
+    with k.range(0, width) as j:
+        column = source + j * strides[1]
+        with k.range(0, rows) as i:
+            out[i * width + j] = column.load(i * strides[0], 1)

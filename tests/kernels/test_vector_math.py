@@ -3,6 +3,7 @@ import pytest
 
 from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.jit import target_named
+from matfuse.backends.cpu.values import element_of
 from matfuse.backends.cpu.vector_math import VectorMath
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider float as the truth")
@@ -27,9 +28,10 @@ SPECIAL = [
 
 def apply(name, x, target):
     k = Kernel(target_named(target))
-    source, out = k.array(), k.array()
+    element = element_of(x.dtype)
+    source, out = k.array(element), k.array(element)
     for [(i, lanes)] in k.vectors(k.start, k.stop):
-        out[i] = getattr(VectorMath(k), name)(source.load(i, lanes))
+        out[i] = getattr(VectorMath(k, element), name)(source.load(i, lanes))
     result = np.empty_like(x)
     k.compile()((x, result), 0, len(x), 0, 0)
     return result
@@ -37,14 +39,19 @@ def apply(name, x, target):
 
 @pytest.mark.parametrize("target", ["host", "128", "512"])
 @pytest.mark.parametrize("name", ["exp", "log", "tanh"])
-def test_within_two_ulp_everywhere(name, target):
-    rng = np.random.default_rng(1)
-    any_bits = rng.integers(-(2**63), 2**63, 100_000).view(np.float64)
-    ranges = [(-750, 712), (-3, 3), (0.5, 2), (0.999, 1.001), (0, 1e-310)]
-    x = np.concatenate([SPECIAL, any_bits, *[rng.uniform(low, high, 100_001) for low, high in ranges]])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_within_two_ulp_everywhere(name, target, dtype):
+    rng, limits = np.random.default_rng(1), np.finfo(dtype)
+    any_bits = rng.integers(-(2**63), 2**63, 100_000).view(dtype)
+    exp_range = np.log(float(limits.smallest_subnormal)) - 5, np.log(float(limits.max)) + 2
+    ranges = [exp_range, (-3, 3), (0.5, 2), (0.999, 1.001), (0, float(limits.smallest_normal) / 200)]
+    with np.errstate(all="ignore"):
+        x = np.concatenate(
+            [SPECIAL, any_bits, *[rng.uniform(*ends, 100_001) for ends in ranges]], dtype=dtype
+        )
     with np.errstate(all="ignore"):
         exact = getattr(np, name)(x.astype(np.longdouble))
-        rounded = exact.astype(np.float64)
+        rounded = exact.astype(dtype)
     got = apply(name, x, target)
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(got[~finite], rounded[~finite])

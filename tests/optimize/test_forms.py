@@ -155,7 +155,9 @@ def test_thousands_of_links_build_a_linear_number_of_nodes(op):
 def test_rules_that_undo_each_other_are_reported(monkeypatch):
     monkeypatch.setattr(rule, "RULES", [])
     monkeypatch.setattr(rule, "ENTRIES", [])
-    monkeypatch.setattr(rewriter, "entries_for", lambda op, _: [e for e in rule.ENTRIES if e.root is op])
+    monkeypatch.setattr(
+        "matfuse.transforms.block.entries_for", lambda op, _: [e for e in rule.ENTRIES if e.root is op]
+    )
 
     def there(X):
         return rule.Rewrite(Apply(EXP, X), becomes=Apply(LOG, X))

@@ -10,10 +10,13 @@ from optimising import assert_same_value, same_at_both_levels
 from matfuse.ir.graph import reachable
 from matfuse.ops.core.arithmetic import GREATER
 from matfuse.ops.signature import facts_of
-from matfuse.transforms import Loop
+from matfuse.transforms import (
+    Loop,
+    rules,  # noqa: F401  (importing them registers them)
+)
 from matfuse.transforms.patterns import Apply, Unknown
 from matfuse.transforms.rewriter import Rewriter
-from matfuse.transforms.rule import RULES
+from matfuse.transforms.rule import RULES, entries_for
 from matfuse.values import as_sparse
 
 N = 240
@@ -74,7 +77,7 @@ POOL = pool()
 @pytest.mark.parametrize("equation", EQUATIONS)
 def test_equation_holds_wherever_it_applies(equation):
     """With the operands of one pool in every position, so that a missing guard meets its counterexample."""
-    rewriter, chooser, checked = Rewriter(Loop(frozenset(POOL), 100)), random.Random(1), 0
+    rewriter, chooser, checked = Rewriter(entries_for, Loop(frozenset(POOL), 100)), random.Random(1), 0
     nodes = [rewriter.variable(name, facts_of(value)._replace(value=None)) for name, value in POOL.items()]
     nodes += [*map(rewriter.literal, (1, 2, 40)), rewriter.add(GREATER, nodes[-3], rewriter.literal(1))]
     unknowns = unknowns_of(equation.pattern)

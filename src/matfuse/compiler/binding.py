@@ -14,8 +14,10 @@ from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.remote import PlacedPlan
 from matfuse.ir import Kind
-from matfuse.ops.core.view import Slice
+from matfuse.ir.text import node_text
+from matfuse.ops.core.view import Slice, View
 from matfuse.plan import Fused, Operation, Plan, Step
+from matfuse.plan.text import value_names
 from matfuse.support.errors import Span
 from matfuse.transforms import Loop
 
@@ -58,6 +60,8 @@ class Binder:
     def _operation(self, step: Operation, first_dies: bool = False) -> Bound:
         in_place = step.op.bind_in_place() if first_dies else None
         reference: Callable[..., Any]
+        if step.is_strided and isinstance(step.op, View):
+            return Bound(step.op.strided, kind="view, with no copy")
         if isinstance(step.op, Slice) and step.inputs[0].name in self.loop.invariant:
             reference = step.op.sharing
         elif step.outputs[0].facts.kind is Kind.UNKNOWN:
@@ -98,7 +102,16 @@ class TimedStep:
 
 
 def bound_text(bound: BoundPlan) -> str:
-    return "\n".join(
-        f"{step.title}: {each.kind}" + (f"; may overwrite operand {each.reuses}" if each.in_place else "")
-        for step, each in bound.functions.items()
-    )
+    """With the tile program of each kernel."""
+    from matfuse.loops.lowering import lower
+    from matfuse.loops.tile_program import program_text
+
+    lines, names = [], value_names(bound.plan)
+    for step, each in bound.functions.items():
+        lines.append(
+            f"{step.title}: {each.kind}" + f"; may overwrite operand {each.reuses}" * bool(each.in_place)
+        )
+        if isinstance(step, Fused):
+            inputs = [names.get(node) or node_text(node) for node in step.inputs]
+            lines += [f"    {line}" for line in program_text(lower(step).program, inputs).splitlines()]
+    return "\n".join(lines)

@@ -67,7 +67,7 @@ def hoist(rewritten: Optimised, job: Job) -> Parts[Graph]:
 
 
 def plan(graphs: Parts[Graph], job: Job) -> Parts[Plan]:
-    """Group the nodes into steps, each one operator or a fused scan, and lower each scan to a recipe."""
+    """Group the nodes into steps, each one operator or a fusion group."""
     return graphs.map(lambda graph: make_plan(graph, job.optimises))
 
 
@@ -80,7 +80,7 @@ def place(plans: Parts[Plan], job: Job) -> Parts[PlacedPlan]:
 
 
 def bind(placed: Parts[PlacedPlan], job: Job) -> Parts[BoundPlan]:
-    """Choose the function that runs each step, and the dead operand whose buffer it may reuse."""
+    """Lower each fusion group to a tile program, and choose each step's function and reused buffer."""
     body = Binder(job.context, job.loop).bind(placed.body, job.last_uses)
     return Parts(body, placed.preheader and Binder(job.context).bind(placed.preheader, ()))
 

@@ -39,6 +39,11 @@ def bytes_of(nodes: Iterable[Node]) -> float:
     return sum([node.facts.bytes for node in nodes])
 
 
+def reading_seconds(facts: Facts) -> float:
+    """One pass over a stored value. A loop over non-zeros is slower than their bytes alone would be."""
+    return facts.bytes / BYTES_PER_SECOND + (facts.stored * SECONDS_PER_NONZERO if facts.sparse else 0)
+
+
 def moves_only_work(op: Operator, result: Facts, *inputs: Facts) -> bool:
     """Whether its traffic is just the cells that its `work` counts, as for a window or a view in order."""
     if isinstance(op, View) and not op.reads_part:
@@ -49,19 +54,17 @@ def moves_only_work(op: Operator, result: Facts, *inputs: Facts) -> bool:
 def arithmetic_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     """The time that an operator takes once its operands are in cache."""
     work = op.work(result, *inputs)
-    nonzeros = sum([facts.stored for facts in inputs if facts.sparse])
     if op.is_cellwise or isinstance(op, Reduce):
-        return work / VECTOR_OPERATIONS_PER_SECOND + nonzeros * SECONDS_PER_NONZERO
+        return work / VECTOR_OPERATIONS_PER_SECOND
     if not isinstance(op, Contract):
         dense_algebra = work > 16 * max([facts.stored for facts in (result, *inputs)])
         return work / (
             PRODUCT_OPERATIONS_PER_SECOND / 2 if dense_algebra else SCATTERED_OPERATIONS_PER_SECOND / 4
         )
+    nonzeros = sum([facts.stored for facts in inputs if facts.sparse])
     if all(facts.sparse for facts in inputs):
         return (work + nonzeros) * 5 * SECONDS_PER_NONZERO
-    if nonzeros:
-        return work / SCATTERED_OPERATIONS_PER_SECOND + nonzeros * SECONDS_PER_NONZERO
-    return work / PRODUCT_OPERATIONS_PER_SECOND
+    return work / (SCATTERED_OPERATIONS_PER_SECOND if nonzeros else PRODUCT_OPERATIONS_PER_SECOND)
 
 
 def computing_seconds(node: Node, cells: float | None = None) -> float:
@@ -70,10 +73,12 @@ def computing_seconds(node: Node, cells: float | None = None) -> float:
     if cells is None or cells >= node.facts.cells or node.facts.sparse:
         return whole
     if isinstance(node.op, Contract):  # a dot product for each, unless forming tiles of it is cheaper
-        return min(
-            whole, seconds(0, cells * (2 * node.inputs[0].shape[-1] + 4), SCATTERED_OPERATIONS_PER_SECOND)
-        )
+        return min(whole, dot_product_seconds(node, cells))
     return whole * cells / node.facts.cells
+
+
+def dot_product_seconds(product: Node, cells: float) -> float:
+    return seconds(0, cells * (2 * product.inputs[0].shape[-1] + 4), SCATTERED_OPERATIONS_PER_SECOND)
 
 
 def fused_seconds(nodes: Iterable[Node], share: Mapping[Node, float]) -> float:
@@ -92,8 +97,8 @@ def operation_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
         return SECONDS_PER_STEP / 4
     if moves_only_work(op, result, *inputs):
         return SECONDS_PER_STEP + seconds(2 * result.dtype.itemsize * op.work(result, *inputs), 0)
-    moved = result.bytes + sum([facts.bytes for facts in inputs])
-    return SECONDS_PER_STEP + moved / BYTES_PER_SECOND + arithmetic_seconds(op, result, *inputs)
+    moving = result.bytes / BYTES_PER_SECOND + sum(map(reading_seconds, inputs))
+    return SECONDS_PER_STEP + moving + arithmetic_seconds(op, result, *inputs)
 
 
 def node_seconds(node: Node) -> float:

@@ -146,7 +146,8 @@ class _Scheduler:
         if (share[node] < 1 and not is_sparse(node)) or node.facts.bytes > self.fusion.largest_intermediate:
             return False
         cone = self.fusion.cone(node, self.done)
-        again = cost.seconds(cost.bytes_of(self._tiled_inputs(cone)), 0) + cost.fused_seconds(cone, share)
+        again = sum([cost.reading_seconds(source.facts) for source in self._tiled_inputs(cone)])
+        again += cost.fused_seconds(cone, share)
         return again > cost.seconds(STORE_AND_READ * node.facts.bytes, 0)
 
     def _retire(self, node: Node) -> None:

@@ -107,7 +107,8 @@ class Fused:
 
     @cached_property
     def seconds(self) -> float:
-        seconds = cost.SECONDS_PER_STEP + cost.seconds(self.memory, 0)
+        seconds = cost.SECONDS_PER_STEP + cost.seconds(cost.bytes_of(self.outputs), 0)
+        seconds += sum([cost.reading_seconds(node.facts) for node in set(self.inputs)])
         seconds += cost.fused_seconds(self.nodes, self.share)
         seconds -= cost.fused_seconds(filter(self.is_halved, self.nodes), self.share) / 2
         merges = self.supports.merges() if sum(map(is_sparse, self.inputs)) > 1 else ()

@@ -22,7 +22,7 @@ def value_names(plan: Plan) -> dict[Node, str]:
 
 def value_text(facts: Facts) -> str:
     """Its type or shape, and a matrix's own size."""
-    return f"{facts}, {format_bytes(facts.bytes)}" if facts.is_matrix and not facts.is_opaque else str(facts)
+    return f"{facts}, {format_bytes(facts.bytes)}" if facts.is_tensor and not facts.is_opaque else str(facts)
 
 
 def memory_text(step: Step) -> str:
@@ -47,7 +47,9 @@ def plan_text(plan: Plan) -> str:
         if isinstance(step, Fused):
             lines.append(f"{step.title} over {step.rows} rows, {memory_text(step)}:")
             lines += [f"    {line}" for line in assignments]
-        elif step.outputs[0].facts.is_matrix and not step.outputs[0].facts.is_opaque:
+        elif step.is_strided:
+            lines.append(f"{assignments[0]}, a view with no copy")
+        elif step.outputs[0].facts.is_tensor and not step.outputs[0].facts.is_opaque:
             symmetric = ", symmetric" * step.is_symmetric_product
             lines.append(f"{assignments[0]}{symmetric}; {memory_text(step)}")
         else:

@@ -5,21 +5,26 @@ from __future__ import annotations
 from matfuse.ir import Graph, Node
 from matfuse.ir.split import split
 from matfuse.plan import cost, make_plan
+from matfuse.transforms import rules  # noqa: F401  (importing them registers them)
 from matfuse.transforms.estimate import FUSED, STORED
 from matfuse.transforms.hoisting import choose_hoisted
 from matfuse.transforms.results import Loop, Optimised
 from matfuse.transforms.rewriter import LEAST_GAIN, Rewriter
+from matfuse.transforms.rule import entries_for
 
 SECONDS_WORTH_PRICING_A_NODE = 5e-3  # so that planning the alternatives takes a few percent of the run
 LARGEST_PRICED = 500  # nodes
 
 
 def optimise(graph: Graph, loop: Loop | None) -> Optimised:
-    """Readers first bypass a shared value in the hope that all will. Where some did not, none should."""
-    rewriter = Rewriter(loop)
+    """A rewrite may avoid computing a shared value.
+
+    If another reader still needs that value, nothing was saved, so rewrite again and keep it.
+    """
+    rewriter = Rewriter(entries_for, loop)
     rewritten = rewriter.rewrite(graph)
     if survivors := _computed_after_all(rewriter, rewritten):
-        rewriter = Rewriter(loop, survivors)
+        rewriter = Rewriter(entries_for, loop, survivors)
         rewritten = rewriter.rewrite(graph)
     hoisted = choose_hoisted(rewritten, rewriter.estimator) if rewriter.estimator.loop else ()
     best = Optimised(rewritten, rewriter.fired, hoisted)
@@ -53,9 +58,9 @@ def _price(optimised: Optimised, trips: float) -> float:
 def _computed_after_all(rewriter: Rewriter, rewritten: Graph) -> set[Node]:
     if not any(rewriter.uses[node] for node in rewriter.presumed):
         return set()
-    wants = rewriter.estimator.wants(rewritten)
+    demands = rewriter.estimator.demands(rewritten)
     return {
         old
         for old, new in rewriter.new.items()
-        if new in rewriter.presumed and any(want.how in (STORED, FUSED) for want in wants.get(new, ()))
+        if new in rewriter.presumed and any(demand.how in (STORED, FUSED) for demand in demands.get(new, ()))
     }

@@ -6,10 +6,10 @@ from matfuse.ir import Graph, Node
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import cost
-from matfuse.transforms.estimate import READ, STORED, Estimator, Want
+from matfuse.transforms.estimate import READ, STORED, Demand, Estimator
 
 LEAST_PAYBACK = 1.5  # the time saved over the loop, as a multiple of the time that storing takes
-LONGEST_FOLLOWED = 50  # wants; a longer invariant expression is surely worth keeping
+LONGEST_FOLLOWED = 50  # demands; a longer invariant expression is surely worth keeping
 
 
 def choose_hoisted(graph: Graph, estimator: Estimator) -> tuple[Node, ...]:
@@ -18,14 +18,14 @@ def choose_hoisted(graph: Graph, estimator: Estimator) -> tuple[Node, ...]:
         return ()
     each_time = Estimator(None, estimator.uses)
     each_time.kept = set(graph.roots)
-    wants = each_time.wants(graph)
+    demands = each_time.demands(graph)
     scanned = {n for node in graph.nodes if node not in estimator.invariant for n in _operands(node)}
     needed, room, hoisted = set(graph.roots), estimator.room, []
     for node in reversed(graph.nodes):
         if node not in needed or not node.inputs:
             continue
         if estimator.can_hoist(node) and node.facts.bytes <= room and not node.facts.is_opaque:
-            ways = [want for want in wants.get(node, ()) if want.how != READ]
+            ways = [demand for demand in demands.get(node, ()) if demand.how != READ]
             if ways and _pays(node, ways, each_time, scanned, estimator.trips):
                 hoisted.append(node)
                 room -= node.facts.bytes
@@ -34,25 +34,25 @@ def choose_hoisted(graph: Graph, estimator: Estimator) -> tuple[Node, ...]:
     return tuple(reversed(hoisted))
 
 
-def _pays(node: Node, ways: list[Want], estimator: Estimator, scanned: set[Node], trips: float) -> bool:
-    if not node.facts.is_matrix:
+def _pays(node: Node, ways: list[Demand], estimator: Estimator, scanned: set[Node], trips: float) -> bool:
+    if not node.facts.is_tensor:
         return not all(source.facts.is_scalar and not source.inputs for source in node.inputs)
-    if any(want.how == STORED for want in ways):
+    if any(demand.how == STORED for demand in ways):
         return True
-    reading = cost.seconds(node.facts.bytes, 0)
+    reading = cost.reading_seconds(node.facts)
     if node.facts.sparse and any(source.facts.sparse and source in scanned for source in node.inputs):
-        reading += 2 * cost.SECONDS_PER_MERGED_ENTRY * node.facts.stored  # one more pattern to merge
+        reading += 2 * cost.merging_seconds([node])  # one more pattern to merge
     again = _seconds(ways, estimator, scanned)
-    once = _seconds([Want(node, STORED, False)], estimator, set())
+    once = _seconds([Demand(node, STORED, False)], estimator, set())
     return trips * (again - reading) > LEAST_PAYBACK * once
 
 
-def _seconds(wants: list[Want], estimator: Estimator, scanned: set[Node]) -> float:
-    """The time for some wants and all that they need, less the values that the loop uses in any case."""
-    seen, pending, total = set(wants), list(wants), 0.0
+def _seconds(demands: list[Demand], estimator: Estimator, scanned: set[Node]) -> float:
+    """The time for some demands and all that they need, less the values that the loop uses in any case."""
+    seen, pending, total = set(demands), list(demands), 0.0
     while pending and len(seen) < LONGEST_FOLLOWED:
-        want = pending.pop()
-        seconds, needs = estimator.step(want)
+        demand = pending.pop()
+        seconds, needs = estimator.step(demand)
         total += seconds
         pending += [need for need in needs if need not in seen and need.node not in scanned]
         seen.update(needs)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matfuse.ir import Node, Operator
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, SQUARE, SUBTRACT
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.view import TRANSPOSE
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
+from matfuse.transforms.rewriter import Rewriter
 
 Bindings = dict["Term", Node]
 

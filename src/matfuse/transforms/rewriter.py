@@ -7,8 +7,8 @@ distributing a product in order to regroup it, is taken too.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Set
-from functools import cache
+from collections.abc import Callable, Iterable, Set
+from enum import Enum
 from typing import NamedTuple
 
 from matfuse.ir import Builder, Graph, Node, Operator
@@ -17,7 +17,6 @@ from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.transforms.estimate import Estimator
 from matfuse.transforms.results import Firing, Loop
-from matfuse.transforms.rule import ENTRIES, Entry, Policy
 
 LEAST_GAIN = 0.1  # of the work that a rewrite touches; less is not worth a change in rounding
 DEEPEST_TRIAL = 10
@@ -27,6 +26,29 @@ EFFORT_AT_HAND = 5000
 EFFORT_PER_NODE = 1
 MOST_EFFORT_AT_A_NODE = 2000
 SECONDS_ALWAYS_WORTH_TRYING = 0.1
+
+
+Candidate = Callable[[], Node]  # builds a replacement, which is worth avoiding where effort has run out
+Proposer = Callable[["Rewriter", Node], Iterable[Candidate]]
+
+
+class Policy(Enum):
+    ALWAYS = "always"
+    UNLESS_DEARER = "unless it costs more"
+    IF_CHEAPER = "if it costs less"
+
+
+class Entry(NamedTuple):
+    """One way into a rule, with what makes most nodes quick to refuse."""
+
+    rule: str
+    policy: Policy
+    root: Operator | type[Operator]
+    propose: Proposer
+    needs: frozenset[Operator] = frozenset()  # operators that must be among the root's inputs'
+    needs_any: frozenset[Operator] | None = None
+    is_equation: bool = False
+    is_general: bool = False  # for every rank and dtype, and not only matrices of floats or signed ints
 
 
 class Step(NamedTuple):
@@ -41,8 +63,14 @@ class RewriteCycle(RuntimeError):
 class Rewriter(Builder):
     """Builds the rewritten graph. `kept` are the old nodes known to be computed whatever their readers do."""
 
-    def __init__(self, loop: Loop | None, kept: Set[Node] = frozenset()) -> None:
+    def __init__(
+        self,
+        entries_for: Callable[[Operator, bool], Iterable[Entry]],
+        loop: Loop | None,
+        kept: Set[Node] = frozenset(),
+    ) -> None:
         super().__init__()
+        self._entries_for = entries_for
         self.fired: list[Firing] = []
         self.has_judged = False  # whether any rule was taken for its cost
         self.presumed: set[Node] = set()
@@ -118,7 +146,7 @@ class Rewriter(Builder):
             if entered[0] == self._depth:
                 raise RewriteCycle(" -> ".join(step.rule for step in self._trail[entered[1] :]))
             return node
-        rooted = entries_for(node.op, self._effort < self._limit and self._depth < DEEPEST_TRIAL)
+        rooted = self._entries_for(node.op, self._effort < self._limit and self._depth < DEEPEST_TRIAL)
         below = {source.op for source in node.inputs}
         entries = [
             entry
@@ -126,7 +154,7 @@ class Rewriter(Builder):
             if entry.needs <= below and (entry.needs_any is None or not below.isdisjoint(entry.needs_any))
         ]
         if entries and not all(map(_is_in_matrix_algebra, (node, *node.inputs))):
-            entries = [entry for entry in entries if entry.rule.is_general]
+            entries = [entry for entry in entries if entry.is_general]
         if not entries or node.facts.is_opaque:
             return node
         self._active[node] = self._depth, start
@@ -155,11 +183,11 @@ class Rewriter(Builder):
         trail, start = self._trail, len(self._trail)
         best, best_gain, best_steps = node, -float("inf"), []
         for entry in entries:
-            name, policy = entry.rule.name, entry.rule.policy
+            name, policy = entry.rule, entry.policy
             if policy is not Policy.ALWAYS and self._effort >= self._limit:
                 break
             self.readers = readers
-            self._effort += policy is not Policy.ALWAYS and bool(entry.rule.equations)
+            self._effort += policy is not Policy.ALWAYS and entry.is_equation
             for build in entry.propose(self, node):
                 trail.append(Step(name, ()))
                 size = len(self._interned)
@@ -229,13 +257,3 @@ class Rewriter(Builder):
 
 def _is_in_matrix_algebra(node: Node) -> bool:
     return node.facts.rank <= 2 and node.facts.dtype.kind in "fi"
-
-
-@cache
-def entries_for(op: Operator, with_trials: bool) -> tuple[Entry, ...]:
-    """The rules rooted at an operator, the unconditional ones first."""
-    import matfuse.transforms.rules  # noqa: F401
-
-    rooted = [e for e in ENTRIES if e.root is op or (isinstance(e.root, type) and isinstance(op, e.root))]
-    certain = [entry for entry in rooted if entry.rule.policy is Policy.ALWAYS]
-    return (*certain, *[entry for entry in rooted if with_trials and entry.rule.policy is not Policy.ALWAYS])

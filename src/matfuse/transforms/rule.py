@@ -3,23 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 from matfuse.ir import Node, Operator
+from matfuse.ops.signature import annotation_of
 from matfuse.transforms.patterns import Apply, Computed, Term
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
-
-Candidate = Callable[[], Node]  # builds a replacement, which is worth avoiding where effort has run out
-Proposer = Callable[["Rewriter", Node], Iterable[Candidate]]
-
-
-class Policy(Enum):
-    ALWAYS = "always"
-    UNLESS_DEARER = "unless it costs more"
-    IF_CHEAPER = "if it costs less"
+from matfuse.transforms.rewriter import Candidate, Entry, Policy, Proposer, Rewriter
 
 
 class Rewrite(NamedTuple):
@@ -42,17 +32,6 @@ class Rule(NamedTuple):
     example: str  # DML that must fire it; it assigns `R` from the matrices that docs/rewrites.md lists
     policy: Policy
     equations: tuple[Rewrite, ...]  # none for a procedure
-    is_general: bool  # for every rank and dtype; most rules are for matrices of floats or signed ints
-
-
-class Entry(NamedTuple):
-    """One way into a rule, with what makes most nodes quick to refuse."""
-
-    rule: Rule
-    root: Operator | type[Operator]
-    needs: frozenset[Operator]  # operators that must be among the root's inputs'
-    needs_any: frozenset[Operator] | None
-    propose: Proposer
 
 
 RULES: list[Rule] = []
@@ -63,13 +42,15 @@ def rule(policy: Policy, *, example: str) -> Callable[[Callable[..., Rewrite | I
     """Define a rule by a function from unknowns, typed by its annotations, to one or more equations."""
 
     def define(function: Callable[..., Rewrite | Iterable[Rewrite]]) -> Rule:
-        kinds = {name: kind for name, kind in function.__annotations__.items() if name != "return"}
-        given = function(*[function.__globals__[kind](name) for name, kind in kinds.items()])
+        unknowns = [name for name in function.__annotations__ if name != "return"]
+        given = function(*[annotation_of(function, name)(name) for name in unknowns])
         equations = (given,) if isinstance(given, Rewrite) else tuple(given)
         defined = _register(function, example, policy, equations)
         for equation in equations:
             needs = frozenset(term.op for term in equation.pattern.operands if isinstance(term, Apply))
-            ENTRIES.append(Entry(defined, equation.pattern.op, needs, None, equation.propose))
+            ENTRIES.append(
+                Entry(defined.name, policy, equation.pattern.op, equation.propose, needs, is_equation=True)
+            )
         return defined
 
     return define
@@ -86,19 +67,17 @@ def procedure(
     """Define a rule by a function that proposes replacements for a `root` node with an input in `over`."""
 
     def define(propose: Proposer) -> Rule:
-        defined = _register(propose, example, policy, (), general)
-        ENTRIES.append(Entry(defined, root, frozenset(), frozenset(over) or None, propose))
+        defined = _register(propose, example, policy, ())
+        ENTRIES.append(
+            Entry(defined.name, policy, root, propose, needs_any=frozenset(over) or None, is_general=general)
+        )
         return defined
 
     return define
 
 
 def _register(
-    function: Callable[..., object],
-    example: str,
-    policy: Policy,
-    equations: tuple[Rewrite, ...],
-    general: bool = False,
+    function: Callable[..., object], example: str, policy: Policy, equations: tuple[Rewrite, ...]
 ) -> Rule:
     RULES.append(
         Rule(
@@ -108,7 +87,14 @@ def _register(
             example,
             policy,
             equations,
-            general,
         )
     )
     return RULES[-1]
+
+
+@cache
+def entries_for(op: Operator, with_trials: bool) -> tuple[Entry, ...]:
+    """The rules rooted at an operator, the unconditional ones first."""
+    rooted = [e for e in ENTRIES if e.root is op or (isinstance(e.root, type) and isinstance(op, e.root))]
+    certain = [entry for entry in rooted if entry.policy is Policy.ALWAYS]
+    return (*certain, *[entry for entry in rooted if with_trials and entry.policy is not Policy.ALWAYS])

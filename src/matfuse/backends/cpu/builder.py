@@ -12,7 +12,6 @@ It writes LLVM's text directly, which is several times quicker than building llv
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -24,17 +23,17 @@ from matfuse.backends.cpu.values import (
     FLOATS,
     I64,
     MASK,
+    Code,
     Operand,
     Pointer,
     Size,
     Value,
     Variable,
-    constant_text,
     vector_type,
 )
 
 
-class Kernel:
+class Kernel(Code):
     """One native function: `f(arguments: tuple, start, stop, slot, worker) -> int`, run without the GIL.
 
     The tuple holds C-ordered arrays and Python floats, in the order in which they are asked for. The four
@@ -42,16 +41,13 @@ class Kernel:
     """
 
     def __init__(self, target: Target) -> None:
+        super().__init__()
         self.target, self.lanes = target, target.lanes
         self.start, self.stop, self.slot, self.worker = (
             Value(self, I64, 1, f"%{name}") for name in ("start", "stop", "slot", "worker")
         )
-        self._numbers = itertools.count()
         self._arguments = 0
         self._loops = 0
-        self._declarations: set[str] = set()
-        self._entry: list[str] = []
-        self._lines: list[str] = []
 
     # Arguments
 
@@ -74,19 +70,6 @@ class Kernel:
         return Pointer(self, element, item.ref).load(jit.PAYLOAD_OFFSET // 8, 1)
 
     # Values
-
-    def constant(self, number: Operand, element: str = I64, lanes: int = 1) -> Value:
-        """A Python number as a value. A value stays what it is, spread over the lanes if it has one."""
-        if isinstance(number, Value):
-            return number.spread(lanes) if lanes > 1 else number
-        return Value(self, element, lanes, constant_text(number, element, lanes))
-
-    def alike(self, *operands: Operand) -> list[Value]:
-        """The operands with one type and number of lanes."""
-        values = [operand for operand in operands if isinstance(operand, Value)]
-        element = values[0].element if values else F64 if float in map(type, operands) else I64
-        lanes = max([value.lanes for value in values], default=1)
-        return [self.constant(operand, element, lanes) for operand in operands]
 
     def variable(self, initial: Operand, lanes: int = 1) -> Variable:
         return Variable(self, self.constant(initial, F64 if isinstance(initial, float) else I64, lanes))
@@ -231,23 +214,6 @@ class Kernel:
         return self._loops
 
     # Text
-
-    def emit(self, element: str, lanes: int, instruction: str) -> Value:
-        """Any LLVM instruction that has a result."""
-        name = f"%v{next(self._numbers)}"
-        self._lines.append(f"{name} = {instruction}")
-        return Value(self, element, lanes, name)
-
-    def line(self, instruction: str) -> None:
-        self._lines.append(instruction)
-
-    def declare(self, declaration: str) -> None:
-        self._declarations.add(declaration)
-
-    def allocate(self, type_text: str) -> str:
-        name = f"%v{next(self._numbers)}"
-        self._entry.append(f"{name} = alloca {type_text}")
-        return name
 
     def label(self) -> str:
         return f"b{next(self._numbers)}"

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from matfuse.backends.cpu.builder import Kernel
 
 # The elements of values. `I32` and `I8` are indices and flags, which widen as they are read; cells are not.
 F64, F32, I64, I32, I8, MASK = "double", "float", "i64", "i32", "i8", "i1"
@@ -47,6 +45,46 @@ def constant_text(number: float, element: str, lanes: int) -> str:
     return text if lanes == 1 else f"splat ({vector_type(element)} {text})"
 
 
+class Code:
+    """The instructions of one function, as LLVM's text."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._declarations: set[str] = set()
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+
+    def constant(self, number: Operand, element: str = I64, lanes: int = 1) -> Value:
+        """A Python number as a value. A value stays what it is, spread over the lanes if it has one."""
+        if isinstance(number, Value):
+            return number.spread(lanes) if lanes > 1 else number
+        return Value(self, element, lanes, constant_text(number, element, lanes))
+
+    def alike(self, *operands: Operand) -> list[Value]:
+        """The operands with one type and number of lanes."""
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        element = values[0].element if values else F64 if float in map(type, operands) else I64
+        lanes = max([value.lanes for value in values], default=1)
+        return [self.constant(operand, element, lanes) for operand in operands]
+
+    def emit(self, element: str, lanes: int, instruction: str) -> Value:
+        """Any LLVM instruction that has a result."""
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"{name} = {instruction}")
+        return Value(self, element, lanes, name)
+
+    def line(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def declare(self, declaration: str) -> None:
+        self._declarations.add(declaration)
+
+    def allocate(self, type_text: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._entry.append(f"{name} = alloca {type_text}")
+        return name
+
+
 class Value:
     """A number or mask in each of `lanes` lanes. Python numbers and single lanes spread to match.
 
@@ -55,7 +93,7 @@ class Value:
 
     __slots__ = ("element", "k", "lanes", "ref")
 
-    def __init__(self, k: Kernel, element: str, lanes: int, ref: str) -> None:
+    def __init__(self, k: Code, element: str, lanes: int, ref: str) -> None:
         self.k, self.element, self.lanes, self.ref = k, element, lanes, ref
 
     @property
@@ -166,7 +204,7 @@ class Pointer:
 
     __slots__ = ("element", "k", "ref")
 
-    def __init__(self, k: Kernel, element: str, ref: str) -> None:
+    def __init__(self, k: Code, element: str, ref: str) -> None:
         self.k, self.element, self.ref = k, element, ref
 
     def __add__(self, count: Size) -> Pointer:
@@ -207,7 +245,7 @@ class Pointer:
 class Variable:
     """A value that loops and branches may change. LLVM keeps it in a register."""
 
-    def __init__(self, k: Kernel, initial: Value) -> None:
+    def __init__(self, k: Code, initial: Value) -> None:
         self.k, self.element, self.lanes = k, initial.element, initial.lanes
         self.slot = k.allocate(initial.type)
         self.value = initial

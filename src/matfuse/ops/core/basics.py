@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from matfuse.ir import Facts, Kind, Node, NodeBuilder, Operator
@@ -71,7 +73,7 @@ class Result(Operator):
         results, position = inputs
         return results.parts[position.value] if position.value < len(results.parts) else Facts()
 
-    def reference(self, *values: Value) -> Value:
+    def reference(self, *values: Any) -> Any:
         return values[0][values[1]]
 
     def work(self, result: Facts, *inputs: Facts) -> float:

@@ -65,7 +65,7 @@ class Contract(Primitive):
         a, b = inputs
         return 2 * result.cells * a.shape[-2 if self.flip_a else -1] * a.density * b.density
 
-    def reference(self, *values: Any) -> Tensor:
+    def reference(self, *values: Any) -> Any:
         a, b = values
         are_plain = (
             type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 and a.dtype is b.dtype is FLOAT64
@@ -77,7 +77,7 @@ class Contract(Primitive):
     def bind(self, *inputs: Facts) -> Callable[..., Any]:
         return self.reference if any(facts.is_opaque for facts in inputs) else self.compute
 
-    def compute(self, a: Tensor, b: Tensor) -> Tensor:
+    def compute(self, a: Tensor, b: Tensor) -> Any:
         left: Any = a.scipy() if isinstance(a, Sparse) else _for_blas(a)
         right: Any = b.scipy() if isinstance(b, Sparse) else _for_blas(b)
         left, right = left.T if self.flip_a else left, right.T if self.flip_b else right

@@ -26,7 +26,11 @@ class Reshape(View):
         )
         if X.sparse is False or dense.rank != 2 or dense.cols == 1:
             return dense
-        sparse = None if X.is_opaque or dense.is_opaque else prefers_sparse(*dense.shape, X.stored)
+        sparse = (
+            None
+            if X.is_opaque or dense.is_opaque
+            else prefers_sparse(dense.shape[0], dense.shape[1], X.stored)
+        )
         return Facts.tensor(dense.sizes, X.dtype, sparse, X.density)
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps | None:

@@ -26,7 +26,7 @@ SIZE = Parameter.of("size", int | None)
 class View(Primitive):
     """`reference` gives a C-ordered tensor. A plan uses `strided` instead where the readers take strides."""
 
-    parameters = (OPERAND, SIZE)
+    parameters: tuple[Parameter, ...] = (OPERAND, SIZE)
     reads_strides = cannot_grow = True
 
     def of_dense(self, X: Array, *numbers: Any) -> Array:
@@ -40,7 +40,7 @@ class View(Primitive):
         """Whether the view of a C-ordered tensor is surely one too."""
         return True
 
-    def reference(self, *values: Any) -> Tensor:
+    def reference(self, *values: Any) -> Any:
         self.facts(*map(facts_of, values))
         return self(*values)
 
@@ -79,10 +79,11 @@ class Transpose(View):
 
     doc = "The transpose."
     parameters = (OPERAND,)
-    routine = Routine("copying.transpose", _transpose_nanoseconds, 1 << 16, spares_scipy=True)
 
     def __init__(self, order: tuple[int, ...]) -> None:
         self.order, self.name = order, "t" if order == (1, 0) else f"t{list(order)}"
+        if order == (1, 0):
+            self.routine = Routine("copying.transpose", _transpose_nanoseconds, 1 << 16, spares_scipy=True)
 
     def facts(self, *inputs: Facts) -> Facts:
         self.check_kinds(inputs)
@@ -115,6 +116,8 @@ class Transpose(View):
         return X.transpose(self.order)
 
     def of_sparse(self, X: Sparse, *numbers: Any) -> Tensor:
+        if self.order == (0, 1):
+            return X
         require_sparse(X.shape[1], X.nnz)
         by_columns = X.scipy().tocsc()
         return Sparse(X.shape[::-1], by_columns.indptr, by_columns.indices, by_columns.data, X.dtype)
@@ -188,7 +191,9 @@ def part_of(X: Facts, sizes: tuple[Size, ...]) -> Facts:
     part = Facts.tensor(sizes, X.dtype, X.sparse, X.density)
     if not X.sparse:
         return part
-    return Facts.tensor(sizes, X.dtype, None if part.is_opaque else prefers_sparse(*part.shape, 0), X.density)
+    return Facts.tensor(
+        sizes, X.dtype, None if part.is_opaque else prefers_sparse(part.shape[0], part.shape[1], 0), X.density
+    )
 
 
 def window_sizes(X: Facts, window: Sequence[Facts]) -> tuple[Size, ...]:
@@ -295,7 +300,7 @@ class Broadcast(View):
     def bind(self, *inputs: Facts) -> Callable[..., Any]:
         return self.__call__ if all(size.value is not None for size in inputs[1:]) else self.reference
 
-    def reference(self, *values: Any) -> Tensor:
+    def reference(self, *values: Any) -> Any:
         self.check_kinds([*map(facts_of, values)])
         return super().reference(values[0], *map(SIZE.convert, values[1:]))
 

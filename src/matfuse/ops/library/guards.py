@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,10 @@ def _one_pass(result: Facts, *_: Facts) -> float:
     return result.cells
 
 
-@operator(facts=_like_first, work=_one_pass, distributed="spreads.squared_distance")
-def SQUARED_DISTANCE(quick: Value, terms: Value, X: Value, U: Value, H: Value, rows: int, cols: int) -> Value:
+@operator(facts=_like_first, work=_one_pass, reads_part=True, distributed="spreads.squared_distance")
+def SQUARED_DISTANCE(
+    quick: Matrix | float, terms: Value, X: Value, U: Value, H: Value, rows: int, cols: int
+) -> Matrix | float:
     """The full, row or column sums of `(X - U %*% H) ^ 2`, or with no `H` of `(X - U) ^ 2`.
 
     That is `quick`, the expanded square, except where it is too small a part of its `terms` to trust.
@@ -35,7 +38,7 @@ def SQUARED_DISTANCE(quick: Value, terms: Value, X: Value, U: Value, H: Value, r
         return quick
     if isinstance(quick, float):
         sums = [SUM.compute(tile**2) for _, tile in _differences(X, U, H, np.arange(rows), None, cols)]
-        return SUM.compute(np.array([sums]))
+        return float(SUM.compute(np.array([sums])))
     result = as_dense(quick).copy()
     if result.shape == (rows, 1):
         for chosen, tile in _differences(X, U, H, np.flatnonzero(doubtful), None, cols):
@@ -49,7 +52,7 @@ def SQUARED_DISTANCE(quick: Value, terms: Value, X: Value, U: Value, H: Value, r
     return result
 
 
-@operator(facts=_like_first, work=_one_pass, distributed="spreads.unless_gram_cancelled")
+@operator(facts=_like_first, work=_one_pass, reads_part=True, distributed="spreads.unless_gram_cancelled")
 def UNLESS_GRAM_CANCELLED(quick: Dense, terms: Dense, X: Matrix, centre: Value) -> Dense:
     """`t(X - centre) %*% (X - centre)`: `quick`, but for columns whose diagonal lost its digits."""
     chosen = np.flatnonzero(_is_doubtful(np.diagonal(quick), terms.ravel()))
@@ -62,14 +65,14 @@ def UNLESS_GRAM_CANCELLED(quick: Dense, terms: Dense, X: Matrix, centre: Value) 
     return result
 
 
-def _is_doubtful(quick: Value, terms: Value) -> np.ndarray:
+def _is_doubtful(quick: Any, terms: Any) -> np.ndarray:
     """NaN and infinities are doubtful too: the terms may overflow where their difference does not."""
     quick, terms = np.asarray(as_dense(quick)), np.asarray(as_dense(terms))
     return np.asarray(~((quick >= CANCELLED * terms) & np.isfinite(quick)))
 
 
 def _differences(
-    X: Value, U: Value, H: Value, rows: np.ndarray, columns: np.ndarray | None, width: int
+    X: Any, U: Any, H: Any, rows: np.ndarray, columns: np.ndarray | None, width: int
 ) -> Iterator[tuple[np.ndarray, Dense]]:
     """The chosen rows and columns of the difference, in dense tiles."""
     height = max(TILE_CELLS // (width if columns is None else len(columns)), 1)
@@ -82,13 +85,13 @@ def _differences(
             yield chosen, _rows(X, chosen) - model
 
 
-def _rows(operand: Value, chosen: np.ndarray) -> Value:
+def _rows(operand: Any, chosen: np.ndarray) -> Any:
     if np.isscalar(operand) or operand.shape[0] == 1:
         return as_dense(operand)
     return operand.scipy()[chosen].toarray() if isinstance(operand, Sparse) else operand[chosen]
 
 
-def _columns(operand: Value, chosen: np.ndarray | None) -> Value:
+def _columns(operand: Any, chosen: np.ndarray | None) -> Any:
     if chosen is None or np.isscalar(operand) or operand.shape[1] == 1:
         return operand
     return (

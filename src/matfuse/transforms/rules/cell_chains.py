@@ -6,12 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial, reduce
-from typing import TYPE_CHECKING
 
 from matfuse.ir import Node, Operator
 from matfuse.ops.core.arithmetic import ADD, MULTIPLY, SQUARE
 from matfuse.ops.core.contract import MATMUL
-from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
+from matfuse.transforms.rewriter import Candidate, Rewriter
+from matfuse.transforms.rule import Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
     IF_CHEAPER,
     UNLESS_DEARER,
@@ -22,9 +22,6 @@ from matfuse.transforms.rules.vocabulary import (
     is_full,
     without_ints,
 )
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
 
 LONGEST_SUM = 16  # terms; factoring rebuilds a product at each term of its sum, and each is looked into again
 

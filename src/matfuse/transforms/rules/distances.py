@@ -7,7 +7,6 @@ terms, and whatever is under 1e-6 of them is computed again the long way, a tile
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from matfuse.ir import Node
 from matfuse.ops.core.contract import MATMUL
@@ -15,6 +14,7 @@ from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Reduce
 from matfuse.ops.library.guards import SQUARED_DISTANCE, UNLESS_GRAM_CANCELLED
 from matfuse.plan import cost
 from matfuse.transforms.patterns import Apply, Computed, Term, computed
+from matfuse.transforms.rewriter import Rewriter
 from matfuse.transforms.rule import Rewrite, rule
 from matfuse.transforms.rules.vocabulary import (
     IF_CHEAPER,
@@ -33,9 +33,6 @@ from matfuse.transforms.rules.vocabulary import (
     t,
     total,
 )
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
 
 
 def checked(quick: Term, terms: Term, X: Term | float, U: Term, H: Term | None, like: Term) -> Apply:

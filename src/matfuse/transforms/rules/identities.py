@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from matfuse.ir import Kind, Node
 from matfuse.ops.core.arithmetic import (
@@ -31,7 +30,8 @@ from matfuse.ops.core.reduce import AGGREGATES, Axis, Reduce
 from matfuse.ops.core.update import Update
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.transforms.patterns import Apply
-from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
+from matfuse.transforms.rewriter import Candidate, Rewriter
+from matfuse.transforms.rule import Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
     ALWAYS,
     Column,
@@ -45,9 +45,6 @@ from matfuse.transforms.rules.vocabulary import (
     is_cellwise_matrix,
     t,
 )
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
 
 COMPARISONS = (EQUAL, UNEQUAL, LESS, AT_MOST, GREATER, AT_LEAST)
 GIVE_ZERO_OR_ONE = frozenset({*COMPARISONS, AND, OR, XOR, NOT, IS_NAN, IS_INFINITE})

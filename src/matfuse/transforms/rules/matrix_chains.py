@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from matfuse.ir import Facts, Node
 from matfuse.ops.core.contract import MATMUL, transposed
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import cost
-from matfuse.transforms.rule import Candidate, procedure
+from matfuse.transforms.rewriter import Candidate, Rewriter
+from matfuse.transforms.rule import procedure
 from matfuse.transforms.rules.vocabulary import IF_CHEAPER
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
 
 LONGEST_EXACT = 16  # factors; the search is cubic, so longer chains are first shortened greedily
 LONGEST_THROUGH_SHARED = 32  # repeated squaring stands for exponentially many factors

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from matfuse.ir import Node
 from matfuse.ops.core.arithmetic import ADD, MULTIPLY, SUBTRACT
@@ -12,6 +11,7 @@ from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.transforms.patterns import Apply, computed
+from matfuse.transforms.rewriter import Rewriter
 from matfuse.transforms.rule import Rewrite, rule
 from matfuse.transforms.rules.vocabulary import (
     ALWAYS,
@@ -44,9 +44,6 @@ from matfuse.transforms.rules.vocabulary import (
     t,
     total,
 )
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
 
 PLUS_OR_MINUS = (ADD, SUBTRACT)
 FAR_LARGER = 16

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from matfuse.ir import Kind, Node
 from matfuse.ir.index_maps import WHOLE
 from matfuse.ops.core.view import COMPACT, TRANSPOSE, Slice
 from matfuse.ops.library.diagonals import DIAG, TRACE
 from matfuse.transforms.patterns import Apply, computed
-from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
+from matfuse.transforms.rewriter import Candidate, Rewriter
+from matfuse.transforms.rule import Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
     ALWAYS,
     IF_CHEAPER,
@@ -23,9 +24,6 @@ from matfuse.transforms.rules.vocabulary import (
     t,
     total,
 )
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
 
 
 class Cut(NamedTuple):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from matfuse.ir import Node
 from matfuse.ops.core.arithmetic import ADD, AT_LEAST, AT_MOST, EQUAL, GREATER, LESS, SUBTRACT, UNEQUAL
 from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Axis, Reduce
 from matfuse.ops.library.searching import COUNT_HOLDING
 from matfuse.transforms.patterns import Apply
-from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
+from matfuse.transforms.rewriter import Candidate, Rewriter
+from matfuse.transforms.rule import Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
     ALWAYS,
     IF_CHEAPER,
@@ -32,9 +32,6 @@ from matfuse.transforms.rules.vocabulary import (
     t,
     total,
 )
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
 
 SUMS = (SUM, ROW_SUMS, COL_SUMS)
 MIRRORED = {

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from matfuse.ir import Node
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import AGGREGATES, Axis, Reduce
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.transforms.patterns import Apply
-from matfuse.transforms.rule import Candidate, Rewrite, procedure, rule
+from matfuse.transforms.rewriter import Candidate, Rewriter
+from matfuse.transforms.rule import Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
     ALWAYS,
     IF_CHEAPER,
@@ -23,9 +23,6 @@ from matfuse.transforms.rules.vocabulary import (
     is_full,
     t,
 )
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
 
 DEEPEST_FLIP = 6
 OTHER_AXIS = {Axis.ALL: Axis.ALL, Axis.ROW: Axis.COL, Axis.COL: Axis.ROW}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from matfuse.ir import Node
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, SUBTRACT
@@ -15,10 +14,7 @@ from matfuse.ops.core.view import BROADCAST, SLICE, TRANSPOSE
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.transforms.patterns import Apply, Term, Unknown, computed
-from matfuse.transforms.rule import Policy
-
-if TYPE_CHECKING:
-    from matfuse.transforms.rewriter import Rewriter
+from matfuse.transforms.rewriter import Policy, Rewriter
 
 ALWAYS, UNLESS_DEARER, IF_CHEAPER = Policy.ALWAYS, Policy.UNLESS_DEARER, Policy.IF_CHEAPER
 

@@ -38,7 +38,7 @@ def tiled_form(node: Node) -> TiledForm | None:
     if not (can_fuse(node) and all(map(_is_numeric, [source.facts for source in node.inputs]))):
         return None
     op, inputs = _tiled_product(node) if node.op is MATMUL else (node.op, node.inputs)
-    maps = op and op.index_maps(node.facts, *[source.facts for source in inputs])
+    maps = op.index_maps(node.facts, *[source.facts for source in inputs]) if op else None
     if maps is None:
         return None
     letter = next(filter(None, maps.inputs))[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from matfuse.backends.reference.codegen import Bound, generate
 from matfuse.ir import Node
@@ -23,7 +24,7 @@ class Unfused:
         self.step, self._runner = step, generate(plan, (), functions).function
         self._pieces = {keeps_zeros: self._count_pieces(keeps_zeros) for keeps_zeros in (False, True)}
 
-    def run(self, values: Sequence[Value], keeps_zeros: bool) -> tuple[Value, ...]:
+    def run(self, values: Sequence[Any], keeps_zeros: bool) -> tuple[Value, ...]:
         """Unless it `keeps_zeros`, what the plan took for sparse may be dense."""
         step, pieces = self.step, self._pieces[keeps_zeros]
         if pieces == 1:

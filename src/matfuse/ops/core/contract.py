@@ -65,7 +65,7 @@ class Contract(Primitive):
         a, b = inputs
         return 2 * result.cells * a.shape[-2 if self.flip_a else -1] * a.density * b.density
 
-    def reference(self, *values: Any) -> Any:
+    def reference(self, *values: Any) -> Tensor:
         a, b = values
         are_plain = (
             type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 and a.dtype is b.dtype is FLOAT64
@@ -77,7 +77,7 @@ class Contract(Primitive):
     def bind(self, *inputs: Facts) -> Callable[..., Any]:
         return self.reference if any(facts.is_opaque for facts in inputs) else self.compute
 
-    def compute(self, a: Tensor, b: Tensor) -> Any:
+    def compute(self, a: Tensor, b: Tensor) -> Tensor:
         left: Any = a.scipy() if isinstance(a, Sparse) else _for_blas(a)
         right: Any = b.scipy() if isinstance(b, Sparse) else _for_blas(b)
         left, right = left.T if self.flip_a else left, right.T if self.flip_b else right
@@ -88,7 +88,7 @@ class Contract(Primitive):
             *map(max, left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1], dtype=a.dtype
         )
         if a.dtype.kind in "iu" and _is_exact_in_doubles(left, right):  # NumPy's own loop is 50 times slower
-            return (left.astype(FLOAT64) @ right.astype(FLOAT64)).astype(np.int64).astype(a.dtype, copy=False)
+            return np.asarray((left.astype(FLOAT64) @ right.astype(FLOAT64)).astype(np.int64), a.dtype)
         with np.errstate(all="ignore"):
             return np.ascontiguousarray(left @ right, a.dtype)  # NumPy sees that `t(X) %*% X` is symmetric
 

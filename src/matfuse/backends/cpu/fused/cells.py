@@ -62,8 +62,8 @@ class CellLoop:
         f, k = self.f, self.k
         size = f.widths[self.space.axes[len(position) - 1]]
         if len(position) < self.depth:
-            with k.range(0, size) as j:
-                self._nest([*position, j])
+            with k.range(0, size) as counter:
+                self._nest([*position, counter])
             return
         fixed, starts = {}, {}
         for at in self.operands:

@@ -59,9 +59,9 @@ def test_guards_tell_dtypes_ranks_and_scalar_types_apart():
     ]
     cache = GuardedCache(("x",), {})
     for position, value in enumerate(distinct):
-        assert cache.find({"x": value}) is None
+        assert cache.guards({"x": value}) not in cache.runners
         cache.add({"x": value}, position)
-    assert [cache.find({"x": value}) for value in distinct] == list(range(len(distinct)))
+    assert [cache.runners[cache.guards({"x": value})] for value in distinct] == list(range(len(distinct)))
 
 
 @pytest.mark.parametrize("kind", [np.int64, np.uint8, np.float32, np.float64, np.bool_, np.complex64])

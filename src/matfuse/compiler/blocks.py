@@ -67,7 +67,7 @@ class BlockRunner:
 
     def run(self, variables: Variables) -> None:
         cache = self.cache
-        ((cache and cache.find(variables)) or self._compile(variables))(variables)
+        ((cache and cache.runners.get(cache.guards(variables))) or self._compile(variables))(variables)
 
     def run_as_written(self, variables: Variables) -> None:
         self._as_written(variables)

@@ -8,7 +8,10 @@ sparse or partitioned one    those, its storage, and its density to within a fac
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numpy import ndarray
 
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.ir import Facts
@@ -27,15 +30,12 @@ class GuardedCache:
         self.names = names
         self.constants = constants  # Python scalars that are compiled in as literals
         self.misses = 0
-        self._runners: dict[tuple[object, ...], Runner] = {}
-
-    def find(self, variables: Variables) -> Runner | None:
-        return self._runners.get(self._guards(variables))
+        self.runners: dict[tuple[object, ...], Runner] = {}
 
     def add(self, variables: Variables, runner: Runner) -> None:
-        if len(self._runners) >= MOST_KEPT:
-            self._runners = dict(list(self._runners.items())[MOST_KEPT // 2 :])
-        self._runners[self._guards(variables)] = runner
+        if len(self.runners) >= MOST_KEPT:
+            self.runners = dict(list(self.runners.items())[MOST_KEPT // 2 :])
+        self.runners[self.guards(variables)] = runner
         self.misses += 1
 
     def admitting(self, values: Variables) -> GuardedCache:
@@ -54,16 +54,16 @@ class GuardedCache:
             for name, value in values.items()
         }
 
-    def _guards(self, variables: Variables) -> tuple[object, ...]:
+    def guards(self, variables: Variables) -> tuple[object, ...]:
+        """The key in `runners`. It is made at every run of the block, so the common cases call nothing."""
         guards: list[object] = []
         for name in self.names:
-            value = variables.get(name)
-            if (kind := type(value)) in SCALAR_TYPES:
-                guards.append(kind)
-            elif isinstance(value, np.ndarray):
+            value: Any = variables.get(name)
+            kind = type(value)
+            if kind is ndarray:
                 guards.append((value.shape, value.dtype))
             else:
-                guards.append(_guard(value))
+                guards.append(kind if kind in SCALAR_TYPES else _guard(value))
         for name in self.constants:
             value = variables.get(name)
             guards.append(value if type(value) in PYTHON_SCALARS else None)
@@ -78,6 +78,8 @@ def guarded_facts(value: Value) -> Facts:
 
 
 def _guard(value: Value) -> object:
+    if isinstance(value, ndarray):  # a subclass
+        return type(value), value.shape, value.dtype
     if isinstance(value, tuple):
         return tuple(map(facts_of, value))
     if not isinstance(value, Structured) or value.kind == "list":

@@ -10,7 +10,7 @@ from matfuse.cli.commands import perform, wants_prompt
 from matfuse.cli.failures import INTERRUPTED, report_failure
 from matfuse.cli.interrupts import exit_interrupted, watch_for_interrupts
 from matfuse.cli.options import parse_options
-from matfuse.cli.process import take_over_process
+from matfuse.cli.process import import_the_compiler, take_over_process
 
 __all__ = ["main"]
 
@@ -33,6 +33,8 @@ def _status_of(words: Sequence[str], owns_process: bool) -> int:
             take_over_process(options.settings.get("threads"))
             if not wants_prompt(options):  # whose variables must outlive an interrupt
                 watch_for_interrupts()
+            if options.command == "run":
+                import_the_compiler()
         status = perform(options)
         sys.stdout.flush()
         return status

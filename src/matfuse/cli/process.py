@@ -26,9 +26,19 @@ def take_over_process(threads: int | None = None) -> None:
         os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
     elif "OMP_NUM_THREADS" not in os.environ:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", str(machine_cores()))  # it knows nothing of quotas
-    gc.set_threshold(20_000)  # imports and translation make many objects, and next to no garbage
+    gc.set_threshold(20_000)  # translation and planning make many objects, and next to no garbage
     if sys.platform == "linux":
         _keep_freed_memory()
+
+
+def import_the_compiler() -> None:
+    """Modules are never garbage, so the collector need not walk them, now or later."""
+    gc.disable()
+    try:
+        import matfuse.cli.running  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _keep_freed_memory() -> None:

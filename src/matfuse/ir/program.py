@@ -13,29 +13,35 @@ from matfuse.ir.graph import Graph
 from matfuse.support.errors import Span
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Block:
+    """A basic block."""
+
     graph: Graph
     last_uses: frozenset[str] = frozenset()  # variables whose present value nothing reads afterwards
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class If:
+    """A branch on a variable that an earlier block assigned."""
+
     condition: str
     then: Body
     otherwise: Body
     span: Span
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class While:
-    test: Body  # assigns `condition`, before every iteration
+    """A loop that runs `test`, and then `body` for as long as `condition` holds."""
+
+    test: Body  # assigns `condition`
     condition: str
     body: Body
     span: Span
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Parallel:
     """What makes a `For` a `parfor`."""
 
@@ -44,8 +50,10 @@ class Parallel:
     options: Mapping[str, str]  # option -> the variable that holds its value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class For:
+    """A counted loop, with both ends included. Its bounds are read once."""
+
     variable: str
     start: str
     stop: str
@@ -55,8 +63,10 @@ class For:
     parallel: Parallel | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Call:
+    """A call to one of the program's own functions."""
+
     function: str  # a key of `Program.functions`
     arguments: Mapping[str, str]  # parameter -> variable; the other parameters take their defaults
     results: tuple[str, ...]  # variables for the leading results
@@ -64,7 +74,7 @@ class Call:
     last_uses: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluate:
     """A call to a function whose name is a value: DML's `eval` and `evalList`."""
 
@@ -76,7 +86,7 @@ class Evaluate:
     span: Span
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Free:
     """Forget variables that nothing reads again."""
 
@@ -87,7 +97,7 @@ Statement = Block | If | While | For | Call | Evaluate | Free
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Parameter:
     """A parameter or result. The function's own body checks and converts to the declared type."""
 
@@ -96,8 +106,10 @@ class Parameter:
     default: Body | None = None  # assigns the parameter, in the callee, where a call leaves it out
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Function:
+    """Its body sees only its parameters, and assigns its results."""
+
     name: str  # as messages give it
     parameters: tuple[Parameter, ...]
     results: tuple[Parameter, ...]
@@ -105,8 +117,10 @@ class Function:
     span: Span
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Program:
+    """A main body, and the functions that it may call."""
+
     body: Body
     functions: Mapping[str, Function] = field(default_factory=dict)
     # find(scope, name) gives a key of `functions`, translating the function and its callees if need be.

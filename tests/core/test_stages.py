@@ -10,8 +10,9 @@ from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
 from matfuse.compiler.stages import Compilation, Job
 from matfuse.frontends.dml import translate
-from matfuse.ir import Facts
+from matfuse.ir import Block, Builder, Facts, Program
 from matfuse.ir.text import graph_text
+from matfuse.ops.core.arithmetic import MULTIPLY
 from matfuse.runtime import Runtime
 from matfuse.support.settings import Settings
 from matfuse.transforms import Loop
@@ -78,3 +79,18 @@ def test_an_exponent_is_compiled_in_until_it_changes():
     X = np.full((5, 2), 2.0)
     assert [runtime.run({"X": X, "p": p, "q": q}, ["s"])["s"] for p, q in calls] == [40, 80, 80, 160]
     assert plans == ["s = sum(X ^ 2) * q", "s = sum(X ^ p) * q"]
+
+
+@pytest.mark.parametrize("level", [2, 3])
+def test_one_block_follows_the_dtypes_and_scalars_that_it_is_given(level):
+    build = Builder()
+    program = Program((Block(build.finish({"R": build.add(MULTIPLY, *map(build.variable, "Xk"))})),))
+    plans, observer = [], Observer()
+    observer.plans_everything, observer.planned = True, lambda before, rewritten, plan: plans.append(plan)
+    runtime = Runtime(program, Settings(level=level), observer)
+    for kind in (np.float64, np.float32, np.int8, np.float32):
+        for k in (kind(3), kind(50)):
+            X = np.arange(24, dtype=kind).reshape(4, 6)
+            got = runtime.run({"X": X, "k": float(k) if kind is np.float64 else k}, ["R"])["R"]
+            np.testing.assert_array_equal(got, X * k, strict=True)
+    assert len(plans) == 3

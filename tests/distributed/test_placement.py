@@ -198,3 +198,22 @@ def test_parfor_tasks_print_in_order_up_to_the_first_error(capsys):
         dml_values(PARFOR, {"X": X, "last": 25}, ["R"], mode="dask")
     assert raised.value.span.line == 7
     assert capsys.readouterr().out == "row 10\nrow 20\n"
+
+
+def test_a_hoisted_value_may_stay_partitioned():
+    script = "s = 0; for (i in 1:50) s = s + sum(exp(-i * cumsum(X)))"
+    with inline_cluster() as cluster:
+        given = spread(cluster, {"X": X}, block_size=65536)
+        got = dml_values(script, given, ["s"], level=3, block_size=65536)["s"]
+        assert cluster.metrics.returned < X.nbytes / 4
+    assert got == pytest.approx(sum(np.exp(-i * X.cumsum(axis=0)).sum() for i in range(1, 51)))
+
+
+def test_workers_keep_no_copy_of_an_input_after_the_run():
+    with inline_cluster():
+        changing = X.copy()
+        for _ in range(2):
+            changing += 1
+            assert dml_values("s = sum(X)", {"X": changing}, "s", mode="dask")["s"] == pytest.approx(
+                changing.sum()
+            )

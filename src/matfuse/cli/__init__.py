@@ -16,7 +16,7 @@ __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Do what the words say, and return the exit status. With none given, it takes over the process."""
+    """Run the command and return its exit status. With no `argv`, it also configures the whole process."""
     if argv is not None:
         return _status_of(argv, owns_process=False)
     status = _status_of(sys.argv[1:], owns_process=True)

@@ -1,4 +1,4 @@
-"""What the command does once its words are understood. Each part imports only what it needs."""
+"""What the command does once its arguments are parsed. Each part imports only what it needs."""
 
 from __future__ import annotations
 

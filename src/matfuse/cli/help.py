@@ -57,7 +57,7 @@ def _function_list() -> str:
 
 
 def _function_help(name: str, path: Sequence[str]) -> str:
-    """Of the function that a script would get."""
+    """The help for the definition that a script would get by this name."""
     from matfuse import library
     from matfuse.frontends.dml.catalogue import BUILTINS
     from matfuse.frontends.dml.modules import Modules

@@ -15,17 +15,17 @@ from matfuse.cli.failures import INTERRUPTED, report_failure
 
 PATIENCE = 0.25  # seconds for the main thread to notice
 
-_farewells: list[Callable[[], None]] = []
+_cleanups: list[Callable[[], None]] = []
 
 
 @contextmanager
-def if_abandoned(farewell: Callable[[], None]) -> Iterator[None]:
-    """Names what the main thread would do on its way out, for the watcher to do in its place."""
-    _farewells.append(farewell)
+def on_forced_exit(cleanup: Callable[[], None]) -> Iterator[None]:
+    """Have `cleanup` run if the watcher ends the process, when the main thread's `finally` cannot."""
+    _cleanups.append(cleanup)
     try:
         yield
     finally:
-        _farewells.remove(farewell)
+        _cleanups.remove(cleanup)
 
 
 def watch_for_interrupts() -> None:
@@ -47,9 +47,9 @@ def watch_for_interrupts() -> None:
             continue
         time.sleep(PATIENCE)
         if signal.getsignal(signal.SIGINT) is interrupt and not _is_writing() and is_first_to_notice():
-            for farewell in reversed(_farewells):
+            for cleanup in reversed(_cleanups):
                 with suppress(Exception):
-                    farewell()
+                    cleanup()
             report_failure(KeyboardInterrupt())
             exit_interrupted()
 

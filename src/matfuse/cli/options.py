@@ -1,4 +1,4 @@
-"""The command line's words.
+"""Parsing the command line.
 
 SystemDS's flags do not fit `argparse`: long names follow one dash, and `-args` takes negative numbers.
 """

@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any, TextIO, cast
 
 from matfuse.backends.distributed import progress as task_progress
-from matfuse.cli.interrupts import if_abandoned
+from matfuse.cli.interrupts import on_forced_exit
 from matfuse.io import progress as file_progress
 from matfuse.runtime import Observer
 from matfuse.support import output
@@ -24,7 +24,7 @@ ERASE = "\r\x1b[K"
 
 
 class ProgressLine(Observer):
-    """The run only leaves notes; a thread of its own draws them."""
+    """The run only records its progress. A separate thread draws the line."""
 
     watches_loops = True
 
@@ -56,7 +56,7 @@ class ProgressLine(Observer):
         try:
             console = output.Console(self._print)
             messages = cast(TextIO, _Messages(self._terminal, self._complain))
-            with output.sent_to(console), redirect_stderr(messages), if_abandoned(self._hide):
+            with output.sent_to(console), redirect_stderr(messages), on_forced_exit(self._hide):
                 yield self
         finally:
             file_progress.listener = task_progress.listener = None
@@ -104,7 +104,7 @@ class ProgressLine(Observer):
 
 
 class _Messages:
-    """Standard error, but for how it is written: a warning must not land on top of the line."""
+    """Wraps standard error, so that a warning is not printed on top of the progress line."""
 
     def __init__(self, stream: TextIO, write: Callable[[str], int]) -> None:
         self._stream, self.write = stream, write

@@ -26,7 +26,7 @@ HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 
 
 def check_writable(path: str, script: Source) -> None:
-    """Before a long run rather than after it."""
+    """Raise before a long run, rather than after it, if the report could not be written."""
     if os.path.isdir(path) or not os.access(os.path.dirname(path) or ".", os.W_OK):
         raise FileError(f"cannot write the report to {path}", hint="name a file in a folder that exists")
     if path.endswith(".dml") or os.path.realpath(path) == os.path.realpath(script.name):

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from matfuse.cli.interrupts import if_abandoned
+from matfuse.cli.interrupts import on_forced_exit
 from matfuse.cli.options import Options
 from matfuse.frontends.dml import translate
 from matfuse.frontends.dml.check import raise_certain_error
@@ -69,7 +69,7 @@ def _profiled(source: Source, options: Options) -> Iterator[Observer]:
 
     ending = None
     try:
-        with if_abandoned(lambda: conclude("interrupted")):
+        with on_forced_exit(lambda: conclude("interrupted")):
             yield profile
     except (Error, KeyboardInterrupt) as problem:
         ending = str(problem) or "interrupted"

@@ -1,4 +1,4 @@
-"""Rebuilding a block with the facts of its variables, and cutting it where those run out."""
+"""Rebuilding a block with the facts of its variables, and cutting it where a size depends on data."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from matfuse.ir import Builder, Facts, Graph, Node, Operator
 from matfuse.ir.split import Halves, split
-from matfuse.ops.core.contract import MATMUL
-from matfuse.ops.core.view import TRANSPOSE
+from matfuse.ops.core.contract import Contract
+from matfuse.ops.core.view import Transpose
 from matfuse.plan import cost
 from matfuse.support.errors import Error
 
@@ -65,7 +65,7 @@ def specialise(graph: Graph, known: Mapping[str, Facts]) -> Graph:
 
 
 def cut_at_unknowns(graph: Graph) -> Halves | None:
-    """Split off the results whose size or storage must be seen before the work that reads them is planned."""
+    """Split off the results whose size or storage is known only once they exist, such as that of `read`."""
     if not graph.checks:
         return None
     effects = set(graph.effects)
@@ -87,6 +87,7 @@ def cut_in_the_middle(graph: Graph) -> Halves:
 
 
 def is_cheaper_to_recompute(node: Node) -> bool:
-    if node.op is MATMUL:
+    """Whether it should not be stored across a cut: a product far larger than its factors, or a transpose."""
+    if isinstance(node.op, Contract):
         return node.facts.bytes > 4 * cost.bytes_of(node.inputs)
-    return node.op is TRANSPOSE and not node.facts.is_opaque
+    return isinstance(node.op, Transpose) and not node.facts.is_opaque

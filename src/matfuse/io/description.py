@@ -112,7 +112,7 @@ class Cells(NamedTuple):
 
 
 class Damage(Exception):
-    """A fault inside a stretch of a file. The line counts from 0 there; whoever cut it out knows the rest."""
+    """A fault inside a stretch of a file. Its line counts from 0 there, and the caller adds the offset."""
 
     def __init__(
         self, message: str, line: int | None = None, field: int | None = None, hint: str | None = None

@@ -1,4 +1,4 @@
-"""Text files as stretches of whole lines in UTF-8, parsed on all threads; and the way back."""
+"""Text files as stretches of whole lines in UTF-8, which are parsed on all threads."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Running programs: specialise each block, plan it, keep the plan, and drive the control flow."""
+"""Running programs: control flow, calls and `parfor` are interpreted, and each block goes to `compiler`."""
 
 from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.observer import Observer

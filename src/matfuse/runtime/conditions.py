@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from matfuse.backends.reference.variables import Variables, unset_variable
 from matfuse.ir import For
 from matfuse.ops.signature import Parameter, describe, facts_of
 from matfuse.support.errors import ArgumentError, Error, Span
 
+TRUTH_VALUES = (int, float, np.bool_, np.number)
 BOUND = Parameter.of("bound", int)
 
 
 def holds(variables: Variables, condition: str, span: Span) -> bool:
     value = variables.get(condition)
-    if isinstance(value, int | float):
+    if isinstance(value, TRUTH_VALUES):
         return bool(value)
     if value is None:
         raise unset_variable(condition, span)

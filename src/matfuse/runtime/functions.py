@@ -52,7 +52,7 @@ class Functions(dict[str, FunctionRunner]):
 
 
 def deeper(variables: Variables) -> int:
-    """The depth of a call made from here, once it is known to fit."""
+    """The depth of a call made from here. Raises if that is too deep."""
     outer = variables.get(DEPTH)
     depth = outer + 1 if isinstance(outer, int) else 1
     if depth > DEEPEST_CALLS:

@@ -22,7 +22,7 @@ EXPECTED_NODES_IN_A_CALL = 30
 
 
 class HotLoop:
-    """Keeps count of what a loop costs the interpreter. Loading even the emitter waits until it is hot."""
+    """Counts the time that a loop takes in the interpreter. The code generator is imported once it is hot."""
 
     def __init__(self, runtime: Interpreter, loop: For | While, scope: LoopScope) -> None:
         self.runtime, self.loop, self.scope = runtime, loop, scope
@@ -41,9 +41,9 @@ class HotLoop:
         return NativeLoop(self.runtime, self.loop, self.scope)
 
     def offer(self, variables: Variables, trips: float, values: range | None, done: int = 0) -> int | None:
-        """Count `trips` more, and run what it can of the loop: a `for` over `values`, or a `while`.
+        """Count `trips` more iterations and, if the loop is now hot, go on with it as machine code.
 
-        Returns None if that finished the loop, and otherwise the number of iterations now done.
+        `values` is a `for` loop's range. Returns None if the loop has finished, or else the iterations done.
         """
         seconds, account = trips * self.seconds_per_trip, self.account
         if not ((self.is_eager or seconds >= SECONDS_TO_ENTER) and account.repays(seconds)):
@@ -52,7 +52,7 @@ class HotLoop:
         reached = self._native.run(variables, values, done)
         if reached is None:
             account.price = 0
-        else:  # other types may suit it later, but seldom do
+        else:  # it could not be compiled for these types, so wait longer before trying again
             account.lose(seconds)
             account.price = SECONDS_TO_COMPILE + PATIENCE_AFTER_REFUSAL * account.lost
         return reached

@@ -1,4 +1,4 @@
-"""Driving the kernel of a scalar loop: entering it, and running the statements that it hands back."""
+"""Driving the kernel of a scalar loop: entering it, and interpreting the statement at each side exit."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from matfuse.runtime.conditions import holds
 from matfuse.runtime.interpreter import Interpreter
 
 NODES_BETWEEN_RETURNS = 1 << 22  # for Ctrl-C: a few milliseconds, and half a second if each misses the cache
-FREE_EXITS = 32  # beyond these, a kernel must average two iterations for each statement that it hands back
+FREE_EXITS = 32  # after so many side exits, a kernel is dropped unless it averages two iterations for each
 LARGEST_NEST = 4000  # nodes
 
 
-class Variant(NamedTuple):
+class TypedKernel(NamedTuple):
     tags: list[frozenset[Tag]]  # what each variable may hold on entry, in the layout's order
     kernel: jit.Compiled
 
@@ -32,7 +32,7 @@ class NativeLoop:
         self.names = [*layout.numbers, *layout.matrices]
         self.written_matrices = layout.written.intersection(layout.matrices)
         self.nodes = sum([len(s.graph.nodes) if isinstance(s, Block) else 1 for s in layout.statements])
-        self.variant: Variant | None = None
+        self.compiled: TypedKernel | None = None
         self.runners: dict[Statement, Runner] = {}
         self.credit = float(FREE_EXITS)
 
@@ -76,15 +76,15 @@ class NativeLoop:
     def _enter(self, state: State, variables: Variables, may_refuse: bool) -> jit.Compiled | None:
         """Load the variables, and give a kernel that is right for their types."""
         tags = state.load(variables, {name for name in self.written_matrices if _owns(variables, name)})
-        variant = self.variant
-        if variant and all(map(frozenset.__contains__, variant.tags, tags)):
-            return variant.kernel
+        compiled = self.compiled
+        if compiled and all(map(frozenset.__contains__, compiled.tags, tags)):
+            return compiled.kernel
         if self.nodes > LARGEST_NEST:
             return None
         start = time.perf_counter()
         # The interpreter forgets a dead variable, so any number that the nest assigns may come back unset.
         assigned = self.layout.written - self.written_matrices
-        known = variant.tags if variant else [frozenset([Tag.OTHER] * (n in assigned)) for n in self.names]
+        known = compiled.tags if compiled else [frozenset([Tag.OTHER] * (n in assigned)) for n in self.names]
         shapes = {
             name: (state.words[at + ROWS], state.words[at + COLS])
             for name, at in self.layout.matrices.items()
@@ -95,7 +95,7 @@ class NativeLoop:
         if may_refuse and not (nest.is_worth_compiling and jit.is_available()):
             return None
         kernel = jit.compile_text(nest.k.text(), jit.target_named(self.runtime.settings.target))
-        self.variant = Variant([nest.tags[name] for name in self.names], kernel)
+        self.compiled = TypedKernel([nest.tags[name] for name in self.names], kernel)
         self.runtime.observer.compiled("scalar loop", time.perf_counter() - start)
         return kernel
 

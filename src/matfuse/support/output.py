@@ -1,4 +1,4 @@
-"""Where a script's text and warnings go: the standard streams, unless something on this thread steps in."""
+"""Where a script's text and warnings go: the standard streams, unless this thread redirects them."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _to_standard_error(message: str) -> None:
 
 
 class Console:
-    """The last sink of one run."""
+    """Writes one run's text and warnings to the standard streams."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Accidents of SystemDS on which Apache's library depends. No other script has them."""
+"""Quirks of SystemDS on which Apache's library depends. They apply to that library's scripts only."""
 
 from __future__ import annotations
 

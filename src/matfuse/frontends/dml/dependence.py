@@ -9,22 +9,22 @@ from itertools import product
 
 from matfuse.frontends.dml import syntax
 from matfuse.frontends.dml.polynomial import Polynomial
-from matfuse.frontends.dml.subscripts import ITERATION, Access, Bounds, Survey
+from matfuse.frontends.dml.subscripts import ITERATION, Access, AccessAnalysis, Bounds
 from matfuse.support.errors import ParseError
 
 OVERRIDE = "use `for`; or, if you know that the iterations are independent, add `check=0`"
 
 
 def check_independence(loop: syntax.For, results: Collection[str], accumulators: Collection[str]) -> None:
-    survey = Survey(loop)
+    analysis = AccessAnalysis(loop)
     by_name: dict[str, dict[object, Access]] = {name: {} for name in (*results, *accumulators)}
-    for access in survey.accesses:
+    for access in analysis.accesses:
         if access.target.name in by_name:
             by_name[access.target.name].setdefault((access.sides, access.is_write), access)
     conflicts = [
         conflict
         for name, accesses in by_name.items()
-        if (conflict := _first_conflict(list(accesses.values()), name in accumulators, survey))
+        if (conflict := _first_conflict(list(accesses.values()), name in accumulators, analysis))
     ]
     if conflicts:
         write, other = min(conflicts, key=lambda pair: _place(pair[0]))
@@ -32,10 +32,10 @@ def check_independence(loop: syntax.For, results: Collection[str], accumulators:
 
 
 def _first_conflict(
-    accesses: Sequence[Access], is_accumulator: bool, survey: Survey
+    accesses: Sequence[Access], is_accumulator: bool, analysis: AccessAnalysis
 ) -> tuple[Access, Access] | None:
     """A write to one variable, and an access that may meet it."""
-    apart = cache(partial(_apart, survey=survey))
+    apart = cache(partial(_apart, analysis=analysis))
     others = [access for access in accesses if not (is_accumulator and access.is_write)]
     # Mostly one side, such as the `i` of `R[i, k]`, is shared by all and settles it with no look at pairs.
     stretches = [{other.sides[axis] for other in others} for axis in (0, 1)]
@@ -53,13 +53,13 @@ def _place(access: Access) -> tuple[int, int]:
     return access.target.span.line, access.target.span.column
 
 
-def _apart(a: Bounds, b: Bounds, survey: Survey) -> bool:
+def _apart(a: Bounds, b: Bounds, analysis: AccessAnalysis) -> bool:
     """Whether two stretches of rows, or of columns, never meet when they come from different iterations."""
     return (
-        _always_before(a, b, survey.range)
-        or _always_before(b, a, survey.range)
+        _always_before(a, b, analysis.range)
+        or _always_before(b, a, analysis.range)
         or _interleaved(a.exact, b.exact)
-        or bool(_strides_past(a, b, survey.step) & _strides_past(b, a, survey.step))
+        or bool(_strides_past(a, b, analysis.step) & _strides_past(b, a, analysis.step))
     )
 
 

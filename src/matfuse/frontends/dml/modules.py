@@ -95,7 +95,7 @@ class Modules:
         raise FileError(f"cannot find the file {wanted.path}", hint=hint, span=wanted.span)
 
     def unknown(self, module: Module, name: str) -> ParseError:
-        """Why nothing has this name."""
+        """The error for a name that no function has."""
         namespace, _, plain = name.rpartition("::")
         if name in BUILTINS:  # only `eval` looks for one of these among the functions
             message = f"`eval` calls functions that are written in DML, and `{name}` is a native operator"

@@ -43,7 +43,7 @@ class StatementTranslator(ExpressionTranslator):
                 self._convert(parameter, f"`{parameter.name}` of `{callee.name}`")
             self._statements(definition.body)
             for result in declared:
-                self._give(result, callee)
+                self._check_result(result, callee)
         results = tuple([ir.Parameter(r.name, DECLARED_FACTS[r.type_name]) for r in declared])
         return ir.Function(callee.name, parameters, results, tuple(body), definition.span)
 
@@ -54,8 +54,8 @@ class StatementTranslator(ExpressionTranslator):
             default = self.body((syntax.Assign(target, parameter.default, False, parameter.span),))
         return ir.Parameter(parameter.name, DECLARED_FACTS[parameter.type_name], default)
 
-    def _give(self, result: syntax.Declaration, callee: Callee) -> None:
-        """A result that only some paths assign is an error just for a caller that takes it."""
+    def _check_result(self, result: syntax.Declaration, callee: Callee) -> None:
+        """Check the declared type of a result that is set. An unset one is an error only if it is used."""
         name, definition = result.name, callee.function
         what = f"the result `{name}` of `{callee.name}`"
         if name not in self.names:

@@ -74,8 +74,8 @@ class Access(NamedTuple):
     is_write: bool
 
 
-class Survey:
-    """Follows a loop's body in order, knowing what it can of each local number, and notes every access."""
+class AccessAnalysis:
+    """Walks a loop's body in order, keeps bounds on each local number, and records every matrix access."""
 
     def __init__(self, loop: syntax.For) -> None:
         self.accesses: list[Access] = []
@@ -202,7 +202,7 @@ class Survey:
 
 
 def _measured(expression: syntax.Expression) -> syntax.Name | None:
-    """The `X` of `nrow(X)`, whose cells that does not read."""
+    """The `X` of `nrow(X)`. Such a call reads none of its cells."""
     match expression:
         case syntax.Apply(function, (syntax.Name() as subject,)) if function in SIZES:
             return subject

@@ -24,11 +24,12 @@ from matfuse.runtime.parfor.tasks import Tasks
 from matfuse.support import settings
 from matfuse.support.errors import ArgumentError, Error, LimitError
 from matfuse.values import Structured, Value
+from matfuse.values.lists import DmlList
 
 MOST_TASKS = 256
 MOST_SUMMING_TASKS = 32  # each costs one more pass over the accumulators
 SECONDS_WORTH_THREADS = 0.02  # for the rest of a run
-BYTES_THAT_MEAN_WORK = 1 << 20  # an iteration that handles such a matrix is not worth timing alone first
+BYTES_THAT_MEAN_WORK = 1 << 20  # iterations that handle such a matrix go to threads with no trial
 TASKS_PER_WORKER_TO_RACE = 16
 RUN_PER_TRIAL = 12  # the winner of a race gets this many times the tasks of its trial
 TEMPORARIES = 2  # the matrices of its largest size that an iteration is expected to hold at once
@@ -72,7 +73,7 @@ class ParallelLoop:
             or placement.is_forced(chosen)
             or "mode" in self.parallel.options
         )
-        if chosen.mode == "singlenode" or not (is_asked or any(map(_may_be_remote, variables.values()))):
+        if chosen.mode == "singlenode" or not (is_asked or any(map(_is_remote, variables.values()))):
             return False
         from matfuse.runtime.parfor import remote
 
@@ -99,7 +100,7 @@ class ParallelLoop:
             self.body(variables)
 
     def _schedule(self, tasks: Tasks, workers: int) -> None:
-        """Run tasks at once for as long as that is the faster way."""
+        """Run tasks on several threads for as long as that is faster than running them in turn."""
         size = len(tasks.parts[0])
         if self.seconds_per_iteration is not None:
             worthwhile = self.seconds_per_iteration * size * tasks.left >= SECONDS_WORTH_THREADS
@@ -108,9 +109,8 @@ class ParallelLoop:
         while not worthwhile and tasks.left > 1:
             worthwhile = _seconds_per_task(tasks, 1, 1) * tasks.left >= SECONDS_WORTH_THREADS
 
-        # Python's own work holds the interpreter's lock, and some kernels use every core well already.
-        # No model tells that as surely as trying both ways, on iterations that must run anyway.
-        # Noise only ever adds time, so each way is judged by its best.
+        # Threads may gain nothing: Python code holds the GIL, and some kernels already use every core.
+        # So we time both ways on iterations that must run anyway, and compare each way's shortest time.
         best, trial = {workers: math.inf, 1: math.inf}, 3 * workers
         while tasks.left >= TASKS_PER_WORKER_TO_RACE * workers:
             for count, threads in ((trial, workers), (trial, workers), (2, 1)):
@@ -123,7 +123,7 @@ class ParallelLoop:
             tasks.run_at_once(tasks.left, min(workers, tasks.left))
 
     def _cut(self, values: range, variables: Variables) -> list[range]:
-        """Tasks depend on the loop alone, so that sums are rounded alike whatever the threads."""
+        """The cut does not depend on the number of threads, so neither does the rounding of sums."""
         most = MOST_SUMMING_TASKS if self.parallel.accumulators else MOST_TASKS
         size = max(self._option("tasksize", variables) or 1, math.ceil(len(values) / most))
         return [values[start : start + size] for start in range(0, len(values), size)]
@@ -184,8 +184,12 @@ class ParallelLoop:
                 )
 
 
-def _may_be_remote(value: Value) -> bool:
-    return isinstance(value, Structured) and (value.is_remote or value.kind == Kind.LIST)
+def _is_remote(value: Value) -> bool:
+    if not isinstance(value, DmlList):
+        return isinstance(value, Structured) and value.is_remote
+    from matfuse.backends.distributed import choice
+
+    return choice.is_remote(value)
 
 
 def _seconds_per_task(tasks: Tasks, count: int, workers: int) -> float:

@@ -49,34 +49,34 @@ class Ended(NamedTuple):
     changes: dict[str, Changes]
 
 
-class Visits:
-    """Puts tasks in the driver's working folder. A worker's threads share one, so the last to end leaves."""
+class WorkingFolder:
+    """Moves a worker to the driver's working folder. Its threads share one, so the last to end moves back."""
 
     def __init__(self) -> None:
         self._turn = threading.Condition()
-        self._visitors = 0
+        self._users = 0
         self._home = self._folder = ""
 
     @contextlib.contextmanager
-    def to(self, folder: str) -> Iterator[None]:
+    def set_to(self, folder: str) -> Iterator[None]:
         with self._turn:
-            self._turn.wait_for(lambda: not self._visitors or self._folder == folder)
-            if not self._visitors:
+            self._turn.wait_for(lambda: not self._users or self._folder == folder)
+            if not self._users:
                 self._home, self._folder = os.getcwd(), folder
                 with contextlib.suppress(OSError):  # another machine may not have it
                     os.chdir(folder)
-            self._visitors += 1
+            self._users += 1
         try:
             yield
         finally:
             with self._turn:
-                self._visitors -= 1
-                if not self._visitors:
+                self._users -= 1
+                if not self._users:
                     self._turn.notify_all()
                     os.chdir(self._home)
 
 
-_visits = Visits()
+_working_folder = WorkingFolder()
 
 
 def run(runtime: Interpreter, loop: For, variables: Variables, indices: range) -> bool:
@@ -104,7 +104,7 @@ def run(runtime: Interpreter, loop: For, variables: Variables, indices: range) -
 def _in_turn(
     runtime: Interpreter, loop: For, own: Variables, kept: Sequence[str], indices: range
 ) -> Variables:
-    """Here, so that each operator has the whole cluster."""
+    """Run the iterations one after another in this process, so that each operator has the whole cluster."""
     body = runtime.compile_body(loop.body, LoopScope(all_writes((loop,))))
     for done, index in enumerate(indices, 1):
         own[loop.variable] = index
@@ -188,7 +188,7 @@ def _iterate(
     own = dict(before)
     printed: list[str | output.Notice] = []
     try:
-        with _visits.to(folder), output.sent_to(printed.append):
+        with _working_folder.set_to(folder), output.sent_to(printed.append):
             for own[loop.variable] in indices:
                 body(own)
     except Error as error:

@@ -32,7 +32,7 @@ class Tasks:
     def __init__(
         self, loop: For, iterate: Iterate, parts: Sequence[range], variables: Variables, observer: Observer
     ) -> None:
-        """`variables` becomes its own. Once every task has run, that holds the results."""
+        """It takes over `variables`, which holds the results once every task has run."""
         assert loop.parallel
         self.loop, self.iterate, self.parts, self.variables, self.observer = (
             loop,

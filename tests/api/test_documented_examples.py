@@ -9,7 +9,8 @@ import pytest
 from support import run_dml
 
 import matfuse as mf
-from matfuse.api.functions.dispatch import FUNCTIONS
+from matfuse.frontends.numpy.dispatch import UFUNC_METHODS
+from matfuse.frontends.numpy.tensor import DEFINITIONS
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,7 +63,7 @@ def test_every_function_that_is_listed_is_supported():
     missing = [
         name
         for name in names
-        if name not in FUNCTIONS and reduce(getattr, name.split("."), np) not in FUNCTIONS
+        if name not in UFUNC_METHODS and reduce(getattr, name.split("."), np) not in DEFINITIONS
     ]
     assert len(names) > 80
     assert missing == []

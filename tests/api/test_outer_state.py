@@ -241,7 +241,7 @@ def test_a_large_matrix_is_compared_whole_only_if_numpy_alone_uses_it(monkeypatc
     monkeypatch.setattr(contents, "fingerprint", lambda value, sampled: wholes.append(not sampled))
     for f in (centred, direct):
         (traced,) = next(iter(f._traces.values()))
-        traced.surroundings.are_unchanged()
+        traced.guards.hold()
     assert wholes == [True, False]
 
 

@@ -36,10 +36,10 @@ MISTAKES = [
     (lambda X: np.frexp(X), mf.UnsupportedError, "`frexp`"),
     (lambda X: np.subtract.reduce(X), mf.UnsupportedError, "`subtract.reduce`"),
     (lambda X: np.diff(X, prepend=0), mf.UnsupportedError, "prepend"),
-    (lambda X: np.roll(X, (1, 1), (0, 1)), mf.UnsupportedError, "takes one axis"),
+    (lambda X: np.cumsum(X, (0, 1)), mf.UnsupportedError, "takes one axis"),
     (lambda X: X.indptr, mf.UnsupportedError, "`.indptr`"),
-    (lambda X: X[:, None] - X, mf.UnsupportedError, "at most 2 dimensions"),
-    (lambda X: X * 1j, mf.UnsupportedError, "complex128"),
+    (lambda X: X[:, None] - X.T, mf.ShapeError, "shapes (4, 1, 3) and (3, 4)"),
+    (lambda X: X * 1j // 2, mf.ArgumentError, "not defined for complex128"),
     (lambda X: X * np.ma.ones(3), mf.UnsupportedError, "masked"),
     (lambda X: X @ X, mf.ShapeError, "3 columns on the left, 4 rows on the right"),
     (lambda X: X - X.sum(1), mf.ShapeError, "v[:, None]"),
@@ -101,7 +101,7 @@ def test_a_traced_array_cannot_outlive_its_call():
             use(kept[0])
 
 
-@pytest.mark.parametrize("data", [["a", "b"], [[1, 2], [3]], np.ones((2, 2, 2)), None, object()])
+@pytest.mark.parametrize("data", [["a", "b"], [[1, 2], [3]], np.zeros(2, "datetime64[s]"), None, object()])
 def test_what_is_no_matrix_is_refused(data):
     with pytest.raises(mf.Error, match="test_python_errors"):
         mf.matrix(data)

@@ -1,5 +1,5 @@
 """The Python front door. Its public names are those that `matfuse` itself exports.
 
-NumPy code acts on `array.Array`s, whose `functions` record `terms`. A `computation` turns terms into the IR
-and runs it, for `lazy` arrays when they are computed and for `tracing` at each call.
+An `array.Array` wraps a tensor of the NumPy front end, and `recorders` hold the policies under which that
+records. A `computation` runs what was recorded: for `lazy` arrays when asked, and for `tracing` at each call.
 """

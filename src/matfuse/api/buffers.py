@@ -6,17 +6,15 @@ import weakref
 import zlib
 from collections.abc import Hashable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from matfuse.api.errors import TraceError
 from matfuse.api.exchange import is_labelled
-from matfuse.api.places import here, next_store, users_frame
+from matfuse.api.places import next_store, users_frame
+from matfuse.frontends.numpy.nodes import Recorded
 from matfuse.values import Sparse
-
-if TYPE_CHECKING:
-    from matfuse.api.terms import Term
 
 NDArray = np.ndarray[Any, Any]
 
@@ -92,41 +90,40 @@ class Buffers:
         self._latest: dict[int, Read] = {}
         self.overwrites: list[Overwrite] = []
 
-    def note_read(self, term: Term) -> None:
-        term.span = here()
-        cells, latest = _cells_now(term.data), self._latest.get(id(term.data))
+    def note_read(self, leaf: Recorded) -> None:
+        cells, latest = _cells_now(leaf.data), self._latest.get(id(leaf.data))
         if latest is None or latest.cells != cells:
-            is_vast = bytes_of(term.data) > LARGEST_COPIED
-            latest = self._latest[id(term.data)] = Read(term, cells, None if is_vast else term.data.copy())
-        self._reads.append(latest._replace(term=term))
+            is_vast = bytes_of(leaf.data) > LARGEST_COPIED
+            latest = self._latest[id(leaf.data)] = Read(leaf, cells, None if is_vast else leaf.data.copy())
+        self._reads.append(latest._replace(leaf=leaf))
 
     def note_overwrite(self, array: NDArray) -> None:
         self.overwrites.append(overwrite := Overwrite(array))
-        for term, _, copy in self._reads:  # which must not keep it alive
-            if overlap(term.data, overwrite.array()):
-                term.data = term.data.copy() if copy is None else copy
+        for leaf, _, copy in self._reads:  # which must not keep it alive
+            if overlap(leaf.data, overwrite.array()):
+                leaf.data = leaf.data.copy() if copy is None else copy
         if self._scrambles:
             noise = np.random.default_rng(0).choice([-99, -7, 7, 99], array.shape)
             array[...] = ~array if array.dtype == bool else np.nan_to_num(array, posinf=0, neginf=0) + noise
 
     def settle(self) -> None:
-        """Give each term the cells that it read, if they have been edited since."""
-        for term, cells, copy in self._reads:
-            if _cells_now(term.data) != cells:
+        """Give each leaf the cells that it read, if they have been edited since."""
+        for leaf, cells, copy in self._reads:
+            if _cells_now(leaf.data) != cells:
                 if copy is None:
                     raise TraceError(
                         "the function edits a large ndarray after combining it with a traced array",
                         hint="edit a copy of it",
                     )
-                term.data = copy
+                leaf.data = copy
 
     def count_reads(self, value: Any) -> int:
         """At how many places of the user's code the trace reads the value itself."""
-        return len({read.term.span for read in self._reads if overlap(read.term.data, value)})
+        return len({read.leaf.span for read in self._reads if overlap(read.leaf.data, value)})
 
 
 class Read(NamedTuple):
-    term: Term
+    leaf: Recorded
     cells: Hashable  # the fingerprint of its data, then
     copy: Any  # None if that is too large
 

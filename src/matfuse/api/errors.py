@@ -1,9 +1,10 @@
 """What can go wrong only from Python."""
 
-import numpy as np
-
 from matfuse.api.places import activity, failed_library_function, here, library_function
-from matfuse.support.errors import BoundsError, Error, KindError
+from matfuse.frontends.numpy.errors import AxisError, IndexKindError, UnsupportedError
+from matfuse.support.errors import Error
+
+__all__ = ["AxisError", "IndexKindError", "UnsupportedError"]  # older pickles look for them here
 
 INSTEAD = {
     "logsumexp": "np.logaddexp.reduce(X, axis) is the same",
@@ -21,20 +22,8 @@ STORAGE_ATTRIBUTES = ("data", "indices", "indptr", "row", "col", "coords")
 TABLE_ATTRIBUTES = ("values", "to_numpy", "columns", "iloc", "loc")
 
 
-class UnsupportedError(Error, TypeError):
-    """A NumPy function, option or type that matfuse does not have."""
-
-
 class TraceError(Error, TypeError):
     """Python asked for a value that does not exist yet, while `jit` was tracing a function."""
-
-
-class AxisError(BoundsError, np.exceptions.AxisError):
-    """An axis that the array does not have."""
-
-
-class IndexKindError(KindError, IndexError):
-    """An index that is neither whole numbers nor a mask."""
 
 
 class MissingAttribute(UnsupportedError, AttributeError):

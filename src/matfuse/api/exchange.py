@@ -2,66 +2,77 @@
 
 from __future__ import annotations
 
+import math
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from matfuse.api import options
-from matfuse.api.errors import UnsupportedError
+from matfuse.api.places import warn
+from matfuse.frontends.numpy.dtypes import FLOAT16, UINT64, holds_all, native, widest
+from matfuse.frontends.numpy.errors import UnsupportedError
+from matfuse.frontends.numpy.layout import Form, held_sizes
+from matfuse.frontends.numpy.nodes import Recorded, apply, scalar_of, variable
+from matfuse.frontends.numpy.operators import CheckedCast
+from matfuse.ir import Facts
+from matfuse.ir.facts import BOOL, FLOAT64, INT64, Dtype
+from matfuse.ops.core.view import COMPACT, TRANSPOSE, Transpose
 from matfuse.support import settings
 from matfuse.support.errors import ArgumentError
 from matfuse.values import Sparse, Value, as_dense, as_sparse
 
-BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
-DTYPE_OF_KIND = {"b": BOOL, "i": INT, "u": INT, "f": FLOAT}
-
-Shape = tuple[int, ...]
-Dtype = np.dtype[Any]
-
-
-class Form(NamedTuple):
-    """What an array is to NumPy. To the runtime it is a float, a float64 column or a float64 matrix."""
-
-    shape: Shape
-    dtype: Dtype
-    sparse: bool = False
-
-
-class Origin:
-    """Bits for the types that are taken as plain arrays, although their own operators mean other things."""
-
-    SPMATRIX, NP_MATRIX, TABLE = 1, 2, 4
-    ANY_MATRIX = SPMATRIX | NP_MATRIX
+NDArray = np.ndarray[Any, Any]
+Typing = Callable[[Any], Dtype]  # gives the dtype that a caller's array is taken to have
 
 
 class Owned:
-    """A matrix that nobody can change, so that what the runtime keeps about it stays true."""
+    """A tensor that nobody can change, so that what the runtime keeps about it stays true."""
 
     def __init__(self, value: Value) -> None:
         self.value = value
 
 
-def plane(shape: Shape) -> tuple[int, int]:
-    """The rows and columns of the matrix that holds an array."""
-    rows, cols, *_ = *shape, 1, 1
-    return rows, cols
+class Intake(NamedTuple):
+    """How a caller's array enters a graph. A trace serves all arrays with the same one."""
+
+    form: Form
+    stored: Facts  # of the variable, but for its density
+    is_flipped: bool = False  # column order and CSC are the transposes of what can be used in place
+    is_strided: bool = False
+
+    def variable(self, data: Any) -> Recorded:
+        matrix = data.value if isinstance(data, Owned) else data
+        density = getattr(matrix, "nnz", math.inf) / max(self.stored.cells, 1)
+        return variable(data, self.stored._replace(density=min(density, 1.0)))
+
+    def reader(self, leaf: Recorded) -> Recorded:
+        """The node that holds the array."""
+        if self.is_flipped:
+            return apply(Transpose(tuple(range(leaf.facts.rank))[::-1]), leaf)
+        return apply(COMPACT, leaf) if self.is_strided else leaf
+
+    @staticmethod
+    def of_node(node: Recorded, form: Form) -> tuple[Intake, Any] | None:
+        """With the data, if the node only reads that."""
+        leaf = node.inputs[0] if node.op in (TRANSPOSE, COMPACT) else node
+        if not leaf.is_variable or leaf.trace:
+            return None
+        stored = leaf.facts._replace(density=1.0)
+        return Intake(form, stored, node.op is TRANSPOSE, node.op is COMPACT), leaf.data
 
 
-def dtype_for(given: Any) -> Dtype:
-    """Which of our three types stands for a NumPy type."""
-    dtype = DTYPE_OF_KIND.get(np.dtype(given).kind)
-    if dtype is None:
-        raise UnsupportedError(f"arrays hold real numbers or booleans, not {np.dtype(given)}")
-    return dtype
+def own_dtype(array: Any) -> Dtype:
+    return native(array.dtype)
 
 
-def require_dimensions(shape: Shape) -> None:
-    if len(shape) > 2:
-        raise UnsupportedError(
-            f"arrays have at most 2 dimensions, and this one would have shape {shape}",
-            hint="a sum over a third axis is often a product, as in |x - c|^2 = x.x - 2 x.c + c.c",
-        )
+def wide_dtype(array: Any) -> Dtype:
+    may_overflow = array.dtype.kind == "u" and array.dtype.itemsize == 8 and 0 not in array.shape
+    if may_overflow and int((array.tocsr() if Sparse.is_scipy(array) else array).max()) >= 2**63:
+        warn('uint64 values of 2**63 or more are rounded to float64: `jit(dtypes="numpy")` keeps them')
+        return FLOAT64
+    return widest(array.dtype)
 
 
 def is_dask(value: object) -> bool:
@@ -77,16 +88,9 @@ def is_labelled(value: object) -> bool:
 def holds_text(value: Any) -> bool:
     """Whether it is a table or a pandas column that no matrix could hold."""
     try:
-        return (is_table(value) or is_labelled(value)) and _as_ndarray(value).dtype.kind not in DTYPE_OF_KIND
+        return (is_table(value) or is_labelled(value)) and _as_ndarray(value).dtype.kind not in "biuf"
     except ArgumentError:
         return True
-
-
-def origin_of(value: object) -> int:
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse is not None and isinstance(value, sparse.spmatrix):
-        return Origin.SPMATRIX
-    return Origin.NP_MATRIX if isinstance(value, np.matrix) else Origin.TABLE * is_labelled(value)
 
 
 def is_table(value: object) -> bool:
@@ -97,30 +101,32 @@ def is_table(value: object) -> bool:
     )
 
 
-def borrow(array: Any) -> tuple[Form, Any, bool]:
-    """A caller's array as (its form, data for `to_value`, whether that value is its transpose).
-
-    Column-ordered and CSC matrices are the transposes of ones that can be used in place.
-    """
-    if type(array) is not np.ndarray:
-        if Sparse.is_scipy(array) and array.ndim > 1:
-            require_dimensions(array.shape)
-            return Form(array.shape, dtype_for(array.dtype), True), array, array.format == "csc"
-        if is_dask(array) and array.ndim:
-            require_dimensions(array.shape)
-            if np.isnan(array.shape).any():
-                raise ArgumentError("a Dask array's sizes must be known", hint="call compute_chunk_sizes()")
-            return Form(array.shape, dtype_for(array.dtype)), array, False
+def borrow(array: Any, typing: Typing) -> tuple[Intake, Any]:
+    """A caller's array, with the data for `to_value`. A dense one is widened by a cast, not a copy."""
+    if Sparse.is_scipy(array) and array.ndim == 2:
+        form, is_flipped = Form(array.shape, typing(array), True), array.format == "csc"
+        stored = FLOAT64 if form.dtype == BOOL else form.dtype  # as the masks of comparisons are held
+        return Intake(
+            form, Facts.tensor(form.shape[:: -1 if is_flipped else 1], stored, True), is_flipped
+        ), array
+    if is_dask(array) and array.ndim:
+        if np.isnan(array.shape).any():
+            raise ArgumentError("a Dask array's sizes must be known", hint="call compute_chunk_sizes()")
+        form = Form(array.shape, typing(array))
+        return Intake(form, Facts.tensor(held_sizes(form.shape), form.dtype)), array
+    if type(array) is not np.ndarray or array.dtype == object:
         array = _as_ndarray(array)
-    elif array.dtype == object:
-        array = _as_ndarray(array)
-    require_dimensions(array.shape)
-    flipped = not array.flags.c_contiguous and array.flags.f_contiguous
-    dtype = FLOAT if array.dtype is FLOAT else dtype_for(array.dtype)
-    return Form(array.shape, dtype), array.T if flipped else array, flipped
+    form, flags = Form(array.shape, typing(array)), array.flags
+    if not form.shape:
+        return Intake(form, Facts.tensor((), form.dtype)), scalar_of(array[()], form.dtype)
+    is_kept = holds_all(form.dtype, array.dtype) and native(array.dtype) != FLOAT16
+    is_flipped = flags.f_contiguous and not flags.c_contiguous
+    sizes = held_sizes(form.shape)[:: -1 if is_flipped else 1]
+    stored_facts = Facts.tensor(sizes, native(array.dtype) if is_kept else form.dtype)
+    return Intake(form, stored_facts, is_flipped, not flags.forc), array.T if is_flipped else array
 
 
-def _as_ndarray(value: Any) -> np.ndarray[Any, Any]:
+def _as_ndarray(value: Any) -> NDArray:
     if Sparse.is_scipy(value):
         return np.asarray(value.toarray())
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
@@ -140,34 +146,45 @@ def _as_ndarray(value: Any) -> np.ndarray[Any, Any]:
         ) from None
 
 
-def to_value(data: Any) -> Value:
+def to_value(data: Any, stored: Facts) -> Any:
     """Data as the runtime holds it, on the same memory if that can be.
 
     Borrowed data gives a new object each time, since the runtime remembers matrices by their identity.
     """
     kind = type(data)
     if kind is np.ndarray:
-        flags = data.flags
-        if not (data.dtype is FLOAT and flags.c_contiguous and flags.aligned):
-            data = np.require(data, np.float64, ["C", "A"])
-        return data.view() if data.ndim == 2 else data[:, None]
-    if kind is float or kind is Owned:
-        return data if kind is float else data.value
+        if data.dtype is not stored.dtype or not data.flags.aligned:
+            data = _converted(data, stored.dtype)
+        return data.reshape(stored.sizes)
+    if kind is Owned:
+        return data.value
+    if not stored.sizes:
+        return data
     if is_dask(data):
         from matfuse.backends.distributed.dask_arrays import from_dask_array
 
         with settings.use(options.chosen()):
-            return from_dask_array(data)
-    return Sparse.from_scipy(data.T if data.format == "csc" else data)
+            return from_dask_array(data if data.ndim <= 2 else data.reshape(stored.sizes), stored.dtype)
+    if data.dtype == UINT64 and stored.dtype == INT64:
+        return CheckedCast(INT64).reference(to_value(data, stored._replace(dtype=UINT64)))
+    return Sparse.from_scipy(data.T if data.format == "csc" else data, stored.dtype)
 
 
-def to_python(value: Value, form: Form, taken: list[Value]) -> Any:
+def _converted(array: NDArray, dtype: Dtype) -> NDArray:
+    if array.dtype == dtype and array.flags.aligned:
+        return array.view(dtype)
+    if array.dtype.kind == "u" and dtype == INT64:  # a lazy array's cells may have grown since it was made
+        array = CheckedCast(INT64).reference(array)
+    return np.array(array, dtype, order="C", copy=None if array.flags.aligned else True)
+
+
+def to_python(value: Any, form: Form, taken: list[Value]) -> Any:
     """A result in the form that was promised, on memory of its own.
 
     `taken` are the values that someone else holds, and this one joins them.
     """
     if not form.shape:
-        return np.float64(value) if form.dtype is FLOAT else np.float64(value).astype(form.dtype)
+        return form.dtype.type(value)
     if type(value) is not np.ndarray and value.is_remote:
         from matfuse.backends.distributed.dask_arrays import hand_over
 
@@ -175,15 +192,13 @@ def to_python(value: Value, form: Form, taken: list[Value]) -> Any:
         with settings.use(options.chosen()):
             value = hand_over(value, lazily=was_given_one and not form.sparse)
         if is_dask(value):
-            return (value.squeeze(int(value.shape[1] == 1)) if len(form.shape) == 1 else value).astype(
-                form.dtype
-            )
+            is_vector = len(form.shape) == 1
+            return value.squeeze(int(value.shape[1] == 1)) if is_vector else value.reshape(form.shape)
     if form.sparse:
         return _to_scipy(as_sparse(value), form.dtype, taken)
-    cells = as_dense(value)
-    array = _unshared(cells, taken) if form.dtype is FLOAT else cells.astype(form.dtype)
+    array = _unshared(as_dense(value), taken)
     taken.append(array)
-    return array if len(form.shape) == 2 else array.reshape(-1)
+    return array if array.shape == form.shape else array.reshape(form.shape)
 
 
 def _to_scipy(matrix: Sparse, dtype: Dtype, taken: list[Value]) -> Any:
@@ -197,7 +212,7 @@ def _to_scipy(matrix: Sparse, dtype: Dtype, taken: list[Value]) -> Any:
     return scipy.sparse.csr_array(own, shape=matrix.shape)
 
 
-def _unshared(array: np.ndarray[Any, Any], taken: list[Value]) -> np.ndarray[Any, Any]:
+def _unshared(array: NDArray, taken: list[Value]) -> NDArray:
     for value in taken:
         if type(value) is np.ndarray:
             if np.may_share_memory(array, value):

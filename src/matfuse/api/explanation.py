@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Any
 
 from matfuse.api import options
 from matfuse.api.computation import Computation
 from matfuse.diagnostics.explain import explanation, plans_for
+from matfuse.frontends.numpy.tensor import Tensor
+from matfuse.ir import Graph
 from matfuse.ir.text import node_text
+from matfuse.ops.core.view import COMPACT
 from matfuse.support import settings
-from matfuse.values import Value
-
-if TYPE_CHECKING:
-    from matfuse.api.array import Array
 
 
 class Explanation:
     """The inputs, the rewrites and the plan: text when printed, and a picture too in a notebook."""
 
-    def __init__(self, computation: Computation, inputs: list[Value]) -> None:
-        values = dict(zip(computation.names, inputs))
+    def __init__(self, computation: Computation, arguments: Sequence[Any] = ()) -> None:
+        values = dict(zip(computation.names, computation.inputs(arguments)))
         with settings.use(options.chosen()):
-            self._stages = plans_for(computation.listing.graph(), values)
+            self._stages = plans_for(Graph.of(computation.flat), values)
             self._text = "\n".join([explanation(*stage) for stage in self._stages]).rstrip()
 
     def __str__(self) -> str:
@@ -39,12 +39,12 @@ class Explanation:
         return "".join([*[plan_svg(stage.plan) for stage in self._stages], f"<pre>{escape(str(self))}</pre>"])
 
 
-def describe(array: Array) -> str:
+def describe(tensor: Tensor) -> str:
     """An array's `repr`, which computes nothing."""
-    term = array._term
-    kind = f"{' x '.join(map(str, array.shape))} {'sparse ' * array._form.sparse}{array.dtype}".strip()
-    if term.trace:
+    node = tensor.node
+    kind = f"{' x '.join(map(str, tensor.shape))} {'sparse ' * tensor.is_sparse}{tensor.dtype}".strip()
+    if node.trace:
         return f"<traced matfuse.Array, {kind}>"
-    if not term.inputs:
+    if node.is_leaf or node.op is COMPACT:
         return f"<matfuse.Array, {kind}>"
-    return f"<lazy matfuse.Array, {kind}: {node_text(Computation([term]).listing.graph().outputs['result'])}>"
+    return f"<lazy matfuse.Array, {kind}: {node_text(Graph.of(Computation([node]).flat).outputs['result'])}>"

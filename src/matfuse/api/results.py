@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.api.array import Array
 from matfuse.api.buffers import fingerprint
-from matfuse.api.computation import Computation
-from matfuse.api.errors import UnsupportedError
-from matfuse.api.exchange import FLOAT, Form, to_python
-from matfuse.api.functions.masks import Selected, unknown_size
-from matfuse.api.terms import Term
+from matfuse.api.computation import Computation, result_node
+from matfuse.api.errors import TraceError, UnsupportedError
+from matfuse.api.exchange import to_python
+from matfuse.api.handles import Handle
+from matfuse.api.masks import Selected, unknown_size
 from matfuse.api.trees import leaves_of, map_tree
-from matfuse.ops.core.view import TRANSPOSE
+from matfuse.frontends.numpy.layout import Form
+from matfuse.frontends.numpy.nodes import Recorded
 from matfuse.values import Sparse
 
 
@@ -27,37 +27,34 @@ class Slot:
 class Results:
     """Computes a tree of arrays, as often as asked."""
 
-    def __init__(self, tree: Any, arguments: Sequence[str] = ()) -> None:
-        roots: list[Term] = []
-        whole: list[Term] = []
+    def __init__(self, tree: Any, arguments: Sequence[Recorded] = ()) -> None:
+        roots: list[Recorded] = []
 
         def slot(leaf: Any) -> Any:
             if isinstance(leaf, Selected):
                 raise unknown_size("returning it")
-            if not isinstance(leaf, Array):
+            if not isinstance(leaf, Handle):
                 parts = getattr(leaf, "__dict__", {}).values()
-                if isinstance(leaf, Iterator) or any(isinstance(part, Array) for part in parts):
+                if isinstance(leaf, Iterator) or any(isinstance(part, Handle) for part in parts):
                     message = f"cannot compute the arrays inside a {type(leaf).__name__}"
                     raise UnsupportedError(message, hint="put them in a tuple, a list or a dict")
                 return leaf
-            term = leaf._term
-            if term.trace:
-                term.trace.require_active()
-            roots.append(term.inputs[0] if leaf.ndim == 1 and term.op is TRANSPOSE else term)
-            if leaf.dtype is not FLOAT:
-                whole.append(roots[-1])
+            node = leaf._tensor.node
+            if node.trace:
+                node.trace.require_active()
+            roots.append(result_node(node, leaf._form))
             return Slot(len(roots) - 1, leaf._form)
 
         self.template = map_tree(slot, tree)
-        self.computation = Computation(roots, arguments, whole)
+        self.computation = Computation(roots, arguments)
 
     def plain_values(self) -> list[Any]:
         """What the trace took from outside itself: the data that it reads, and what it returns as it is."""
         return [*self.computation.captured, *[x for x in leaves_of(self.template) if type(x) is not Slot]]
 
     def fingerprint(self) -> Hashable:
-        """What two traces share if they compute the same. As text, so that a NaN equals itself."""
-        lines = [(line.op, repr(line.operands)) for line in self.computation.listing.lines]
+        """What two traces share if they compute the same. Scalars are text, so that a NaN equals itself."""
+        lines = [line._replace(span=None) for line in self.computation.flat.lines]
         return *lines, *[
             repr(value) if np.isscalar(value) else fingerprint(value) for value in self.plain_values()
         ]
@@ -74,3 +71,10 @@ class Results:
             return leaf.copy() if isinstance(leaf, np.ndarray) or Sparse.is_scipy(leaf) else leaf
 
         return map_tree(fill, self.template)
+
+
+def require_untraced(leaf: Any) -> Any:
+    if isinstance(leaf, Handle) and (trace := leaf._tensor.node.trace):
+        trace.require_active()
+        raise TraceError("a traced array has no value yet", hint="return it: `jit` computes the results")
+    return leaf

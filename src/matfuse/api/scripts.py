@@ -14,13 +14,19 @@ import numpy as np
 from matfuse import ir
 from matfuse.api import options
 from matfuse.api.array import Array
-from matfuse.api.exchange import FLOAT, Form, borrow, holds_text, is_table, to_python, to_value
+from matfuse.api.computation import Computation
+from matfuse.api.errors import UnsupportedError
+from matfuse.api.exchange import Owned, borrow, holds_text, is_table, to_python, to_value
 from matfuse.api.lazy import data_of
 from matfuse.api.places import blaming_the_user, here, warning_the_user
 from matfuse.api.trees import is_dict
 from matfuse.frontends.dml import translate
 from matfuse.frontends.dml.check import raise_certain_error
 from matfuse.frontends.dml.search_path import read_script
+from matfuse.frontends.numpy.dtypes import widest
+from matfuse.frontends.numpy.layout import Form
+from matfuse.frontends.numpy.nodes import cast
+from matfuse.ir.facts import FLOAT64
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.runtime import Runtime
 from matfuse.support.errors import ArgumentError, Error, KindError, did_you_mean
@@ -205,7 +211,7 @@ class Exchange:
         if isinstance(value, bool | int | float | str):
             return next(kind(value) for kind in (bool, int, float, str) if isinstance(value, kind))
         if isinstance(value, os.PathLike):
-            return os.fspath(value)
+            return str(os.fspath(value))
         if declared is not ir.Kind.TENSOR:
             if is_table(value) or declared is ir.Kind.FRAME or holds_text(value):
                 return _frame(value)
@@ -213,13 +219,25 @@ class Exchange:
                 return DmlList(map(self.to_dml, value.values()), map(str, value))
             if isinstance(value, list | tuple):
                 return DmlList(map(self.to_dml, value))
-        form, data, flipped = data_of(value) if isinstance(value, Array) else borrow(value)
-        if not form.shape:
-            return form.dtype.type(data).item()
-        self.taken.append(to_value(data))
-        return TRANSPOSE(self.taken[-1]) if flipped else self.taken[-1]
+        intake, data = (
+            data_of(value) if isinstance(value, Array) else borrow(value, lambda x: widest(x.dtype))
+        )
+        shape, dtype, _ = intake.form
+        if len(shape) > 2 or dtype.kind == "c":
+            raise UnsupportedError(
+                f"DML takes real numbers in at most 2 dimensions, not {dtype} in shape {shape}"
+            )
+        if not shape:
+            number: Scalar = dtype.type(data).item()
+            return number
+        if isinstance(data, Owned) and intake.stored.dtype != FLOAT64:
+            computation = Computation([cast(intake.variable(data), FLOAT64)])
+            data = Owned(*computation.run(computation.inputs()))
+        matrix = to_value(data, intake.stored._replace(dtype=FLOAT64))
+        self.taken.append(np.ascontiguousarray(matrix) if intake.is_strided else matrix)
+        return TRANSPOSE(self.taken[-1]) if intake.is_flipped else self.taken[-1]
 
-    def from_dml(self, value: Value) -> Any:
+    def from_dml(self, value: Any) -> Any:
         if isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, DmlList):
@@ -232,7 +250,7 @@ class Exchange:
         sparse = getattr(value, "is_sparse", False) and (
             value.shape[0] * value.shape[1] > LARGEST_MADE_DENSE or Sparse in map(type, self.taken)
         )
-        return to_python(value, Form(value.shape, FLOAT, sparse), self.taken)
+        return to_python(value, Form(value.shape, FLOAT64, sparse), self.taken)
 
 
 def _frame(table: Any) -> Frame:
@@ -276,7 +294,7 @@ def _translated(
     path: Sequence[Script],
     inputs: Iterable[str] = (),
 ) -> ir.Program:
-    scalars = {str(key): Exchange().to_dml(value) for key, value in (arguments or {}).items()}
+    scalars: dict[str, Any] = {str(key): Exchange().to_dml(value) for key, value in (arguments or {}).items()}
     for key in [key for key, value in scalars.items() if not isinstance(value, Scalar)]:
         raise ArgumentError(f"the argument `{key}` must be a scalar", hint="pass arrays in `inputs`")
     folders = [os.fspath(folder) for folder in ([path] if isinstance(path, str | os.PathLike) else path)]

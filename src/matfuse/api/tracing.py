@@ -8,24 +8,27 @@ import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property, partial, reduce, update_wrapper
 from types import FunctionType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from matfuse.api import terms
 from matfuse.api.array import Array, as_array
 from matfuse.api.buffers import Buffers, overlap
 from matfuse.api.errors import TraceError, UnsupportedError, explain_scipy_failure
-from matfuse.api.exchange import DTYPE_OF_KIND, FLOAT, Origin, Shape, borrow, origin_of
+from matfuse.api.exchange import Intake, borrow, own_dtype, wide_dtype
 from matfuse.api.explanation import Explanation
+from matfuse.api.guards import GlobalGuards
 from matfuse.api.lazy import data_of
-from matfuse.api.lookalikes import Tables
+from matfuse.api.lookalikes import Origin, Tables, origin_of
 from matfuse.api.places import blaming_the_user, here, warn
+from matfuse.api.recorders import Pin, Trace, active_trace, recording
 from matfuse.api.results import Results
-from matfuse.api.surroundings import Surroundings
-from matfuse.api.terms import Pin, Trace, active_trace
 from matfuse.api.trees import Same, WeaklySame, has_weak_references, is_dict, leaves_of, map_tree
 from matfuse.api.updates import Updates
+from matfuse.frontends.numpy.layout import Form, Shape, held_sizes
+from matfuse.frontends.numpy.maps import widened
+from matfuse.ir import Facts
+from matfuse.ir.facts import FLOAT64, INT64, Dtype
 from matfuse.support.errors import ArgumentError, Error, did_you_mean
 from matfuse.values import Sparse
 
@@ -35,17 +38,33 @@ R = TypeVar("R")
 MOST_SIGNATURES_KEPT = 128
 MOST_TRACES_FOR_A_SIGNATURE = 32
 NAMESAKE = "._namesake"
+INT64_RANGE = range(-(2**63), 2**63)
 
-# The shape, the kind of dtype, whether it is sparse, whether it comes transposed, and its `Origin`.
-Layout = tuple[Shape, str, bool, bool, int]
-A_FLOAT: Layout = ((), "f", False, False, 0)
-AN_INT: Layout = ((), "i", False, False, 0)
+Dtypes = Literal["widened", "numpy"]
+
+
+class Input(NamedTuple):
+    """All that a trace may assume of an array or a number among the arguments."""
+
+    intake: Intake
+    origin: int = 0
+    is_weak: bool = False
+
+    @staticmethod
+    def plain(shape: Shape, dtype: Dtype = FLOAT64, is_weak: bool = False) -> Input:
+        return Input(Intake(Form(shape, dtype), Facts.tensor(held_sizes(shape), dtype)), 0, is_weak)
+
+
+# The usual ones are written briefly, for a signature that is quick to hash: a float64 array in C order by its
+# shape, and a Python number by its type.
+Brief = Input | Shape | type
+NUMBERS: dict[Any, Input] = {float: Input.plain((), FLOAT64, True), int: Input.plain((), INT64, True)}
 
 
 class Traced(NamedTuple):
     results: Results
     pins: list[Pin]
-    surroundings: Surroundings
+    guards: GlobalGuards
     tables: Tables | None
     mourners: Sequence[object] = ()  # weak references, which drop the trace when an argument dies
 
@@ -56,9 +75,13 @@ class Traced(NamedTuple):
 class Function(Generic[P, R]):
     """A function that `jit` compiles."""
 
-    def __init__(self, function: Callable[P, R], static: Collection[str] = ()) -> None:
+    def __init__(
+        self, function: Callable[P, R], static: Collection[str] = (), dtypes: Dtypes = "widened"
+    ) -> None:
+        if dtypes not in ("widened", "numpy"):
+            raise ArgumentError(f'`dtypes` must be "widened" or "numpy", not {dtypes!r}', span=here())
         update_wrapper(self, function)
-        self._function = function
+        self._function, self._dtypes, self._widens = function, dtypes, dtypes == "widened"
         self._traces: dict[Hashable, list[Traced]] = {}
         try:
             parameters = list(inspect.signature(function).parameters.values())
@@ -73,10 +96,8 @@ class Function(Generic[P, R]):
         self._static_places = {*static, *[place for place, name in enumerate(self._names) if name in static]}
 
     def __call__(self, *arguments: P.args, **named: P.kwargs) -> R:
-        if active_trace.get() is not None:  # one jit function calls another: they become one program
-            result, updates = self._run_on(lambda _, leaf: as_array(leaf).__copy__(), arguments, named)
-            updates.warn_if_lost(result)
-            return result  # type: ignore[no-any-return]
+        if (trace := active_trace.get()) is not None:
+            return self._inlined(trace, arguments, named)  # type: ignore[no-any-return]
         try:
             results, data = self._prepare(arguments, named)
             return results.compute(data)  # type: ignore[no-any-return]
@@ -88,7 +109,7 @@ class Function(Generic[P, R]):
         """How a call would work, without running it. Print it, or show it in a notebook."""
         with blaming_the_user():
             results, data = self._prepare(arguments, named)
-            return Explanation(results.computation, results.computation.inputs(data))
+            return Explanation(results.computation, data)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
@@ -100,10 +121,10 @@ class Function(Generic[P, R]):
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
         if _find(self.__module__, name) is not self:
-            return Function, (self._function, self._static)
+            return Function, (self._function, self._static, self._dtypes)
         if self.__module__ != "__main__" or not isinstance(self._function, FunctionType):
             return name
-        return _unpickle, (self._namesake, self._static)
+        return _unpickle, (self._namesake, self._static, self._dtypes)
 
     @cached_property
     def _namesake(self) -> FunctionType:
@@ -122,25 +143,50 @@ class Function(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<matfuse.jit of {getattr(self, '__qualname__', self._function)}>"
 
+    def _inlined(self, trace: Trace, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """One `jit` function calls another: they become one program, and each keeps its own `dtypes`."""
+
+        def adopted(array: Array) -> Array:
+            with recording():
+                tensor = widened(array._tensor)
+            return array if tensor is array._tensor else Array(tensor, array._origins)
+
+        outer, trace.widens = trace.widens, self._widens
+        try:
+            result, updates = self._run_on(
+                lambda _, leaf: adopted(as_array(leaf).__copy__()), arguments, named
+            )
+        finally:
+            trace.widens = outer
+        updates.warn_if_lost(result)
+        if outer == self._widens:
+            return result
+        return map_tree(lambda leaf: adopted(leaf) if isinstance(leaf, Array) else leaf, result)
+
     def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Results, list[Any]]:
         """What computes this call, and the data of its arguments."""
         data: list[Any] = []
-        layouts: list[Layout] = []
+        briefs: list[Brief] = []
         if named or self._static:
             options = [
-                (place, _fixed(value) if place in self._static_places else _outline(value, data, layouts))
+                (
+                    place,
+                    _fixed(value)
+                    if place in self._static_places
+                    else _outline(value, data, briefs, self._widens),
+                )
                 for place, value in (*enumerate(arguments), *named.items())
             ]
         else:
-            options = [_outline(value, data, layouts) for value in arguments]
-        signature = (*options, *layouts)
+            options = [_outline(value, data, briefs, self._widens) for value in arguments]
+        signature = (*options, *briefs)
         traces = self._traces.get(signature, ())
         for traced in traces:
-            if (not traced.pins or traced.serves(data)) and traced.surroundings.are_unchanged():
+            if (not traced.pins or traced.serves(data)) and traced.guards.hold():
                 break
         else:
-            current = [traced for traced in traces if traced.surroundings.are_unchanged()]
-            traced = self._trace(arguments, named, data, layouts)
+            current = [traced for traced in traces if traced.guards.hold()]
+            traced = self._trace(arguments, named, data, briefs)
             self._keep(signature, traced, current, leaves_of((arguments, named)))
         if traced.tables:
             traced.tables.review(leaves_of((arguments, named)))
@@ -160,35 +206,40 @@ class Function(Generic[P, R]):
         arguments: tuple[Any, ...],
         named: dict[str, Any],
         data: list[Any],
-        layouts: list[Layout],
+        briefs: list[Brief],
     ) -> Traced:
         leaves = leaves_of((arguments, named))
-        surroundings = Surroundings(self._function, [leaf for leaf in leaves if not _is_data(leaf)])
-        record = partial(self._record, arguments, named, layouts)
+        guards = GlobalGuards(self._function, [leaf for leaf in leaves if not _is_data(leaf)])
+        inputs = [*map(_in_full, briefs)]
+        record = partial(self._record, arguments, named, inputs)
         buffers = Buffers()
-        results = record(trace := Trace(data, buffers))
+        results = record(trace := Trace(data, buffers, self._widens))
         trace.buffers = Buffers()  # so that its copies go
-        surroundings.finish(buffers)
+        guards.finish(buffers)
         if aliased := [overwrite for overwrite in buffers.overwrites if overwrite.has_alias]:
-            again = None if surroundings.may_draw else lambda: record(Trace(data, Buffers(scrambles=True)))
+            again = (
+                None
+                if guards.may_draw
+                else lambda: record(Trace(data, Buffers(scrambles=True), self._widens))
+            )
             _review_aliases([overwrite.array() for overwrite in aliased], results, again)
-        has_tables = trace.tables.captured or any(layout[-1] == Origin.TABLE for layout in layouts)
-        return Traced(results, trace.pins, surroundings, trace.tables if has_tables else None)
+        has_tables = trace.tables.captured or any(each.origin == Origin.TABLE for each in inputs)
+        return Traced(results, trace.pins, guards, trace.tables if has_tables else None)
 
     def _record(
-        self, arguments: tuple[Any, ...], named: dict[str, Any], layouts: list[Layout], trace: Trace
+        self, arguments: tuple[Any, ...], named: dict[str, Any], inputs: list[Input], trace: Trace
     ) -> Results:
         def stand_in(name: str, _: Any) -> Array:
-            shape, kind, sparse, flipped, origin = layouts[len(trace.names)]
-            name = f"{name}.{len(trace.names)}" if name in trace.names else name
-            term = trace.argument(name, not shape and kind == "i", origin)
-            return Array(terms.transposed(term) if flipped else term, shape, DTYPE_OF_KIND[kind], sparse)
+            intake, origin, is_weak = inputs[len(trace.arguments)]
+            tensor = trace.argument(name, intake)
+            tensor.is_weak = is_weak
+            return Array(tensor, origin)
 
         token = active_trace.set(trace)
         try:
             result, updates = self._run_on(stand_in, arguments, named)
             trace.buffers.settle()
-            results = Results(result, trace.names)
+            results = Results(result, trace.arguments)
             if result is None:
                 updates.refuse_writes()
             updates.warn_if_lost(result)
@@ -245,45 +296,63 @@ def _find(module: str, name: str) -> Any:
     return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
 
 
-def _unpickle(namesake: FunctionType, static: Collection[str]) -> Any:
+def _unpickle(namesake: FunctionType, static: Collection[str], dtypes: Dtypes = "widened") -> Any:
     name = namesake.__qualname__.removesuffix(NAMESAKE)
     found = _find(namesake.__module__, name)
     if getattr(found, "_namesake", None) is namesake:
         return found
     namesake.__qualname__ = name
-    return Function(namesake, static)
+    return Function(namesake, static, dtypes)
 
 
 def _is_data(value: object) -> bool:
     """Whether an argument is traced. The others are options, and each value of one has its own trace."""
     if isinstance(value, bool | np.bool_ | str | bytes | type):
         return False
-    return isinstance(value, int | float | complex) or hasattr(value, "__array__") or Sparse.is_scipy(value)
+    if isinstance(value, int):
+        return int(value) in INT64_RANGE  # Python's own arithmetic serves for a larger one
+    return isinstance(value, float | complex) or hasattr(value, "__array__") or Sparse.is_scipy(value)
 
 
-def _outline(value: Any, data: list[Any], layouts: list[Layout]) -> Any:
-    """An argument with None for each array and number. Those are added to `data` and `layouts`."""
+def _outline(value: Any, data: list[Any], briefs: list[Brief], widens: bool) -> Any:
+    """An argument with None for each array and number. Those are added to `data` and `briefs`."""
     kind = type(value)
-    if kind is np.ndarray and value.dtype is FLOAT and 0 < value.ndim <= 2 and value.flags.c_contiguous:
-        layout = value.shape, "f", False, False, 0  # the usual case, for far less than `borrow` costs
-    elif kind is float or kind is int:
-        value, layout = float(value), A_FLOAT if kind is float else AN_INT
+    brief: Brief
+    if kind is np.ndarray and value.dtype is FLOAT64 and value.ndim and value.flags.c_contiguous:
+        brief = value.shape
+    elif kind is float:
+        brief = float
+    elif kind is int and value in INT64_RANGE:
+        value, brief = np.int64(value), int
     elif is_dict(value):
-        return dict, *[(key, _outline(item, data, layouts)) for key, item in value.items()]
+        return dict, *[(key, _outline(item, data, briefs, widens)) for key, item in value.items()]
     elif isinstance(value, tuple | list):
-        return kind, *[_outline(item, data, layouts) for item in value]
+        return kind, *[_outline(item, data, briefs, widens) for item in value]
     elif _is_data(value):
-        origin = value._term.origins if isinstance(value, Array) else origin_of(value)
-        form, value, flipped = data_of(value) if isinstance(value, Array) else borrow(value)
-        value, layout = (
-            value if form.shape else float(value),
-            (form.shape, form.dtype.kind, form.sparse, flipped, origin),
+        origin = origin_of(value)
+        intake, value = (
+            data_of(value) if isinstance(value, Array) else borrow(value, wide_dtype if widens else own_dtype)
         )
+        # Once widened, NumPy's scalars share a trace with Python's.
+        brief = _briefly(Input(intake, origin, kind is complex or (widens and not intake.form.shape)))
     else:
         return _fixed(value)
     data.append(value)
-    layouts.append(layout)
+    briefs.append(brief)
     return None
+
+
+def _briefly(full: Input) -> Brief:
+    shape = full.intake.form.shape
+    if shape:
+        return shape if full == Input.plain(shape) else full
+    return next((kind for kind, number in NUMBERS.items() if number == full), full)
+
+
+def _in_full(brief: Brief) -> Input:
+    if isinstance(brief, Input):
+        return brief
+    return NUMBERS[brief] if isinstance(brief, type) else Input.plain(brief)
 
 
 def _is_known_by_identity(value: object) -> bool:
@@ -310,11 +379,15 @@ def _fixed(value: Any) -> Any:
 
 
 @overload
-def jit(function: Callable[P, R], /, *, static: str | Collection[str] = ()) -> Function[P, R]: ...
+def jit(
+    function: Callable[P, R], /, *, static: str | Collection[str] = (), dtypes: Dtypes = "widened"
+) -> Function[P, R]: ...
 @overload
-def jit(*, static: str | Collection[str]) -> Callable[[Callable[P, R]], Function[P, R]]: ...
-def jit(function: Any = None, /, *, static: str | Collection[str] = ()) -> Any:
-    """Compile a function that is written in NumPy. Use it as `@jit` or `@jit(static=...)`.
+def jit(
+    *, static: str | Collection[str] = (), dtypes: Dtypes = "widened"
+) -> Callable[[Callable[P, R]], Function[P, R]]: ...
+def jit(function: Any = None, /, *, static: str | Collection[str] = (), dtypes: Dtypes = "widened") -> Any:
+    """Compile a function that is written in NumPy. Use it as `@jit` or `@jit(static=..., dtypes=...)`.
 
     The function runs once for each combination of shapes, types and storages, on arrays that only record
     what is done to them. Calls then run the optimised record, and return ndarrays, `csr_array`s and NumPy
@@ -322,6 +395,13 @@ def jit(function: Any = None, /, *, static: str | Collection[str] = ()) -> Any:
 
     Ints and floats are inputs like the arrays, so new ones compile nothing. Booleans, strings, None, other
     objects and the parameters that `static` names reach the function as they are, and each value is traced.
+
+    By default every array is widened to bool, int64, float64 or complex128. With `dtypes="numpy"` the types
+    are NumPy's: float32 stays float32, and a uint8 wraps around.
     """
     names = (static,) if isinstance(static, str) else static
-    return partial(Function, static=names) if function is None else Function(function, names)
+    return (
+        partial(Function, static=names, dtypes=dtypes)
+        if function is None
+        else Function(function, names, dtypes)
+    )

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from matfuse.api.array import Array
 from matfuse.api.errors import TraceError
+from matfuse.api.handles import Handle
 from matfuse.api.places import warn
-from matfuse.api.terms import Term
 from matfuse.api.trees import leaves_of
-from matfuse.ops.core.view import TRANSPOSE
+from matfuse.frontends.numpy.nodes import Recorded
+from matfuse.ops.core.reshape import RESHAPE
+from matfuse.ops.core.view import Transpose
 
 
 class Updates:
     def __init__(self) -> None:
-        self._arguments: list[tuple[str, Any, list[tuple[Array, Term]]]] = []
+        self._arguments: list[tuple[str, Any, list[tuple[Handle, Recorded]]]] = []
 
     def watch(self, name: str, argument: Any) -> None:
         """Note an array, or a container of them, before the function runs."""
-        self._arguments.append((name, argument, [(array, array._term) for array in _arrays(argument)]))
+        self._arguments.append((name, argument, [(array, array._tensor.node) for array in _arrays(argument)]))
 
     def refuse_writes(self) -> None:
         """For a function that returns nothing, and so can have been called only for them."""
         for name, _, given in self._arguments:
-            if any(array._term is not term for array, term in given):
+            if any(array._tensor.node is not node for array, node in given):
                 raise TraceError(
                     f"the function changes `{name}` and returns nothing, but `jit` never changes its inputs",
                     hint=f"return `{name}`, and assign it outside `jit`",
@@ -31,19 +32,21 @@ class Updates:
 
     def warn_if_lost(self, result: Any) -> None:
         """Of each argument that now holds a value which the caller neither had nor gets back."""
-        returned = {_cells(array._term) for array in _arrays(result)}
+        returned = {_cells(array._tensor.node) for array in _arrays(result)}
         for name, argument, given in self._arguments:
-            known = returned | {_cells(term) for _, term in given}
-            if any(_cells(array._term) not in known for array in _arrays(argument)):
+            known = returned | {_cells(node) for _, node in given}
+            if any(_cells(array._tensor.node) not in known for array in _arrays(argument)):
                 warn(
                     f"`{name}` is changed in place and not returned, but `jit` never changes its inputs: "
                     "return it and assign it outside, or work on a copy if the change is not wanted"
                 )
 
 
-def _arrays(tree: Any) -> list[Array]:
-    return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Array)]
+def _arrays(tree: Any) -> list[Handle]:
+    return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Handle)]
 
 
-def _cells(term: Term) -> Term:
-    return term.inputs[0] if term.op is TRANSPOSE else term
+def _cells(node: Recorded) -> Recorded:
+    while node.op is RESHAPE or isinstance(node.op, Transpose):
+        node = node.inputs[0]
+    return node

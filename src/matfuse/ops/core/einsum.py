@@ -1,154 +1,125 @@
-"""Einstein summation, as products, cellwise products and sums, so that it is rewritten and stays sparse."""
+"""Einstein summation as products, maps, reductions and views, so that it is rewritten and stays sparse."""
 
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Sequence
-from functools import partial, reduce
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import combinations
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from matfuse.ir import Builder, Facts, Node
-from matfuse.ops.composite import Interpreter, building, evaluate
-from matfuse.ops.core.arithmetic import MULTIPLY
-from matfuse.ops.core.contract import MATMUL
-from matfuse.ops.core.reduce import ROW_SUMS, SUM
-from matfuse.ops.core.view import TRANSPOSE
-from matfuse.ops.definition import operator
-from matfuse.ops.library.diagonals import DIAG
-from matfuse.support.errors import ArgumentError, ShapeError
-from matfuse.values import Matrix, Value, as_dense
-from matfuse.values.memory import require_dense
-
-EQUATION = r"([a-zA-Z]{1,2}(?:,[a-zA-Z]{1,2})*)->([a-zA-Z]{0,2})"
-
-
-def _parse(equation: str, operands: int) -> tuple[list[str], str]:
-    match = re.fullmatch(EQUATION, equation.replace(" ", ""))
-    if not match:
-        raise ArgumentError(
-            f'"{equation}" is not an equation for `einsum`',
-            hint='each matrix has one or two letters, and the result follows an arrow: "ij,jk->ik"',
-        )
-    inputs, output = match[1].split(","), match[2]
-    if len(inputs) != operands:
-        raise ArgumentError(f'"{equation}" describes {len(inputs)} matrices, and `einsum` has {operands}')
-    if len(set(output)) < len(output) or not set(output) <= set(match[1]):
-        raise ArgumentError(f'the letters of the result in "{equation}" must differ, and occur on the left')
-    return inputs, output
-
-
-def _sizes(inputs: Sequence[str], shapes: Sequence[tuple[int, int]]) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    for letters, (rows, cols) in zip(inputs, shapes):
-        if len(letters) == 1 and 1 not in (rows, cols):
-            raise ShapeError(f"a {rows} x {cols} matrix needs two letters in `einsum`, not `{letters}` alone")
-        for letter, size in zip(letters, (rows, cols) if len(letters) == 2 else [rows * cols]):
-            if sizes.setdefault(letter, size) != size:
-                raise ShapeError(f"`{letter}` in `einsum` stands for both {sizes[letter]} and {size}")
-    return sizes
+from matfuse.ops.composite import Interpreter
+from matfuse.ops.core.arithmetic import ADD, MULTIPLY
+from matfuse.ops.core.contract import BATCHED_MATMUL, MATMUL
+from matfuse.ops.core.reduce import SUM, Reduce
+from matfuse.ops.core.reshape import laid_out
+from matfuse.ops.core.view import Transpose
 
 
 class Factor(NamedTuple):
-    """A scalar, a column or a matrix, with a letter for each of its indices."""
+    """A node or a value whose cells, in C order, run over these letters. It may have any sizes that fit."""
 
     letters: str
     value: Any
 
-    def starting_with(self, apply: Interpreter, letter: str) -> Any:
-        return self.value if self.letters[0] == letter else apply(TRANSPOSE, self.value)
 
+def einsum(apply: Interpreter, factors: Sequence[Factor], output: str, sizes: Mapping[str, int]) -> Any:
+    """The product of the factors, summed over the letters that `output` lacks, as a factor's value.
 
-def _merge_alike(apply: Interpreter, factors: Sequence[Factor]) -> list[Factor]:
-    merged: dict[frozenset[str], Factor] = {}
-    for factor in factors:
-        if earlier := merged.get(key := frozenset(factor.letters)):
-            value = factor.starting_with(apply, earlier.letters[0]) if factor.letters else factor.value
-            factor = Factor(earlier.letters, apply(MULTIPLY, earlier.value, value))
-        merged[key] = factor
-    return list(merged.values())
-
-
-def _sum_over(apply: Interpreter, letter: str, factors: Sequence[Factor]) -> Factor:
-    """For at most one column and two matrices, which all have the letter."""
-    column = next((factor.value for factor in factors if factor.letters == letter), None)
-    matrices = [factor for factor in factors if len(factor.letters) == 2]
-    if not matrices:
-        return Factor("", apply(SUM, column))
-    left = "".join(factor.letters.replace(letter, "") for factor in matrices)
-    first = matrices[0].starting_with(apply, left[0])
-    if len(matrices) == 1:
-        return Factor(left, apply(ROW_SUMS, first) if column is None else apply(MATMUL, first, column))
-    second = matrices[1].starting_with(apply, letter)
-    return Factor(left, apply(MATMUL, first, second if column is None else apply(MULTIPLY, second, column)))
-
-
-def _contract(apply: Interpreter, equation: str, operands: Sequence[Any]) -> Any:
-    """Sums over one letter at a time, the cheapest first. None if a step would need three indices."""
-    inputs, output = _parse(equation, len(operands))
-    sizes = _sizes(inputs, [operand.shape for operand in operands])
-    factors = []
-    for letters, value in zip(inputs, operands):
-        if len(letters) == 1 and value.shape[1] != 1:
-            value = apply(TRANSPOSE, value)
-        factors.append(
-            Factor(letters[0], apply(DIAG, value)) if letters == letters[0] * 2 else Factor(letters, value)
-        )
-    while True:
-        factors = _merge_alike(apply, factors)
-        touching = {
-            letter: {other for factor in factors if letter in factor.letters for other in factor.letters}
-            for letter in sorted({letter for factor in factors for letter in factor.letters} - set(output))
-        }
-        if not touching:
-            break
-        costs = {
-            one: math.prod(sizes[each] for each in near) for one, near in touching.items() if len(near) <= 3
-        }
-        if not costs:
-            return None
-        letter = min(costs, key=costs.__getitem__)
-        summed = _sum_over(apply, letter, [factor for factor in factors if letter in factor.letters])
-        factors = [summed, *[factor for factor in factors if letter not in factor.letters]]
-    factors.sort(key=lambda factor: -len(factor.letters))
-    oriented = [
-        factor.starting_with(apply, output[0]) if factor.letters else factor.value for factor in factors
-    ]
-    return reduce(partial(apply, MULTIPLY), oriented)
-
-
-def _facts(equation: Facts, *operands: Facts) -> Facts:
-    if equation.value is None:
-        return Facts()
-    inputs, output = _parse(equation.value, len(operands))
-    if any(facts.is_opaque for facts in operands):
-        return Facts.matrix(sparse=None) if output else Facts.scalar(float)
-    sizes = _sizes(inputs, [facts.shape for facts in operands])
-    if not output:
-        return Facts.scalar(float)
-    storage = None if any(facts.sparse for facts in operands) else False
-    return Facts.matrix(sizes[output[0]], sizes.get(output[1:], 1), storage)
-
-
-def _expand(build: Builder, equation: Node, *operands: Node) -> Node | None:
-    return None if equation.value is None else _contract(building(build), equation.value, operands)
-
-
-@operator("einsum", facts=_facts, expand=_expand, is_quadratic=True)
-def EINSUM(equation: str, X: Matrix, *more: Matrix) -> Value:
-    """A sum of products in Einstein's notation, such as `"ij,jk->ik"`.
-
-    An operand with one letter is a vector. A result with one is a column, and with none a scalar.
+    The factors have one dtype, which is not bool, and none repeats a letter. One letter is summed at a time,
+    that whose factors span the fewest cells first.
     """
-    operands = (X, *more)
-    if (result := _contract(evaluate, equation, operands)) is not None:
-        return result
-    inputs, output = _parse(equation, len(operands))
-    sizes = _sizes(inputs, [operand.shape for operand in operands])
-    shape = (sizes.get(output[:1], 1), sizes.get(output[1:], 1))
-    require_dense(*shape)
-    arrays = [as_dense(M).reshape([sizes[each] for each in letters]) for letters, M in zip(inputs, operands)]
-    result = np.einsum(equation, *arrays, optimize=True)
-    return np.ascontiguousarray(result).reshape(shape) if output else float(result)
+    terms = _Terms(apply, sizes)
+    output = terms.long(output)
+    pending = [Factor(terms.long(letters), value) for letters, value in factors]
+    while letters := sorted(set(_letters(pending)) - set(output)):
+        letter = min(letters, key=lambda letter: terms.cells(_letters(pending, letter)))
+        group = [factor for factor in pending if letter in factor.letters]
+        others = [factor for factor in pending if letter not in factor.letters]
+        pending = [terms.contracted(group, output + _letters(others)), *others]
+    pending.sort(key=lambda factor: -len(factor.letters))
+    product = reduce(lambda a, b: terms.multiplied(a, b, output), pending)
+    return product.value if product.letters == output else terms.arranged(product, list(output))
+
+
+def _letters(factors: Sequence[Factor], having: str = "") -> str:
+    return "".join(dict.fromkeys("".join([letters for letters, _ in factors if having in letters])))
+
+
+def _among(letters: str, others: str) -> str:
+    return "".join([letter for letter in letters if letter in others])
+
+
+def _without(letters: str, others: str) -> str:
+    return "".join([letter for letter in letters if letter not in others])
+
+
+class _Terms(NamedTuple):
+    apply: Interpreter
+    sizes: Mapping[str, int]
+
+    def long(self, letters: str) -> str:
+        """Axes of size 1 are left out, so that as much as can be is work on matrices."""
+        return "".join([letter for letter in letters if self.sizes[letter] != 1])
+
+    def cells(self, letters: str) -> int:
+        return math.prod([self.sizes[letter] for letter in letters])
+
+    def contracted(self, group: Sequence[Factor], needed: str) -> Factor:
+        """Their product, summed over all but the `needed` letters."""
+        factors = [
+            self.summed(factor, needed + _letters([*group[:place], *group[place + 1 :]]))
+            for place, factor in enumerate(group)
+        ]
+        while len(factors) > 2:  # the two whose cellwise product is the smallest become one
+            places = min(
+                combinations(range(len(factors)), 2),
+                key=lambda pair: self.cells(_letters([factors[at] for at in pair])),
+            )
+            factors[places[0]] = self.multiplied(factors[places[0]], factors.pop(places[1]))
+        return self.pair(factors[0], factors[1], needed) if len(factors) == 2 else factors[0]
+
+    def pair(self, a: Factor, b: Factor, needed: str) -> Factor:
+        a, b = self.summed(a, needed + b.letters), self.summed(b, needed + a.letters)
+        shared = _among(a.letters, b.letters)
+        batch, inner = _among(shared, needed), _without(shared, needed)
+        left, right = _without(a.letters, shared), _without(b.letters, shared)
+        if not (left and right) and (batch or not left + right):  # dot products fuse, and keep zeros
+            return self.summed(self.multiplied(a, b), needed)
+        if not left or (right and needed.index(right[0]) < needed.index(left[0])):
+            a, b, left, right = b, a, right, left
+        outer = [batch] if batch else []
+        operands = self.arranged(a, [*outer, left, inner]), self.arranged(b, [*outer, inner, right])
+        return Factor(batch + left + right, self.apply(BATCHED_MATMUL if batch else MATMUL, *operands))
+
+    def multiplied(self, a: Factor, b: Factor, order: str = "") -> Factor:
+        """In the order of a factor that has all the letters, which saves its transpose; else in `order`."""
+        letters = _letters([b, a] if len(b.letters) > len(a.letters) else [a, b])
+        letters = _among(order, letters) if order and letters not in (a.letters, b.letters) else letters
+        operands = [
+            self.arranged(factor, [_among(letter, factor.letters) for letter in letters]) for factor in (a, b)
+        ]
+        return Factor(letters, self.apply(MULTIPLY, *operands))
+
+    def summed(self, factor: Factor, needed: str) -> Factor:
+        kept = _among(factor.letters, needed)
+        if kept == factor.letters:
+            return factor
+        if not kept:
+            return Factor("", self.apply(SUM, factor.value))
+        axes = tuple([axis for axis, letter in enumerate(factor.letters) if letter not in kept])
+        return Factor(kept, self.apply(Reduce(ADD, axes), self.arranged(factor, list(factor.letters))))
+
+    def arranged(self, factor: Factor, groups: Sequence[str]) -> Any:
+        """With an axis for each group of its letters. One group gives a column, and no letters a scalar."""
+        if not factor.letters:
+            return laid_out(self.apply, factor.value, ())
+        parts = [group for group in groups if group]
+        if not all(part in factor.letters for part in parts):
+            parts = list("".join(parts))
+        present = sorted(parts, key=factor.letters.index)
+        value = factor.value
+        if present != parts:
+            value = laid_out(self.apply, value, tuple(map(self.cells, present)))
+            value = self.apply(Transpose(tuple(map(present.index, parts))), value)
+        return laid_out(self.apply, value, (*map(self.cells, groups), *[1] * (len(groups) == 1)))

@@ -7,7 +7,9 @@ from typing import Any
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
 from matfuse.ir.index_maps import WHOLE
-from matfuse.ops.core.view import TRANSPOSE, Array, View, size_of
+from matfuse.ops.composite import Interpreter
+from matfuse.ops.core.basics import AS_SCALAR
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Array, View, size_of
 from matfuse.values import Sparse, Tensor, prefers_sparse
 
 
@@ -68,3 +70,14 @@ class Reshape(View):
 
 
 RESHAPE: Reshape = Reshape()
+
+
+def laid_out(apply: Interpreter, X: Any, sizes: tuple[int, ...]) -> Any:
+    """A node or a value under other sizes, or with none as a scalar, by the simplest operator for that."""
+    old = X.facts.sizes if isinstance(X, Node) else getattr(X, "shape", ())
+    if old == sizes:
+        return X
+    if not old or not sizes:
+        return apply(BROADCAST, X, *sizes) if sizes else apply(AS_SCALAR, X)
+    is_flipped_vector = len(old) == 2 and 1 in old and old == sizes[::-1]
+    return apply(TRANSPOSE, X) if is_flipped_vector else apply(RESHAPE, X, *sizes)

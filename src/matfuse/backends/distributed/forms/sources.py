@@ -63,11 +63,10 @@ def seq(job: Job, first: float, last: float, incr: float | None) -> Value:
     return job.build(grid, _counting, calls)
 
 
-def arange(job: Job, start: int, step: int, count: int) -> Value:
+def iota(job: Job, start: int, step: int, count: int) -> Value:
     grid = job.grid()
-    return job.build(
-        grid, _counting, [(start + step * low, step, high - low) for low, high in runs(grid.rows)]
-    )
+    calls = [(start + step * low, step, high - low) for low, high in runs(grid.rows)]
+    return job.build(grid, job.op.reference, calls)
 
 
 def _on_block_edges(cuts: Cuts) -> Cuts:

@@ -1,4 +1,4 @@
-"""The variables outside a function that its trace may have read."""
+"""Guards on globals: the variables outside a function that its trace may have read."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matfuse.api.array import Array
 from matfuse.api.buffers import Buffers, has_buffers
 from matfuse.api.contents import Contents, count_uses, has_contents
 from matfuse.api.errors import TraceError
+from matfuse.api.handles import Handle
 from matfuse.api.places import warn
-from matfuse.api.terms import Term
 from matfuse.api.trees import has_weak_references, is_dict, leaves_of
+from matfuse.frontends.numpy.nodes import Recorded
 from matfuse.values import Sparse
 
 UNSET = object()
@@ -34,7 +34,7 @@ DRAW_OUTSIDE = "draw them outside `jit`, and pass them in"
 Reader = Callable[[], Any]
 
 
-class Surroundings:
+class GlobalGuards:
     """Tells when a global, an enclosing variable, or an attribute or item of one has been assigned or edited.
 
     It follows the names in its code, and in the methods and the functions of its module that it names.
@@ -87,7 +87,7 @@ class Surroundings:
         for contents in self._contents:
             contents.watch(self._uses[id(contents.value)], buffers.count_reads(contents.value))
 
-    def are_unchanged(self) -> bool:
+    def hold(self) -> bool:
         for read, value in self.watched:
             if read() is not value:
                 return False
@@ -129,8 +129,8 @@ def _links(owner: Any, code: Code) -> Iterator[tuple[object, Reader]]:
         for position, item in enumerate(owner):
             if len(owner) <= MOST_ITEMS_WATCHED or has_buffers(item):
                 yield position, partial(_item, owner, position)
-    elif isinstance(owner, Array):
-        yield "cells", lambda: owner._term
+    elif isinstance(owner, Handle):
+        yield "cells", lambda: owner._tensor.node
     elif isinstance(owner, property):
         yield "getter", lambda: owner.fget
     elif isinstance(owner, ModuleType):
@@ -150,15 +150,15 @@ def _links(owner: Any, code: Code) -> Iterator[tuple[object, Reader]]:
 def _is_lost_update(before: Any, after: Any) -> bool:
     """Whether data gave way to a traced value. A place that held none, like a layer's cache, is scratch."""
     return any(map(_is_traced, leaves_of(after))) and any(
-        (isinstance(leaf, np.ndarray | np.number | int | float | Array | Term) and not _is_traced(leaf))
+        (isinstance(leaf, np.ndarray | np.number | int | float | Handle | Recorded) and not _is_traced(leaf))
         or Sparse.is_scipy(leaf)
         for leaf in leaves_of(before)
     )
 
 
 def _is_traced(value: Any) -> bool:
-    term = value._term if isinstance(value, Array) else value
-    return isinstance(term, Term) and term.trace is not None
+    node = value._tensor.node if isinstance(value, Handle) else value
+    return isinstance(node, Recorded) and node.trace is not None
 
 
 def _states(generators: list[Any]) -> bytes:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from matfuse.api.array import Array, as_array
 from matfuse.api.errors import TraceError
-from matfuse.api.functions.dispatch import one_axis
-from matfuse.api.methods import method_for
 from matfuse.api.places import blaming_the_user, here
-from matfuse.api.terms import are_alike
+from matfuse.frontends.numpy.dispatch import several_axes
+from matfuse.frontends.numpy.dtypes import reduced_dtype
+from matfuse.frontends.numpy.methods import method_for
+from matfuse.frontends.numpy.nodes import are_alike
+from matfuse.ops.core.arithmetic import MAXIMUM, MINIMUM
+from matfuse.ops.core.reduce import neutral
 
 HINT = "X[mask] can be summed, averaged, combined cell by cell and assigned; np.where keeps the shape"
 NEUTRALS: dict[Any, Any] = {
@@ -27,10 +29,10 @@ NEUTRALS: dict[Any, Any] = {
 
 
 class Selected(NDArrayOperatorsMixin):
-    """The cells or rows of `whole` where `mask` holds. Work is done on all of them, and masked at the end."""
+    """What a mask of its leading axes takes of `whole`. Work is done on all, and masked at the end."""
 
-    def __init__(self, whole: Array, mask: Array) -> None:
-        self.whole, self.mask = whole, mask  # a mask of rows is a vector beside a matrix
+    def __init__(self, whole: Any, mask: Any) -> None:
+        self.whole, self.mask = whole, mask  # both are `Array`s
         self.ndim = 1 + whole.ndim - mask.ndim
         self.dtype = whole.dtype
 
@@ -51,10 +53,13 @@ class Selected(NDArrayOperatorsMixin):
     def spread(self, operand: Any) -> Any:
         """An operand beside this selection, as one beside the whole array."""
         if isinstance(operand, Selected):
-            if operand.whole.shape == self.whole.shape and are_alike(operand.mask._term, self.mask._term):
+            masks = operand.mask._tensor.node, self.mask._tensor.node
+            if (operand.whole.shape, operand.ndim) == (self.whole.shape, self.ndim) and are_alike(*masks):
                 return operand.whole
-        elif (array := as_array(operand)).size == 1 or (self.ndim == 2 and array.shape[:-1] in ((), (1,))):
-            return array
+        else:
+            operand = np.stack(operand) if isinstance(operand, list | tuple) else operand
+            if math.prod(np.shape(operand)[: max(np.ndim(operand) + 1 - self.ndim, 0)]) == 1:
+                return operand
         raise unknown_size("matching it with another array")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
@@ -83,27 +88,35 @@ class Selected(NDArrayOperatorsMixin):
             if function in (*NEUTRALS, np.max, np.min, np.mean, np.var, np.std) and arguments[0] is self:
                 return self._reduced(function, *arguments[1:], **named)
             if function is np.linalg.norm and len(arguments) == 1 and named.keys() <= {"axis"}:
-                return np.sqrt((self.astype(float) ** 2).sum(**named))
+                return np.sqrt(self._inexact()._squared().sum(**named))
             raise unknown_size(f"`{function.__name__}`")
 
-    def _reduced(self, function: Callable[..., Any], axis: int | None = None, **named: Any) -> Any:
+    def _inexact(self) -> Selected:
+        return self.astype(reduced_dtype(np.mean, self.dtype))
+
+    def _squared(self) -> Any:
+        return (abs(self) if self.dtype.kind == "c" else self) ** 2
+
+    def _reduced(self, function: Callable[..., Any], axis: Any = None, **named: Any) -> Any:
         if named.pop("keepdims", False):
             raise unknown_size("`keepdims`")
-        if axis is not None and one_axis(axis, self.ndim) == 1:
-            return Selected(function(self.whole, 1, **named), self.mask)
-        axis = axis if self.ndim == 2 else None
-        count = self.size if axis is None else self.shape[0]
+        given, masked = range(self.ndim) if axis is None else several_axes(axis, self.ndim), self.mask.ndim
+        axes = tuple([place + masked - 1 for place in given if place])
+        if 0 not in given:
+            return Selected(function(self.whole, axes, **named), self.mask)
+        count = self.shape[0] * math.prod([self.whole.shape[place] for place in axes])
         if function is np.mean:
-            return self.sum(axis, **named) / count
+            sums = self._inexact().sum(axis, **named)
+            return (sums / count).astype(reduced_dtype(np.mean, sums.dtype))
         if function in (np.var, np.std):
             freedom = count - named.pop("correction", named.pop("ddof", 0))
-            variance = ((self - self.mean(axis)) ** 2).sum(axis, **named) / np.maximum(freedom, 0)
+            kept = [1 if place in axes else size for place, size in enumerate(self.whole.shape)][masked:]
+            squares = (self - self.mean(axis).reshape(kept))._squared().sum(axis, **named)
+            variance = (squares / np.maximum(freedom, 0)).astype(squares.dtype)
             return variance if function is np.var else np.sqrt(variance)
-        mask = self.mask[:, None] if self.ndim == 2 else self.mask
-        if function in NEUTRALS:
-            return function(np.where(mask, self.whole, NEUTRALS[function]), axis, **named)
-        neutral = -math.inf if function is np.max else math.inf
-        return function(np.where(mask, self.whole, neutral), axis, **named).astype(self.dtype)
+        mask = self.mask[(..., *[None] * (self.ndim - 1))]
+        filler = NEUTRALS.get(function, neutral(MAXIMUM if function is np.max else MINIMUM, self.dtype))
+        return function(np.where(mask, self.whole, filler), (*range(masked), *axes), **named)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         raise unknown_size("making an array of it")

@@ -1,0 +1,1 @@
+"""NumPy's functions, each in terms of primitives or of the others."""

@@ -49,7 +49,7 @@ INTRODUCTION = """\
 # Operators
 
 Every builtin of DML that matfuse has natively, and [those that it refuses](#refused-builtins).
-`python tools/operator_docs.py` writes this page from the definitions in `src/matfuse/ops`.
+`python tools/operator_docs.py` writes this page from the operators' definitions.
 Algorithms written in DML are in [the library](library.md).
 
 - Positions count from 1, and every cell is a double. Any matrix may be dense or sparse.

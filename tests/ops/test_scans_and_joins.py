@@ -1,10 +1,11 @@
-"""Scans, concatenations and diagonals at every rank and dtype, against NumPy."""
+"""Scans, concatenations, diagonals and places of extremes at every rank and dtype, against NumPy."""
 
 import pickle
 
 import numpy as np
 import pytest
 
+from matfuse.ops.core.arg_extreme import ArgExtreme
 from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from matfuse.ops.core.concat import CBIND, Concat
 from matfuse.ops.core.scan import CUMSUM, Scan
@@ -105,3 +106,14 @@ def test_diagonals(dtype, side, stored):
     total = TRACE.reference(stored(X))
     assert type(total) is TRACE.facts(facts_of(X)).scalar_type
     assert total == np.trace(X, dtype=X.dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("density", [0, 0.1, 0.9, 1])
+def test_places_of_extremes_in_sparse_matrices(dtype, density):
+    X = cells((40, 6), dtype, density)
+    if X.dtype.kind == "f":
+        X[::7, 2::3] = np.nan
+    for fold, find in [(MAXIMUM, np.argmax), (MINIMUM, np.argmin)]:
+        for axis in (0, 1):
+            check(ArgExtreme(fold, axis), find(X, axis, keepdims=True), Sparse.from_dense(X))

@@ -7,21 +7,24 @@ import numpy as np
 import pytest
 
 from matfuse.backends.distributed import forms
-from matfuse.backends.distributed.job import form_at
+from matfuse.backends.distributed.job import form_for
 from matfuse.compiler import routines
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
 from matfuse.compiler.routines import routine_at
 from matfuse.frontends.dml import catalogue  # noqa: F401  (importing it defines the operators)
 from matfuse.ir import Builder, Facts
+from matfuse.ir.facts import FLOAT64
+from matfuse.ops.core.iota import Iota
 from matfuse.ops.core.scan import CUMSUM
 from matfuse.ops.definition import _ALL, Definition
 from matfuse.ops.signature import KINDS, facts_of
 from matfuse.plan import Operation
 from matfuse.support import settings
 
+Iota(FLOAT64)  # a primitive that has no name in DML is made at its first use
 ROUTINES = sorted({op.routine.path for op in _ALL if op.routine})
-FORMS = sorted({op.distributed for op in _ALL if op.distributed})
+FORMS = {op.distributed: op for op in _ALL if op.distributed}
 
 
 @pytest.mark.parametrize("path", ROUTINES)
@@ -29,9 +32,10 @@ def test_every_named_routine_exists(path):
     assert callable(routine_at(path))
 
 
-@pytest.mark.parametrize("path", FORMS)
+@pytest.mark.parametrize("path", sorted(FORMS))
 def test_every_named_form_exists_and_takes_a_job(path):
-    assert next(iter(inspect.signature(form_at(path)).parameters.values())).annotation == "Job"
+    form = form_for(FORMS[path], Facts.matrix(4, 4), [])
+    assert next(iter(inspect.signature(form.run).parameters.values())).annotation == "Job"
 
 
 def test_every_module_of_forms_is_named_by_an_operator():

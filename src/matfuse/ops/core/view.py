@@ -11,9 +11,10 @@ from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Routine
 from matfuse.ir.facts import FLOAT64, Size
 from matfuse.ir.index_maps import LETTERS, WHOLE
 from matfuse.ops.core.primitive import Primitive
+from matfuse.ops.runs import take_rows
 from matfuse.ops.signature import Parameter, facts_of
 from matfuse.support.errors import ShapeError
-from matfuse.values import Number, Sparse, Tensor, as_dense, prefers_sparse
+from matfuse.values import Number, Sparse, Tensor, as_dense, as_sparse, prefers_sparse
 from matfuse.values.memory import require_dense, require_sparse
 
 Array = np.ndarray[Any, Any]
@@ -178,6 +179,8 @@ class Slice(View):
         if self.steps == (1, 1):
             rows, cols = (range(size)[part] for size, part in zip(X.shape, key))
             part = _sparse_columns(X.row_range(rows.start, rows.stop), cols.start, cols.stop)
+        elif self.steps[1] == 1 and numbers[3] is None:  # with no need to import SciPy
+            part = as_sparse(take_rows(X, np.arange(*key[0].indices(X.shape[0]))))
         else:
             part = Sparse.from_scipy(X.scipy()[key], X.dtype)
         return part if prefers_sparse(*part.shape, 0) else part.to_dense()

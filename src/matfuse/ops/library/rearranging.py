@@ -20,14 +20,6 @@ from matfuse.values.sparse import Indices
 FEW_ROWS = 512
 
 
-@operator(
-    "rev", facts=same, expand=lambda build, X: X if X.shape[0] <= 1 else None, distributed="rectangles.rev"
-)
-def REV(X: Matrix) -> Matrix:
-    """The rows in the opposite order."""
-    return take_rows(X, np.arange(X.shape[0])[::-1]) if isinstance(X, Sparse) else X[::-1].copy()
-
-
 @operator("roll", facts=same, index_maps=IndexMaps(("_j",), "_j"), distributed="rectangles.roll")
 def ROLL(X: Matrix, shift: int) -> Matrix:
     """The rows moved down by `shift`; those that leave the bottom come back at the top."""

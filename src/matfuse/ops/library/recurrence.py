@@ -1,4 +1,4 @@
-"""The first-order linear recurrence."""
+"""Columns in which each value follows from the one above it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,14 @@ from matfuse.ops.definition import operator
 from matfuse.values import Dense
 
 SHORTEST_FOR_BLAS = 200_000  # a shorter recurrence ends before SciPy is imported
+
+
+@operator(facts=lambda first, step, count: Facts.matrix(count.value, 1), distributed="sources.progression")
+def PROGRESSION(first: float, step: float, count: int) -> Dense:
+    """`first`, and below each value that value plus `step`, rounded."""
+    values = np.full((count, 1), step)
+    values[0] = first
+    return np.cumsum(values, axis=0, out=values)
 
 
 def _cumsumprod_facts(X: Facts) -> Facts:

@@ -167,10 +167,6 @@ def bind_list(job: Job, items: DmlList) -> Any:
     return job.apply(concat.CBIND if job.op is CBIND_LIST else concat.RBIND, *items)
 
 
-def rev(job: Job, X: AnyMatrix) -> Any:
-    return job.apply(Slice((-1, 1)), X, X.shape[0] - 1, X.shape[0], None, None)
-
-
 @form(shuffles=True)
 def roll(job: Job, X: AnyMatrix, shift: int) -> Value:
     source, (rows, cols) = job.partitioned(X), X.shape

@@ -11,11 +11,11 @@ from matfuse.backends.distributed.grid import Box, Cuts, Grid, crop, even_cuts, 
 from matfuse.backends.distributed.job import Job
 from matfuse.backends.distributed.partitioned import AnyMatrix, Partitioned
 from matfuse.ops.core.view import BROADCAST
-from matfuse.ops.library.construction import sequence_steps
 from matfuse.ops.library.random.blocks import BLOCK, Draw, draw_rows
 from matfuse.ops.library.random.generators import concrete_draw
+from matfuse.ops.library.recurrence import PROGRESSION
 from matfuse.support import settings
-from matfuse.values import Dense, Matrix, Number, Sparse, Value
+from matfuse.values import Matrix, Number, Sparse, Value
 
 TERMS_AT_ONCE = 1 << 20
 CELLS_WORTH_COMPILING = 1 << 20
@@ -53,14 +53,12 @@ def rand(
     return job.build(grid, _draw, [(draw, box) for box in grid.boxes()])
 
 
-def seq(job: Job, first: float, last: float, incr: float | None) -> Value:
-    step, _ = sequence_steps(first, last, incr)
-    is_exact = first.is_integer() and step.is_integer() and max(abs(first), abs(last)) < 2**52
+def progression(job: Job, first: float, step: float, _: int) -> Value:
     grid, calls = job.grid(), []
     for start, stop in runs(grid.rows):
         calls.append((first, step, stop - start))
-        first = first + step * (stop - start) if is_exact else _after(first, step, stop - start)
-    return job.build(grid, _counting, calls)
+        first = _after(first, step, stop - start)
+    return job.build(grid, PROGRESSION.reference, calls)
 
 
 def iota(job: Job, start: int, step: int, count: int) -> Value:
@@ -93,14 +91,8 @@ def _drawer(cells: float) -> Callable[[Draw, int, int], Matrix]:
     return draw_rows
 
 
-def _counting(first: float, step: float, count: int) -> Dense:
-    values = np.full((count, 1), float(step))
-    values[0] = first
-    return np.cumsum(values, axis=0, out=values)
-
-
 def _after(value: float, step: float, count: int) -> float:
     """`seq` adds repeatedly, so where a block starts depends on the rounding of every step before it."""
     for done in range(0, count, TERMS_AT_ONCE):
-        value = float(_counting(value, step, min(TERMS_AT_ONCE, count - done) + 1)[-1, 0])
+        value = float(PROGRESSION(value, step, min(TERMS_AT_ONCE, count - done) + 1)[-1, 0])
     return value

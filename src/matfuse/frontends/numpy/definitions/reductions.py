@@ -15,9 +15,9 @@ from matfuse.frontends.numpy.dtypes import for_arithmetic, reduced_dtype
 from matfuse.frontends.numpy.layout import Layout, Shape
 from matfuse.frontends.numpy.maps import cells, converted, holding_dtype
 from matfuse.frontends.numpy.nodes import apply, cast
-from matfuse.frontends.numpy.operators import ArgExtreme
 from matfuse.frontends.numpy.tensor import Tensor, as_tensor, constant
 from matfuse.ir.facts import BOOL, FLOAT64, INT64, Dtype
+from matfuse.ops.core.arg_extreme import ArgExtreme
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, MULTIPLY
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import UFUNCS, Reduce

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from matfuse.ir import Facts, Node, NodeBuilder
-from matfuse.ir.facts import known_unequal
-from matfuse.ops.checks import require_at_least, sized, stored_as, times
-from matfuse.ops.core import reshape
-from matfuse.ops.core.view import BROADCAST, TRANSPOSE
+from matfuse.ir.facts import FLOAT64, known_unequal
+from matfuse.ops.checks import require_at_least, same, sized, times
+from matfuse.ops.composite import Interpreter, building, evaluate, expansion
+from matfuse.ops.core.iota import Iota
+from matfuse.ops.core.reshape import RESHAPE
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Slice
 from matfuse.ops.definition import operator
 from matfuse.ops.library.casts import to_double
 from matfuse.ops.library.lists import column_of
-from matfuse.ops.signature import facts_of
+from matfuse.ops.library.recurrence import PROGRESSION
 from matfuse.support.errors import ArgumentError, ShapeError
-from matfuse.values import Dense, Matrix, Sparse, prefers_sparse
+from matfuse.values import Dense, Matrix
 from matfuse.values.lists import DmlList
-from matfuse.values.memory import require_dense
 
 
 @operator(
@@ -45,27 +47,24 @@ def _reshape_facts(data: Facts, rows: Facts, cols: Facts, byrow: Facts) -> Facts
     return sized(rows.value, cols.value, None if data.is_opaque else data.stored)
 
 
-def _reshape_expansion(build: NodeBuilder, data: Node, rows: Node, cols: Node, byrow: Node) -> Node | None:
-    shape = (rows.value, cols.value)
-    if None in (*shape, byrow.value):
+def _reshaped(apply: Interpreter, data: Any, rows: int, cols: int, byrow: bool) -> Any:
+    if byrow:
+        return apply(RESHAPE, data, rows, cols)
+    return apply(TRANSPOSE, apply(RESHAPE, apply(TRANSPOSE, data), cols, rows))
+
+
+def _expand_reshape(build: NodeBuilder, data: Node, rows: Node, cols: Node, byrow: Node) -> Node | None:
+    if None in (rows.value, cols.value, byrow.value):
         return None
-    height, width = [build.literal(int(size)) for size in shape]
-    if byrow.value:
-        return build.add(reshape.RESHAPE, data, height, width)
-    return build.add(TRANSPOSE, build.add(reshape.RESHAPE, build.add(TRANSPOSE, data), width, height))
+    reshaped: Node = _reshaped(building(build), data, int(rows.value), int(cols.value), bool(byrow.value))
+    return reshaped
 
 
-@operator("matrix", facts=_reshape_facts, expand=_reshape_expansion)
-def RESHAPE(data: Matrix, rows: int, cols: int, byrow: bool = True) -> Matrix:
+@operator("matrix", facts=_reshape_facts, expand=_expand_reshape)
+def MATRIX_OF_MATRIX(data: Matrix, rows: int, cols: int, byrow: bool = True) -> Matrix:
     """The same cells in another shape. With `byrow=FALSE` they are both read and placed by column."""
-    if not byrow:
-        flipped: Matrix = TRANSPOSE(RESHAPE(TRANSPOSE(data), cols, rows))
-        return stored_as(_reshape_facts(*map(facts_of, (data, rows, cols, byrow))), flipped)
-    if not isinstance(data, Sparse):
-        return data.reshape(rows, cols)
-    if not prefers_sparse(rows, cols, data.nnz):
-        return data.to_dense().reshape(rows, cols)
-    return Sparse.from_positions((rows, cols), data.positions(), data.data)
+    reshaped: Matrix = _reshaped(evaluate, data, rows, cols, byrow)
+    return reshaped
 
 
 @operator("matrix", facts=_reshape_facts)
@@ -80,7 +79,7 @@ def MATRIX_OF_VALUES(data: str | DmlList, rows: int, cols: int, byrow: bool = Tr
     return cells.reshape(rows, cols)
 
 
-def sequence_steps(first: float, last: float, step: float | None) -> tuple[float, int]:
+def _sequence_steps(first: float, last: float, step: float | None) -> tuple[float, int]:
     """The step that `seq` takes, and how many values it gives."""
     if not all(map(math.isfinite, (first, last, step or 0))):
         raise ArgumentError("the bounds and step of `seq` must be finite")
@@ -101,16 +100,38 @@ def sequence_steps(first: float, last: float, step: float | None) -> tuple[float
 def _seq_facts(first: Facts, last: Facts, step: Facts) -> Facts:
     if first.value is None or last.value is None or (step.is_scalar and step.value is None):
         return Facts.matrix(None, 1)
-    return Facts.matrix(sequence_steps(first.value, last.value, step.value)[1], 1)
+    return Facts.matrix(_sequence_steps(first.value, last.value, step.value)[1], 1)
 
 
-@operator("seq", facts=_seq_facts, distributed="sources.seq")
+def _sequence(apply: Interpreter, first: float, last: float, incr: float | None) -> Any:
+    step, count = _sequence_steps(first, last, incr)
+    if first.is_integer() and step.is_integer() and max(abs(first), abs(last), abs(step)) < 2**52:
+        return apply(Iota(FLOAT64), int(first), int(step) or 1, count)
+    return apply(PROGRESSION, first, step, count)
+
+
+def _expand_seq(build: NodeBuilder, first: Node, last: Node, incr: Node) -> Node | None:
+    if not (first.is_literal and last.is_literal and incr.is_literal):
+        return None
+    step = None if incr.value is None else float(incr.value)
+    sequence: Node = _sequence(building(build), float(first.value), float(last.value), step)
+    return sequence
+
+
+@operator("seq", facts=_seq_facts, expand=_expand_seq)
 def SEQ(from_: float, to: float, incr: float | None = None) -> Dense:
     """A column counting from one number to another by repeated addition; by default in steps of 1 or -1."""
-    step, count = sequence_steps(from_, to, incr)
-    require_dense(count, 1)
-    if from_.is_integer() and step.is_integer() and max(abs(from_), abs(to)) < 2**52:
-        return np.arange(from_, from_ + count * step, step).reshape(count, 1) if step else np.array([[from_]])
-    values = np.full((count, 1), step)
-    values[0] = from_
-    return np.cumsum(values, axis=0, out=values)
+    sequence: Dense = _sequence(evaluate, from_, to, incr)
+    return sequence
+
+
+def _reversed(apply: Interpreter, X: Any) -> Any:
+    rows = X.shape[0]
+    return X if rows <= 1 else apply(Slice((-1, 1)), X, rows - 1, rows, None, None)
+
+
+@operator("rev", facts=same, expand=expansion(_reversed))
+def REV(X: Matrix) -> Matrix:
+    """The rows in the opposite order."""
+    upside_down: Matrix = _reversed(evaluate, X)
+    return upside_down

@@ -80,4 +80,5 @@ def _first_place(extreme: Reduce, X: Dense) -> Cells:
     if not np.isnan(X.take(places[:, 0] + np.arange(0, X.size, X.shape[1]))).any():
         return places
     is_best = np.equal(X, (np.fmax if extreme is ROW_MAXS else np.fmin).reduce(X, axis=1, keepdims=True))
-    return np.where(is_best.any(axis=1), is_best.argmax(axis=1), X.shape[1] - 1)[:, None]
+    places[:, 0] = np.where(is_best.any(axis=1), is_best.argmax(axis=1), X.shape[1] - 1)
+    return places

@@ -10,10 +10,7 @@ from optimising import assert_same_value, same_at_both_levels
 from matfuse.ir.graph import reachable
 from matfuse.ops.core.arithmetic import GREATER
 from matfuse.ops.signature import facts_of
-from matfuse.transforms import (
-    Loop,
-    rules,  # noqa: F401  (importing them registers them)
-)
+from matfuse.transforms import Loop
 from matfuse.transforms.patterns import Apply, Unknown
 from matfuse.transforms.rewriter import Rewriter
 from matfuse.transforms.rule import RULES, entries_for

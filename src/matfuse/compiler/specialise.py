@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 
 from matfuse.ir import Builder, Facts, Graph, Node, Operator
+from matfuse.ir.graph import NOTHING_KNOWN
+from matfuse.ir.polynomial import Polynomial
 from matfuse.ir.split import Halves, split
 from matfuse.ops.core.contract import Contract
 from matfuse.ops.core.view import Transpose
@@ -20,12 +23,26 @@ class AlwaysFails(Exception):
 
 
 class _Specialiser(Builder):
-    """A builder that folds constants and expands operators as they are added."""
+    """A builder that folds constants and expands operators as they are added, and names what is not known."""
 
     def __init__(self) -> None:
         super().__init__()
         self.unchecked: list[Node] = []
         self._simplified: dict[Node, Node] = {}
+        self._symbols = (Polynomial.symbol(f"?{number}") for number in itertools.count(1))
+
+    def variable(self, name: str, facts: Facts = NOTHING_KNOWN) -> Node:
+        is_open = facts.scalar_type is int and facts.as_size is None
+        return super().variable(name, Facts.of_size(Polynomial.symbol(name)) if is_open else facts)
+
+    def _infer(self, op: Operator, inputs: tuple[Node, ...]) -> Facts:
+        """A new symbol stands for each int or size that is not known, so that later ones can be related."""
+        facts = op.infer(*inputs)
+        if facts.scalar_type is int and facts.as_size is None:
+            return Facts.of_size(next(self._symbols))
+        if facts.is_tensor and None in facts.sizes:
+            return facts._replace(sizes=tuple([next(self._symbols) if n is None else n for n in facts.sizes]))
+        return facts
 
     def add(self, op: Operator, *inputs: Node) -> Node:
         effects_before = len(self.effects)

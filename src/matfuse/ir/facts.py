@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from matfuse.ir.polynomial import Polynomial
+
 Dtype = np.dtype[Any]
 Constant = bool | int | float | str | np.bool_ | np.number[Any]
-Size = int | None
+Size = int | Polynomial | None  # a constant, an expression of symbols, or not known
 
 BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+MOST_FACTORS = 12
 SCALAR_TYPE_NAMES: dict[type, str] = {bool: "boolean", int: "int", float: "double", str: "string"}
 
 
@@ -40,6 +44,7 @@ class Facts(NamedTuple):
     density: float = 1.0  # the expected share of cells that are stored
     scalar_type: type | None = None  # bool, int, float, str, or NumPy's type for any dtype but float64
     value: Any = None  # a scalar's value
+    symbolic: Polynomial | None = None  # an int's value in terms of others, where it is no constant
     parts: tuple[Facts, ...] = ()  # a tuple's members
     remote: bool = False  # partitioned over workers
 
@@ -75,6 +80,13 @@ class Facts(NamedTuple):
         return Facts(Kind.SCALAR, (), dtype, None, 1.0, type(value), value)
 
     @staticmethod
+    def of_size(size: Size) -> Facts:
+        """The int that has this value."""
+        if isinstance(size, int):
+            return Facts.constant(size)
+        return Facts(Kind.SCALAR, scalar_type=int, symbolic=size)
+
+    @staticmethod
     def of_kind(kind: Kind) -> Facts:
         """Any value of one of DML's kinds."""
         return Facts(kind, (None, None) if kind in (Kind.TENSOR, Kind.FRAME) else ())
@@ -99,29 +111,41 @@ class Facts(NamedTuple):
     def is_opaque(self) -> bool:
         """Whether too little is known to plan the work that reads this value."""
         if self.kind is Kind.TENSOR:
-            return self.sparse is None or None in self.sizes
+            return self.sparse is None or not self.is_sized
         return self.kind is Kind.UNKNOWN
+
+    @property
+    def as_size(self) -> Size:
+        """The value of an int."""
+        return self.value if type(self.value) is int else self.symbolic
 
     @property
     def rank(self) -> int:
         return len(self.sizes)
 
     @property
+    def is_sized(self) -> bool:
+        """Whether every size is a constant, as in every graph that is optimised or planned."""
+        sizes = self.sizes
+        if len(sizes) == 2 and type(sizes[0]) is type(sizes[1]) is int:  # passes ask at every step
+            return True
+        return None not in map(constant_size, sizes)
+
+    @property
     def rows(self) -> int | None:
-        return self.sizes[0] if self.sizes else None
+        return constant_size(self.sizes[0]) if self.sizes else None
 
     @property
     def cols(self) -> int | None:
-        return self.sizes[1] if len(self.sizes) > 1 else None
+        return constant_size(self.sizes[1]) if len(self.sizes) > 1 else None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The sizes once they are known, as they are in every graph that is optimised or planned.
-
-        What has no sizes counts as 1 x 1.
-        """
-        sizes: Any = self.sizes
-        return tuple([1 if size is None else size for size in sizes]) if None in sizes else sizes or (1, 1)
+        """The sizes, with 1 for each that is no constant. What has no sizes counts as 1 x 1."""
+        sizes: Any = self.sizes or (1, 1)
+        if len(sizes) == 2 and type(sizes[0]) is type(sizes[1]) is int:
+            return sizes  # type: ignore[no-any-return]
+        return tuple([1 if size is None else size for size in map(constant_size, sizes)])
 
     @property
     def cells(self) -> int:
@@ -139,7 +163,7 @@ class Facts(NamedTuple):
 
     @property
     def size_text(self) -> str:
-        return " x ".join("?" if size is None else str(size) for size in self.sizes or (None, None))
+        return " x ".join(map(_size_text, self.sizes or (None, None)))
 
     def __str__(self) -> str:
         dtype = "" if self.dtype == FLOAT64 else f" {self.dtype}"
@@ -153,5 +177,26 @@ class Facts(NamedTuple):
         )
 
 
+def constant_size(size: Size) -> int | None:
+    return None if isinstance(size, Polynomial) else size
+
+
 def known_unequal(a: Size, b: Size) -> bool:
-    return a is not None and b is not None and a != b
+    return a != b and constant_size(a) is not None and constant_size(b) is not None
+
+
+def combine_sizes(operation: Callable[..., Polynomial], *sizes: Size) -> Size:
+    """A sum, difference or product of sizes. One that has grown too long to be of use counts as not known."""
+    known = [Polynomial.number(size) if isinstance(size, int) else size for size in sizes if size is not None]
+    if len(known) < len(sizes):
+        return None
+    result = operation(*known)
+    if result.constant is not None:
+        return int(result.constant)
+    return result if sum(map(len, result.terms)) <= MOST_FACTORS else None
+
+
+def _size_text(size: Size) -> str:
+    """A symbol that the compiler made, such as `?1`, would mean nothing in a message."""
+    text = "?" if size is None else str(size)
+    return "?" if "?" in text or "%" in text else f"({text})" if " " in text else text

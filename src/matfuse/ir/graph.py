@@ -134,7 +134,7 @@ class Builder:
         if known := self._interned.get(key):
             return known
         try:
-            node = Node(op, inputs, op.infer(*inputs))
+            node = Node(op, inputs, self._infer(op, inputs))
         except Error as error:
             node = Node(op, inputs, NOTHING_KNOWN)
             self.failures[node] = error.at(self.span)
@@ -164,6 +164,9 @@ class Builder:
         """The graph that assigns `outputs`. Values overwritten on the way belong in `checks`."""
         pending = dict.fromkeys([*checks, *self.failures])
         return Graph(dict(outputs), tuple(self.effects), tuple(pending), self.spans)
+
+    def _infer(self, op: Operator, inputs: tuple[Node, ...]) -> Facts:
+        return op.infer(*inputs)
 
     def _intern(self, key: object, node: Node) -> Node:
         self._interned[key] = node

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from matfuse.ir.facts import Facts
+from matfuse.ir.facts import Facts, constant_size
 from matfuse.ir.graph import Graph
 from matfuse.ir.node import Node
 from matfuse.ir.program import Block, Body, Call, Function, all_reads, all_writes, walk
@@ -76,7 +76,7 @@ def _verify_call(call: Call, functions: Mapping[str, Function]) -> None:
 
 
 def _type(facts: Facts) -> tuple[object, ...]:
-    return facts.kind, facts.sizes, facts.dtype, facts.scalar_type
+    return facts.kind, tuple(map(constant_size, facts.sizes)), facts.dtype, facts.scalar_type
 
 
 def _require(holds: bool, complaint: str, node: Node | None = None) -> None:

@@ -75,7 +75,7 @@ def operation_memory(
     """Operands, result and working memory. `held` is what the operands take, if some are the same value."""
     sizes = [bytes_of(facts) for facts in inputs]
     largest = max(sizes, default=0.0)
-    made = largest if result.is_tensor and None in result.sizes else bytes_of(result)
+    made = largest if result.is_tensor and not result.is_sized else bytes_of(result)
     if is_streaming(op):
         # Sparse references work on arrays of positions.
         working = sum([facts.bytes for facts in inputs if facts.sparse and op.working_copies])

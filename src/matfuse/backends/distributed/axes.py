@@ -39,7 +39,7 @@ class IterationSpace:
     @staticmethod
     def of_graph(graph: Graph) -> IterationSpace | None:
         """None unless all sizes are known, and some axis of an input can be cut."""
-        if any(None in node.facts.sizes for node in graph.nodes):
+        if any(not node.facts.is_sized for node in graph.nodes):
             return None
         space = IterationSpace(graph)
         return space if space.can_be_cut else None

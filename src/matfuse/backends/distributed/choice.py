@@ -42,7 +42,7 @@ def expected_workers() -> int:
 def has_cells_to_share(everything: Sequence[Facts]) -> bool:
     """Whether some table among these has several cells, or may have, and none is empty."""
     tables = [facts for facts in everything if facts.kind in (Kind.TENSOR, Kind.FRAME)]
-    several = any(facts.cells > 1 or None in facts.sizes for facts in tables)
+    several = any(facts.cells > 1 or not facts.is_sized for facts in tables)
     return several and all(facts.cells for facts in tables)
 
 

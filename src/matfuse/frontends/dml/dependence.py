@@ -8,8 +8,8 @@ from functools import cache, partial
 from itertools import product
 
 from matfuse.frontends.dml import syntax
-from matfuse.frontends.dml.polynomial import Polynomial
 from matfuse.frontends.dml.subscripts import ITERATION, Access, AccessAnalysis, Bounds
+from matfuse.ir.polynomial import Polynomial
 from matfuse.support.errors import ParseError
 
 OVERRIDE = "use `for`; or, if you know that the iterations are independent, add `check=0`"

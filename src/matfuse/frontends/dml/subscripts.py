@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from matfuse.frontends.dml import syntax
-from matfuse.frontends.dml.polynomial import Polynomial
+from matfuse.ir.polynomial import Polynomial
 
 ITERATION = "%iteration"  # the symbol for the loop's variable
 LARGEST_POLYNOMIAL = 24  # factors, over all terms; past it, or past LARGEST_NUMBER, a bound is forgotten
@@ -164,7 +165,7 @@ class AccessAnalysis:
     def _derived(self, expression: syntax.Expression) -> Bounds:
         match expression:
             case syntax.Literal(value=int(number) | float(number)) if math.isfinite(number):
-                return Bounds.exactly(Polynomial.number(number))
+                return Bounds.exactly(Polynomial.number(Fraction(number)))
             case syntax.Name(name):
                 return self._known.get(name, Bounds())
             case syntax.Chain(first, links):
@@ -213,7 +214,7 @@ def _combine(left: Bounds, operator: str, right: Bounds) -> Bounds:
     if operator in ("+", "-"):
         return left.plus(right if operator == "+" else right.negated())
     if operator == "/" and right.exact is not None and (divisor := right.exact.constant):
-        return left.times(Bounds.exactly(Polynomial.number(1 / divisor)))
+        return left.times(Bounds.exactly(Polynomial.number(Fraction(1, divisor))))
     return left.times(right) if operator == "*" else Bounds()
 
 

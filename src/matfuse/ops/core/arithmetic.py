@@ -20,21 +20,31 @@ _arithmetic = partial(Cellwise, kinds=NUMBERS)
 _test = partial(Cellwise, kinds=ANY, gives_mask=True)
 
 ADD = _arithmetic(
-    "+", lambda m, a, b: a + b, "The sum; strings are joined.", scalar=scalars.add, commutes=True
+    "+",
+    lambda m, a, b: a + b,
+    "The sum; strings are joined.",
+    scalar=scalars.add,
+    on_sizes=python.add,
+    commutes=True,
 )
-SUBTRACT = _arithmetic("-", lambda m, a, b: a - b, "The difference.", scalar=scalars.subtract)
+SUBTRACT = _arithmetic(
+    "-", lambda m, a, b: a - b, "The difference.", scalar=scalars.subtract, on_sizes=python.sub
+)
 MULTIPLY = _arithmetic(
     "*",
     lambda m, a, b: m.product(a, b),
     "The product.",
     scalar=scalars.multiply,
+    on_sizes=python.mul,
     absorbs=(0, 1),
     commutes=True,
 )
 DIVIDE = Cellwise(
     "/", lambda m, a, b: a / b, "The quotient, always a double.", kinds="fc", scalar=scalars.divide, cost=8
 )
-NEGATE = _arithmetic("negate", lambda m, a: m.negative(a), "The negative.", scalar=scalars.negate)
+NEGATE = _arithmetic(
+    "negate", lambda m, a: m.negative(a), "The negative.", scalar=scalars.negate, on_sizes=python.neg
+)
 SQUARE = _arithmetic("square", lambda m, a: a * a, "`a ^ 2`.")
 SQRT = Cellwise("sqrt", lambda m, a: m.sqrt(a), "The square root.", kinds="fc", cost=12)
 

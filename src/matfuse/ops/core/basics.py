@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from matfuse.ir import Facts, Kind, Node, NodeBuilder, Operator
+from matfuse.ir.facts import combine_sizes
 from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.definition import operator
 from matfuse.support.errors import ShapeError
@@ -14,17 +16,13 @@ from matfuse.values import Dense, Matrix, Tensor, Value, as_dense
 from matfuse.values.frame import Frame
 
 
-def _size_facts(size: int | None) -> Facts:
-    return Facts.scalar(int) if size is None else Facts.constant(size)
-
-
-@operator("nrow", facts=lambda X: _size_facts(X.rows), reads_cells=False, reads_part=True)
+@operator("nrow", facts=lambda X: Facts.of_size(X.sizes[0]), reads_cells=False, reads_part=True)
 def NROW(X: Matrix | Frame) -> int:
     """The number of rows."""
     return int(X.shape[0])
 
 
-@operator("ncol", facts=lambda X: _size_facts(X.cols), reads_cells=False, reads_part=True)
+@operator("ncol", facts=lambda X: Facts.of_size(X.sizes[1]), reads_cells=False, reads_part=True)
 def NCOL(X: Matrix | Frame) -> int:
     """The number of columns."""
     return int(X.shape[1])
@@ -32,7 +30,7 @@ def NCOL(X: Matrix | Frame) -> int:
 
 @operator(
     "length",
-    facts=lambda X: _size_facts(None if None in (X.rows, X.cols) else X.cells),
+    facts=lambda X: Facts.of_size(combine_sizes(mul, *X.sizes)),
     reads_cells=False,
     reads_part=True,
 )

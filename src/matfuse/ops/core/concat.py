@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Routine
-from matfuse.ir.facts import Size
+from matfuse.ir.facts import Size, combine_sizes, constant_size
 from matfuse.ir.index_maps import LETTERS, WHOLE
 from matfuse.ops.checks import sized
 from matfuse.ops.core.primitive import Primitive
@@ -79,11 +81,14 @@ class Concat(Primitive):
             return Facts.tensor(tuple(sizes), first.dtype)
         is_known = not any(part.is_opaque for part in parts)
         return sized(
-            sizes[0], sizes[1], sum(part.stored for part in parts) if is_known else None, first.dtype
+            constant_size(sizes[0]),
+            constant_size(sizes[1]),
+            sum(part.stored for part in parts) if is_known else None,
+            first.dtype,
         )
 
     def _shared(self, parts: Sequence[Facts], axis: int) -> Size:
-        by_size = {part.sizes[axis]: part for part in parts if part.sizes[axis] is not None}
+        by_size = {part.sizes[axis]: part for part in parts if isinstance(part.sizes[axis], int)}
         if len(by_size) > 1:
             a, b, *_ = by_size.values()
             raise ShapeError(
@@ -92,13 +97,14 @@ class Concat(Primitive):
                 if a.is_matrix
                 else None,
             )
-        return next(iter(by_size), None)
+        return next(iter(by_size), parts[0].sizes[axis])
 
     def _total(self, parts: Sequence[Facts]) -> Size:
-        lengths = [length for part in parts if (length := part.sizes[self.axis]) is not None]
-        if len(lengths) < len(parts):
-            return None
-        if (total := sum(lengths)) > LARGEST_INT:
+        sizes = [part.sizes[self.axis] for part in parts]
+        constants = [size for size in sizes if isinstance(size, int)]
+        if len(constants) < len(sizes):
+            return reduce(partial(combine_sizes, add), sizes)
+        if (total := sum(constants)) > LARGEST_INT:
             raise LimitError(
                 f"a matrix has fewer than 2^63 rows and columns, and `{self.name}` would give {total}"
             )

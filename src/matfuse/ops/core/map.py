@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
-from matfuse.ir.facts import FLOAT64, Dtype, Size
+from matfuse.ir.facts import FLOAT64, Dtype, Size, combine_sizes, constant_size
 from matfuse.ir.index_maps import LETTERS
+from matfuse.ir.polynomial import Polynomial
 from matfuse.ops.core import sparse_map
 from matfuse.ops.core.array_math import DOUBLE_MATH, array_math, typed
 from matfuse.ops.core.primitive import Primitive
@@ -37,6 +38,7 @@ class Cellwise(Builtin):
     cost        the formula's time in a kernel, in additions
     absorbs     positions where a zero gives zero whatever the other operands are
     gives_mask  whether every result is 0 or 1
+    on_sizes    the operation on polynomials, if it has one, by which symbolic sizes follow from ints
     expand      as for any operator, once Python's numbers have their dtype
     """
 
@@ -55,6 +57,7 @@ class Cellwise(Builtin):
         absorbs: tuple[int, ...] = (),
         commutes: bool = False,
         gives_mask: bool = False,
+        on_sizes: Callable[..., Polynomial] | None = None,
         expand: Callable[..., Node | None] | None = None,
     ) -> None:
         self.name, self.formula, self.doc = name, formula, doc
@@ -64,7 +67,7 @@ class Cellwise(Builtin):
         self.parameters = tuple(
             [OPERAND._replace(name=name) for name in code.co_varnames[1 : code.co_argcount]]
         )
-        self._module, self._expand = formula.__module__, expand
+        self._module, self._on_sizes, self._expand = formula.__module__, on_sizes, expand
 
     @property
     def key(self) -> tuple[str, str]:
@@ -168,6 +171,10 @@ class Cellwise(Builtin):
             return Facts.tensor((), dtype)
         if any(facts.scalar_type is None for facts in inputs):
             return Facts.scalar()
+        if self._on_sizes and all(facts.scalar_type is int for facts in inputs):
+            size = combine_sizes(self._on_sizes, *[facts.as_size for facts in inputs])
+            # Even `i + 1 - i` is computed, since it may overflow.
+            return Facts.of_size(Polynomial.number(size) if isinstance(size, int) else size)
         # The result's type follows from the operands' types, or for a selection from its first value too.
         first, *rest = [SAMPLES[facts.scalar_type or float] for facts in inputs]
         types = {type(self.scalar(sample, *rest)) for sample in (first, type(first)(0))}
@@ -176,10 +183,14 @@ class Cellwise(Builtin):
     def _common_sizes(self, tensors: list[Facts]) -> tuple[Size, ...]:
         common: list[Size] = []
         for sizes in zip(*[facts.sizes for facts in tensors]):
-            spread = set(sizes) - {1, None}
-            if len(spread) > 1 or len({facts.rank for facts in tensors}) > 1:
+            spread = set(sizes) - {1}
+            constants = set(map(constant_size, spread)) - {None}
+            if len(constants) > 1 or len({facts.rank for facts in tensors}) > 1:
                 raise shapes_mismatch(self.name, *tensors)
-            common.append(spread.pop() if spread else None if None in sizes else 1)
+            # Of two different symbols, either may turn out to be 1.
+            common.append(
+                constants.pop() if constants else None if len(spread) > 1 else next(iter(spread), 1)
+            )
         return tuple(common)
 
     def _storage_facts(self, dense: Facts, inputs: Sequence[Facts]) -> Facts:

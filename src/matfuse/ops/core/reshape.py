@@ -24,7 +24,11 @@ class Reshape(View):
         self.check_kinds(inputs)
         X, first, *others = inputs
         dense = Facts.tensor(
-            (X.rows if first.kind is Kind.NOTHING else size_of(first), *map(size_of, others)), X.dtype
+            (
+                (X.sizes or (None,))[0] if first.kind is Kind.NOTHING else size_of(first),
+                *map(size_of, others),
+            ),
+            X.dtype,
         )
         if X.sparse is False or dense.rank != 2 or dense.cols == 1:
             return dense

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Routine
-from matfuse.ir.facts import FLOAT64, Size
+from matfuse.ir.facts import FLOAT64, Size, combine_sizes
 from matfuse.ir.index_maps import LETTERS, WHOLE
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.runs import take_rows
@@ -256,7 +256,11 @@ def window_text(window: Sequence[Node], steps: Sequence[int], texts: Mapping[Nod
 
 def size_of(number: Facts) -> Size:
     """A scalar input as a size."""
-    return None if number.value is None else int(SIZE.convert(number.value))
+    return (
+        combine_sizes(lambda size: size, number.symbolic)
+        if number.value is None
+        else int(SIZE.convert(number.value))
+    )
 
 
 def _is_worth_sharing(cells: int, all_cells: int) -> bool:
@@ -292,7 +296,7 @@ class Broadcast(View):
 
     def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         x, *sizes = inputs
-        return x if x.facts.sizes == tuple([size.value for size in sizes]) else None
+        return x if x.facts.sizes == tuple([size_of(size.facts) for size in sizes]) else None
 
     def work(self, result: Facts, *inputs: Facts) -> float:
         return 0 if inputs[0].value == 0 else result.cells  # untouched zeros cost nothing

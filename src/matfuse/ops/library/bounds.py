@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from matfuse.ir import Facts, Kind
+from matfuse.ir.facts import Size, combine_sizes
 from matfuse.ops.signature import Parameter, describe, facts_of, truncate
 from matfuse.support.errors import ArgumentError, BoundsError, KindError
 
@@ -40,13 +41,14 @@ def to_range(low: Any, high: Any, size: int, what: str) -> tuple[int, int]:
     return low - 1, high
 
 
-def extent(low: Facts, high: Facts, size: int | None, what: str) -> int | None:
-    """How many rows or columns the bounds take, if that is known."""
+def extent(low: Facts, high: Facts, size: Size, what: str) -> Size:
+    """How many rows or columns the bounds take. That is a constant for `i:(i + 9)` too."""
     if low.kind is Kind.NOTHING:
         return size
     if low.value is None or high.value is None:
-        return None
-    if size is None:
+        count = combine_sizes(lambda first, last, one: last - first + one, low.as_size, high.as_size, 1)
+        return None if isinstance(count, int) and count < 1 else count
+    if not isinstance(size, int):
         return max(truncate(high.value) - truncate(low.value) + 1, 1)
     start, stop = to_range(low.value, high.value, size, what)
     return stop - start

@@ -30,8 +30,11 @@ class Range(Primitive):
         self.side, self.name, self._is_start = side, part, part == "start"
 
     def facts(self, *inputs: Facts) -> Facts:
-        values = [facts.value for facts in inputs]
-        return Facts.scalar(int) if None in values else Facts.constant(self.reference(*values))
+        low, high, size = inputs
+        if None not in (low.value, high.value, size.value):
+            return Facts.constant(self.reference(low.value, high.value, size.value))
+        # The start is never folded, so the bounds are checked even where the count is a constant.
+        return Facts.of_size(None if self._is_start else extent(low, high, size.value, self.side))
 
     def reference(self, *values: Any) -> int:
         start, stop = to_range(values[0], values[1], values[2], self.side)
@@ -137,7 +140,8 @@ class LeftIndex(Indexing):
 
 
 def _extents(X: Facts, top: Facts, bottom: Facts, left: Facts, right: Facts) -> tuple[Size, Size]:
-    return extent(top, bottom, X.rows, "row"), extent(left, right, X.cols, "column")
+    rows, cols = X.sizes or (None, None)
+    return extent(top, bottom, rows, "row"), extent(left, right, cols, "column")
 
 
 def _checked_window(X: Matrix, top: Any, bottom: Any, left: Any, right: Any) -> tuple[int, ...]:

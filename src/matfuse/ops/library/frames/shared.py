@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from matfuse.ir import Facts, Kind
+from matfuse.ir.facts import Size
 from matfuse.support.errors import ShapeError
 from matfuse.values import Scalar
 from matfuse.values.frame import Column, Frame, default_names
@@ -32,7 +33,7 @@ __all__ = ["column_of", "frame_cells", "frame_facts", "like", "one_row", "pa", "
 SCALAR_TYPES: dict[type, str] = {bool: "BOOLEAN", int: "INT64", float: "FP64", str: "STRING"}
 
 
-def frame_facts(rows: int | None = None, cols: int | None = None) -> Facts:
+def frame_facts(rows: Size = None, cols: Size = None) -> Facts:
     return Facts(Kind.FRAME, (rows, cols))
 
 

@@ -1,27 +1,31 @@
-"""Polynomials in named quantities, enough to compare the subscripts of a loop."""
+"""Polynomials in named quantities: symbolic sizes, and the subscripts of a loop."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Set
-from fractions import Fraction
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 Monomial = tuple[str, ...]  # its factors, sorted
+Coefficient: TypeAlias = "int | Fraction"
 
 
 class Polynomial:
-    def __init__(self, terms: Iterable[tuple[Monomial, Fraction]]) -> None:
-        sums: dict[Monomial, Fraction] = {}
+    def __init__(self, terms: Iterable[tuple[Monomial, Coefficient]]) -> None:
+        sums: dict[Monomial, Coefficient] = {}
         for monomial, coefficient in terms:
             sums[monomial] = sums.get(monomial, 0) + coefficient
         self.terms = {monomial: coefficient for monomial, coefficient in sums.items() if coefficient}
 
     @staticmethod
-    def number(value: float | Fraction) -> Polynomial:
-        return Polynomial([((), Fraction(value))])
+    def number(value: Coefficient) -> Polynomial:
+        return Polynomial([((), value)])
 
     @staticmethod
     def symbol(name: str) -> Polynomial:
-        return Polynomial([((name,), Fraction(1))])
+        return Polynomial([((name,), 1)])
 
     def __add__(self, other: Polynomial) -> Polynomial:
         return Polynomial([*self.terms.items(), *other.terms.items()])
@@ -43,16 +47,20 @@ class Polynomial:
         return hash(frozenset(self.terms.items()))
 
     def __repr__(self) -> str:
-        return " + ".join("*".join([str(c), *monomial]) for monomial, c in sorted(self.terms.items())) or "0"
+        text = ""
+        for monomial, c in sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0], term[0])):
+            factors = [str(abs(c))] * (abs(c) != 1 or not monomial) + list(monomial)
+            text += f" {'-' if c < 0 else '+'} {'*'.join(factors)}"
+        return text.removeprefix(" + ").strip() or "0"
 
     @property
     def symbols(self) -> set[str]:
         return {name for monomial in self.terms for name in monomial}
 
     @property
-    def constant(self) -> Fraction | None:
+    def constant(self) -> Coefficient | None:
         """Its value, if it has no symbol."""
-        return None if self.symbols else self.terms.get((), Fraction(0))
+        return None if self.symbols else self.terms.get((), 0)
 
     @property
     def is_whole(self) -> bool:

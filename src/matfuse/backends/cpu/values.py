@@ -40,7 +40,7 @@ def constant_text(number: float, element: str, lanes: int) -> str:
     if element in FLOATS:
         text = "0x" + struct.pack(">d", number if element == F64 else np.float32(number)).hex()
     else:
-        half = 1 << 8 * (BYTES[element] or 8) - 1
+        half = 1 << 8 * (BYTES.get(element) or 8) - 1
         text = str((int(number) + half) % (2 * half) - half)
     return text if lanes == 1 else f"splat ({vector_type(element)} {text})"
 

@@ -161,7 +161,8 @@ class BlockRunner:
         return CutBlock(head, tail.run).run
 
     def _tiered(self, graph: Graph, job: Job, is_whole: bool = False) -> Runner:
-        if self.context.settings.level >= 3 or self.context.observer.plans_everything:
+        is_remote = any(facts.remote for facts in job.facts.values())  # then every step waits for workers
+        if self.context.settings.level >= 3 or self.context.observer.plans_everything or is_remote:
             return self._optimised(graph, job)
         baseline = Compilation(graph, self._in_loop(graph, job)._replace(optimises=False), stages.specialise)
         steps = baseline.after(stages.plan).body.steps

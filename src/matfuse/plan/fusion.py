@@ -57,12 +57,15 @@ class Fusion:
                 self.stored.add(source)
 
     def _is_stored_for_free(self, node: Node) -> bool:
-        """Whether it is a view that is needed outside any kernel, and that copying tiles would not help."""
-        return (
-            isinstance(node.op, View)
-            and node in self.stored
-            and (node.inputs[0].is_leaf or node.op is RESHAPE)
-        )
+        """Whether it is a view that is needed outside any kernel, and that copying tiles would not help.
+
+        A kernel's result of a higher rank is stored as the matrix that it becomes, which workers can hold.
+        """
+        if not isinstance(node.op, View) or node not in self.stored:
+            return False
+        X = node.inputs[0]
+        flattens = node.facts.is_matrix and X.facts.rank > 2 and X not in self.stored and tiled_form(X)
+        return X.is_leaf or (node.op is RESHAPE and not flattens)
 
     def _belongs_to_blas(self, node: Node, form: TiledForm) -> bool:
         """Whether it is a large dense product that nothing is gained by tiling or sampling."""

@@ -64,14 +64,19 @@ def inline_cluster(folder=None, memory=math.inf):
 @contextlib.contextmanager
 def recording_collections():
     """The names of the operators that fell back on the driver with a partitioned operand."""
-    names, require_room = [], choice.require_room
+    names, require_room, require_room_for_fused = [], choice.require_room, choice.require_room_for_fused
 
     def record(op, values):
         if any(map(choice.is_remote, values)):
             names.append(op.name)
         require_room(op, values)
 
-    with mock.patch.object(choice, "require_room", record):
+    def record_fused(graph):
+        if any(node.facts.remote for node in graph.variables.values()):
+            names.append("fused")
+        require_room_for_fused(graph)
+
+    with mock.patch.multiple(choice, require_room=record, require_room_for_fused=record_fused):
         yield names
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from matfuse.backends.distributed import choice
 from matfuse.compiler.guards import SCALAR_TYPES
 from matfuse.ir import Kind
-from matfuse.ops.library.files import READ
 from matfuse.plan import Fused, Operation, placement
 from matfuse.support import settings
 from matfuse.values import Sparse, Value
@@ -29,7 +28,7 @@ def operation(
     step: Operation, local: Callable[..., Value], dispatcher: Callable[[], Dispatcher]
 ) -> Callable[..., Value]:
     op, chosen = step.op, settings.current()
-    if not op.reads_cells:
+    if not op.reads_cells or (step.is_strided and step.inputs[0].facts.rank > 2):
         return local
     cells = placement.DRIVER_SHARE * chosen.memory / AMPLE_BYTES_PER_CELL
     side = math.sqrt(cells)
@@ -37,7 +36,7 @@ def operation(
     most_cells = 1 if placement.is_forced(chosen) else side if is_quadratic else cells
     makes_cells = step.outputs[0].facts.kind not in (Kind.SCALAR, Kind.NOTHING)
     is_generator = makes_cells and not op.is_cellwise
-    side = 0 if placement.is_forced(chosen) or op is READ else side
+    side = 0 if placement.is_forced(chosen) or op.measure else side
 
     def is_far_below_budget(values: tuple[Any, ...]) -> bool:
         has_tensor = False

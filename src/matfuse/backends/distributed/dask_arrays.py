@@ -19,7 +19,7 @@ from matfuse.backends.distributed.connection import connect
 from matfuse.backends.distributed.dask_engine import DaskEngine
 from matfuse.backends.distributed.engine import take
 from matfuse.backends.distributed.partitioned import AnyMatrix, Partitioned, grid_for
-from matfuse.ir.facts import FLOAT64, Dtype
+from matfuse.ir.facts import Dtype
 from matfuse.plan import placement
 from matfuse.support import settings
 from matfuse.support.errors import LimitError
@@ -30,7 +30,7 @@ from matfuse.values.memory import format_bytes
 _loaded: dict[tuple[str, Dtype], Partitioned] = {}
 
 
-def from_dask_array(array: Any, dtype: Dtype = FLOAT64) -> AnyMatrix:
+def from_dask_array(array: Any, dtype: Dtype) -> AnyMatrix:
     """The array in `dtype`, on workers: those of the caller's own Dask client, if no other cluster is named.
 
     A vector becomes a column. An array of more than two dimensions is computed here.

@@ -15,6 +15,7 @@ from matfuse.backends.distributed.cluster import INLINE_BYTES, Cluster, itself
 from matfuse.backends.distributed.grid import Box, Grid, assemble, crop, even_cuts, size_of
 from matfuse.values import Structured, Tensor, as_dense, prefers_sparse
 from matfuse.values.frame import Frame
+from matfuse.values.sparse import Cells
 
 LONGEST_LINEAGE = 48  # stages
 USES_OF_AN_INVARIANT = 4
@@ -192,9 +193,12 @@ def partitioned(cluster: Cluster, value: AnyMatrix | AnyFrame) -> Partitioned:
     return sent
 
 
-def broadcast(cluster: Cluster, tensor: Tensor) -> Piece:
+def broadcast(cluster: Cluster, tensor: Cells) -> Piece:
     """A tensor of any rank, whole, as a task's argument. It too is sent only once."""
-    _, piece = cluster.sent.get(id(tensor)) or (tensor, Piece(cluster.put(_unshared(tensor))))
+    if known := cluster.sent.get(id(tensor)):
+        sent: Piece = known[1]
+        return sent
+    piece = Piece(cluster.put(_unshared(np.ascontiguousarray(tensor))))
     if size_of(tensor) > INLINE_BYTES:
         cluster.sent[id(tensor)] = (tensor, piece)
     return piece

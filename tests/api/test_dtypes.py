@@ -1,5 +1,7 @@
 """Widened dtypes, which are the default, and NumPy's own."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -77,3 +79,168 @@ def test_astype_rounds_and_wraps_as_numpy_does(dtype, level):
         np.testing.assert_array_equal(f(x), x - x.astype(dtype), strict=True)
     if dtype != "float16":
         assert ("fused" in f.explain(x)) == (level == 3)
+
+
+def as_numpy(function):
+    return mf.jit(function, dtypes="numpy")
+
+
+BYTES = np.array([[0, 1, 127], [128, 200, 255]], np.uint8)
+SINGLES = np.linspace(0, 1, 6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u, x, n, t: (u + u, u * 3, 1 - u, -u, u // n, u << 1, u + n, u + (n * n + 1), u + 2**n),
+        lambda u, x, n, t: (u + np.int64(1), u * t, u / 2, u + True, u + x, u + np.int8(1), u + np.abs(n)),
+        lambda u, x, n, t: (
+            u > 300,
+            u == -1,
+            u < n - 5,
+            u.astype(np.uint64) > np.int64(-1),
+            np.clip(u, -5, 300),
+        ),
+        lambda u, x, n, t: (u.sum(), u.cumsum(0), u.sum(0, np.uint8), u.max(1), u.mean(), u @ u.T, u.prod(0)),
+        lambda u, x, n, t: (x * t, x + n, x * (t / n), x * np.float64(2), x * np.sqrt(t), x * 1j, x**n),
+        lambda u, x, n, t: (x.sum(), x.mean(0), x.std(ddof=n - 1), x.T @ x, np.exp(x), x * x.sum().item()),
+        lambda u, x, n, t: (np.where(u > 9, x, t), np.where(x > 0, u, n), np.append(x, t), x * (x > t)),
+        lambda u, x, n, t: (np.sqrt(u), np.sqrt(u) * 3, np.sqrt(u).sum(), x.astype("f2") @ x.T.astype("f2")),
+        lambda u, x, n, t: (np.linalg.inv(x @ x.T), np.linalg.norm(x), np.quantile(x, t), np.zeros_like(u)),
+        lambda u, x, n, t: (x[u > 1].mean(), x[u > 1].std(), u[x > 0].min(), u * ((t > 0) + (n > 0))),
+        lambda u, x, n, t: (u.astype(np.uint64) * 0x9E3779B97F4A7C15, u.astype(np.int8) // -n),
+    ],
+)
+def test_numpys_own_dtypes_are_kept_on_request(function, level):
+    given = BYTES, SINGLES, 2, 0.5
+    for ours, expected in zip(as_numpy(function)(*given), function(*given), strict=True):
+        tolerance = 16 * np.finfo(expected.dtype).eps if expected.dtype.kind in "fc" else 0
+        np.testing.assert_allclose(ours, expected, rtol=tolerance, strict=True)
+        assert expected.dtype.kind in "fc" or np.array_equal(ours, expected)
+
+
+def test_by_default_the_same_inputs_are_widened(level):
+    doubled, scaled, turned = mf.jit(lambda u, x, z: (u + u, x / 3, z * 1j))(BYTES, SINGLES, np.complex64(1))
+    np.testing.assert_array_equal(doubled, 2 * BYTES.astype(np.int64), strict=True)
+    np.testing.assert_array_equal(scaled, SINGLES.astype(np.float64) / 3, strict=True)
+    assert (turned, turned.dtype) == (1j, np.complex128)
+
+
+def test_a_numpy_scalar_argument_is_not_weak():
+    f = as_numpy(lambda x, t: x * t)
+    given = [2.0, np.float64(2), np.float32(2), 2, np.int64(2), np.array(2.0)]
+    assert [f(SINGLES, t).dtype for t in given] == [(SINGLES * t).dtype for t in given]
+
+
+@pytest.mark.parametrize("function", [lambda u, n: u + 300, lambda u, n: u + n, lambda u, n: u * (1 - n)])
+def test_a_python_int_that_does_not_fit_is_refused_as_by_numpy(function, level):
+    for run in (function, as_numpy(function)):
+        with pytest.raises(OverflowError, match="out of bounds for uint8"):
+            run(BYTES, 300)
+
+
+def test_each_of_two_nested_functions_keeps_its_own_dtypes():
+    wide, narrow = mf.jit(lambda u: u + u), as_numpy(lambda u: u.astype(np.uint8) * 2)
+    np.testing.assert_array_equal(
+        as_numpy(lambda u: wide(u) - (u + u))(BYTES), 256 * (BYTES > 127), strict=True
+    )
+    np.testing.assert_array_equal(mf.jit(lambda u: narrow(u) + 255)(BYTES), (BYTES * 2).astype(int) + 255)
+
+
+def test_dtypes_is_checked_and_pickled():
+    with pytest.raises(mf.ArgumentError, match='"widened" or "numpy"'):
+        mf.jit(abs, dtypes="wide")
+    assert pickle.loads(pickle.dumps(as_numpy(np.negative)))(BYTES).dtype == np.uint8
+    with pytest.raises(mf.UnsupportedError, match="datetime64"):
+        as_numpy(abs)(np.zeros(2, "datetime64[s]"))
+
+
+HASHES = np.array([1, 2**63 + 5, 2**64 - 1], np.uint64)
+
+
+@pytest.mark.parametrize("storage", [np.array, sp.csr_array])
+def test_a_uint64_beyond_int64_never_wraps_silently(storage, level):
+    f, given = mf.jit(lambda h: (h + 0).max()), storage(HASHES[None])
+    assert f(storage(HASHES[None] // 2)) == 2**63 - 1
+    with pytest.warns(UserWarning, match="rounded to float64"):
+        assert f(given) == 2.0**64
+    assert as_numpy(f.__wrapped__)(given) == 2**64 - 1
+
+
+def test_a_uint64_that_outgrows_int64_later_is_refused(level):
+    assert mf.jit(lambda k: k.astype(np.uint64) / 2.0**64)(-THOUSANDS).tolist() == [1 - 2.0**-52] * 3
+    with pytest.raises(OverflowError, match="out of bounds for int64"):
+        mf.jit(lambda k: k.astype(np.uint64) % 10)(-THOUSANDS)
+    borrowed = HASHES // 2
+    lazy = mf.matrix(borrowed) + 0
+    borrowed[:] = HASHES
+    with pytest.raises(OverflowError, match="out of bounds for int64"):
+        lazy.compute()
+
+
+def test_pythons_ints_never_wrap(level):
+    def function(x, n):
+        return x / (n * n), x * 2**70, x + (n * n * n) % 7, (n * n) // n, x * (n << 40)
+
+    x = np.arange(3.0)
+    for n in (3, 10**12, 2**70):
+        ours, expected = mf.jit(function)(x, n), function(x, n)
+        assert all(np.array_equal(mine, theirs) for mine, theirs in zip(ours, expected, strict=True))
+    assert (mf.matrix([1, 2]) * 2**70).tolist() == [2.0**70, 2.0**71]
+    with pytest.raises(OverflowError, match=f"{10**24} is out of bounds"):
+        mf.jit(lambda n: n * n)(10**12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int32, bool])
+def test_an_input_is_widened_inside_the_kernel_and_not_copied(dtype, peak_bytes):
+    X = np.ones((2000, 500), dtype)
+    f = mf.jit(lambda X: (X * 0.5 + 1).sum(1))
+    with mf.configure(level=3):
+        assert peak_bytes(lambda: f(X)) < X.size / 2
+        assert f(X).tolist() == [750] * 2000
+
+
+def test_a_float32_chain_is_one_kernel_with_no_double_in_it():
+    f = as_numpy(lambda x, t: np.tanh(x * t + 1) * (x > 0.5))
+    with mf.configure(level=3):
+        plan = str(f.explain(np.ones((500, 40), np.float32), 2.0)).partition("plan:")[2]
+    assert plan.count("fused") == 1
+    assert "500 x 40 dense float32" in plan and "float64" not in plan
+
+
+@pytest.mark.parametrize("dtypes", ["widened", "numpy"])
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float32])
+def test_sparse_matrices_of_any_dtype_stay_sparse(dtype, dtypes, rng, peak_bytes):
+    A = sp.csr_array(sp.random_array((3000, 3000), density=0.001, random_state=rng) != 0, dtype=dtype)
+    U = rng.random((3000, 4))
+    f = mf.jit(
+        lambda A, U: (A * A, A.T, A[::2], A[[5, 1]], A > 0, ((A != 0) * (A - U @ U.T)) @ U), dtypes=dtypes
+    )
+    triangles = mf.jit(lambda A: ((A @ A) * A).sum(), dtypes=dtypes)
+    with mf.configure(level=3):
+        assert peak_bytes(lambda: (f(A, U), triangles(A))) < 3000 * 3000 / 2
+        *sparse, gradient = f(A, U)
+        assert triangles(A) == ((A @ A) * A).sum()
+    assert {type(result) for result in sparse} == {sp.csr_array}
+    assert sparse[0].dtype.kind == A.dtype.kind and (sparse[0] != A).nnz == 0
+    np.testing.assert_allclose(gradient, (A * 1.0 - (A * 1.0) * (U @ U.T)) @ U)
+
+
+def test_a_product_of_sparse_ints_is_formed_only_where_it_is_read(peak_bytes):
+    star = sp.csr_array(np.arange(3000)[:, None] * np.arange(3000) == 0, dtype=int)
+    f = mf.jit(lambda A: ((A @ A) * A).sum())
+    with mf.configure(level=3):
+        assert peak_bytes(lambda: f(star)) < 3000 * 3000
+        assert f(star) == 3000 + 2 * 2999
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int16, np.float32])
+@pytest.mark.parametrize("storage", [np.array, sp.csr_array, lambda X: np.repeat(X, 2, 1)[:, ::2]])
+def test_dml_gets_doubles_from_any_array(storage, dtype):
+    X = storage(np.array([[1, 0], [1, 1]], dtype))
+    for given in (X, mf.matrix(X), mf.matrix(X, copy=True), mf.matrix(X, copy=True).T.T, mf.matrix(X) > 0):
+        result = mf.run("R = X / 2", {"X": given}, "R")["R"]
+        assert sp.csr_array(result).toarray().tolist() == [[0.5, 0], [0.5, 0.5]]
+    for given in (np.ones((2, 2, 2)), mf.matrix(X) * 1j):
+        with pytest.raises(mf.UnsupportedError, match="DML takes real numbers in at most 2 dimensions"):
+            mf.run("R = X", {"X": given}, "R")

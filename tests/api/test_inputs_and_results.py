@@ -22,7 +22,7 @@ def test_usual_layouts_are_used_in_place(layout, rng, peak_bytes):
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int16, np.uint64, np.float16, np.longdouble, ">f4"])
-def test_any_real_type_is_computed_in_float64(dtype):
+def test_any_real_type_is_widened(dtype):
     result = mf.jit(lambda X: X * 200 + 100)(np.ones((2, 2), dtype))
     assert result.tolist() == [[300, 300]] * 2
     assert result.dtype == (np.float64 if np.dtype(dtype).kind == "f" else np.int64)
@@ -137,3 +137,25 @@ def test_importing_costs_nothing_and_small_dense_work_needs_neither_scipy_nor_ll
         assert mf.matrix([1.0, 2]).sum().compute() == 3
         assert not {"scipy", "llvmlite", "pandas", "pyarrow"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+VIEWS = [lambda T: T[:, ::2, 0], lambda T: T[::-1, 3:, 1], lambda T: T.swapaxes(0, 1), lambda T: T.T]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_strided_argument_is_not_copied(view, rng, peak_bytes):
+    X = view(rng.random((500, 400, 4)))
+    f = mf.jit(lambda X: (X * X + 1).sum())
+    with mf.configure(level=3):
+        assert peak_bytes(lambda: f(X)) < X.nbytes / 4
+        assert f(X) == pytest.approx((X * X + 1).sum())
+
+
+def test_strided_and_compact_arguments_of_one_shape_may_alternate(level, rng):
+    traces, base = [], rng.random((12, 8))
+    f = mf.jit(lambda X: traces.append(1) or (X, X.T @ X, X[1:] * 2, np.sort(X, 0)))
+    for X in (base[:6, :4].copy(), base[::2, ::2], base[::-2, 4:], np.broadcast_to(base[0, :4], (6, 4))) * 2:
+        for ours, expected in zip(f(X), (X, X.T @ X, X[1:] * 2, np.sort(X, 0))):
+            np.testing.assert_allclose(ours, expected)
+            assert ours.flags.c_contiguous and not np.shares_memory(ours, base)
+    assert len(traces) == 2

@@ -28,6 +28,8 @@ def operands():
     return {
         "X": X, "Y": Y, "N": N, "S": X.T @ X + np.eye(4), "K": rng.integers(-5, 6, (6, 4)), "B": X > 0,
         "c": rng.normal(size=6), "r": rng.normal(size=4), "i": np.array([3, 0, 3, -1, 2, 1]),
+        "T": rng.integers(-8, 9, (3, 6, 4)) / 2, "Q": rng.integers(-3, 4, (2, 3, 6, 4)), "z": X + 1j * Y,
+        "P": X.T @ X + np.eye(4) * np.arange(1, 4)[:, None, None],
         "e": EDGES, "E": np.empty((0, 4)), "t": 0.75, "k": 2,
     }  # fmt: skip
 

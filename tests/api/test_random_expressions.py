@@ -1,12 +1,16 @@
-"""Random programs, on inputs of every layout and storage, give what NumPy gives on dense float64 ones."""
+"""Random programs, on inputs of every layout and storage, give what NumPy gives on dense float64 ones.
 
+`MATFUSE_EXAMPLES=3000 MATFUSE_SEED=7` makes it a long run. test_random_tensors.py has other ranks and dtypes.
+"""
+
+import os
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
@@ -119,16 +123,17 @@ def check(program, level, assert_same):
         assert_same(mf.compute(scope["f"](t, *map(mf.matrix, arrays))), program.expected, 1e-9)
 
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+EXAMPLES, SEED = int(os.environ.get("MATFUSE_EXAMPLES", "100")), int(os.environ.get("MATFUSE_SEED", "1"))
 
 
-@settings(SEEDED, max_examples=300)
-@given(programs())
-def test_the_reference_path_agrees_with_numpy(assert_same, program):
-    check(program, 0, assert_same)
+@pytest.mark.parametrize(("level", "share"), [(0, 3), (2, 1), (3, 1)])
+def test_random_programs_agree_with_numpy(level, share, assert_same):
+    @seed(SEED)
+    @settings(
+        max_examples=EXAMPLES * share, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(programs())
+    def run(program):
+        check(program, level, assert_same)
 
-
-@settings(SEEDED, max_examples=120)
-@given(programs())
-def test_compiled_programs_agree_with_numpy(assert_same, program):
-    check(program, 3, assert_same)
+    run()

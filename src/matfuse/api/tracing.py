@@ -25,6 +25,7 @@ from matfuse.api.recorders import Pin, Trace, active_trace, recording
 from matfuse.api.results import Results
 from matfuse.api.trees import Same, WeaklySame, has_weak_references, is_dict, leaves_of, map_tree
 from matfuse.api.updates import Updates
+from matfuse.frontends.numpy.dtypes import UINT64
 from matfuse.frontends.numpy.layout import Form, Shape, held_sizes
 from matfuse.frontends.numpy.maps import widened
 from matfuse.ir import Facts
@@ -329,12 +330,13 @@ def _outline(value: Any, data: list[Any], briefs: list[Brief], widens: bool) -> 
     elif isinstance(value, tuple | list):
         return kind, *[_outline(item, data, briefs, widens) for item in value]
     elif _is_data(value):
-        origin = origin_of(value)
+        origin, is_long_int = origin_of(value), getattr(value, "dtype", FLOAT64) in (INT64, UINT64)
         intake, value = (
             data_of(value) if isinstance(value, Array) else borrow(value, wide_dtype if widens else own_dtype)
         )
-        # Once widened, NumPy's scalars share a trace with Python's.
-        brief = _briefly(Input(intake, origin, kind is complex or (widens and not intake.form.shape)))
+        # A scalar that is widened anyway shares a trace with Python's. An int64 may mean to wrap around.
+        is_widened = widens and not intake.form.shape and not is_long_int
+        brief = _briefly(Input(intake, origin, kind is complex or is_widened))
     else:
         return _fixed(value)
     data.append(value)

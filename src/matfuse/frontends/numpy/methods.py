@@ -57,6 +57,10 @@ class ArrayLike(NDArrayOperatorsMixin):
     def __ne__(self, other: Any) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)
 
+    def __pow__(self, other: Any) -> Any:
+        is_square = type(other) is int and other == 2 and self.dtype == bool and self.shape  # gives int8
+        return np.square(self) if is_square else super().__pow__(other)
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
@@ -92,13 +96,12 @@ class ArrayLike(NDArrayOperatorsMixin):
         return self.round(digits) if digits is not None else self.round().astype(int)
 
     all, any, argmax, argmin = map(method_for, (np.all, np.any, np.argmax, np.argmin))
-    argpartition, argsort, conj, copy = map(method_for, (np.argpartition, np.argsort, np.conj, np.copy))
+    argpartition, argsort, copy = map(method_for, (np.argpartition, np.argsort, np.copy))
     cumprod, cumsum, diagonal, dot = map(method_for, (np.cumprod, np.cumsum, np.diagonal, np.dot))
     max, mean, min, nonzero, prod = map(method_for, (np.max, np.mean, np.min, np.nonzero, np.prod))
     ravel, repeat, round, squeeze = map(method_for, (np.ravel, np.repeat, np.round, np.squeeze))
     std, sum, swapaxes, take = map(method_for, (np.std, np.sum, np.swapaxes, np.take))
     searchsorted, trace, var = map(method_for, (np.searchsorted, np.trace, np.var))
-    conjugate = conj
     T, mT = property(method_for(np.transpose)), property(method_for(np.matrix_transpose))
     real, imag = property(method_for(np.real)), property(method_for(np.imag))
 
@@ -108,6 +111,12 @@ class ArrayLike(NDArrayOperatorsMixin):
 
     def clip(self: Any, min: Any = None, max: Any = None, **named: Any) -> Any:
         return np.clip(self, min, max, **named)
+
+    def conj(self: Any, *arguments: Any, **named: Any) -> Any:
+        is_plain = self.dtype == bool and not (arguments or named)  # the ufunc would give ints
+        return self.copy() if is_plain else np.conj(self, *arguments, **named)
+
+    conjugate = conj
 
     def fill(self: Any, value: Any) -> None:
         self[...] = value

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import partial
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,12 @@ def read(a: Tensor, key: Any) -> Tensor:
 
 
 def write(a: Tensor, key: Any, value: Any) -> None:
-    mask, value = mask_in(key, a.shape), as_tensor(value)
-    if mask is not None and value.size == 1:
-        write_where(a, as_tensor(mask), reshaped(converted(value, a.dtype), ()))
-    else:
+    value = converted(as_tensor(value), a.dtype)
+    masked = _masked_part(a, key) if value.size == 1 else None
+    if masked is None:
         _put(select(a.shape, key), a, value)
+    else:
+        write_where(*masked, reshaped(value, ()))
 
 
 DEFINITIONS.update({operator.getitem: read, operator.setitem: write})
@@ -59,14 +61,38 @@ DEFINITIONS.update({operator.getitem: read, operator.setitem: write})
 
 def mask_in(key: Any, shape: Shape) -> Any:
     """The mask, if the key is one over the leading axes. Those can be used without being counted."""
-    if isinstance(key, tuple) and key:
-        is_rest_whole = all(
-            item is ... or (isinstance(item, slice) and item.start is item.stop is item.step is None)
-            for item in key[1:]
-        )
-        key = key[0] if is_rest_whole and len(key) <= len(shape) + (key[-1] is ...) else None
-    is_mask = (isinstance(key, Tensor | np.ndarray) or Sparse.is_scipy(key)) and key.dtype == bool
-    return key if is_mask and key.ndim and key.shape == shape[: key.ndim] else None
+    mask, *rest = key if isinstance(key, tuple) and key else (key,)
+    is_mask = (
+        isinstance(mask, Tensor | np.ndarray | np.bool_) or Sparse.is_scipy(mask)
+    ) and mask.dtype == bool
+    whole = [
+        item for item in rest if isinstance(item, slice) and item.start is item.stop is item.step is None
+    ]
+    if not is_mask or len(whole) + any(item is ... for item in rest) < len(rest):
+        return None
+    return mask if mask.shape == shape[: mask.ndim] and mask.ndim + len(whole) <= len(shape) else None
+
+
+def _masked_part(a: Tensor, key: Any) -> tuple[Tensor, Tensor] | None:
+    """A view, and a mask of its leading axes that picks the same cells as the key.
+
+    A mask of other axes is only used so if it cannot be counted, since a scatter costs less.
+    """
+    if (mask := mask_in(key, a.shape)) is not None:
+        return a, as_tensor(mask)
+    items = key if isinstance(key, tuple) else ()
+    arrays = [
+        at for at, item in enumerate(items) if not isinstance(item, int | slice | EllipsisType | NoneType)
+    ]
+    mask = items[arrays[0]] if len(arrays) == 1 else None
+    if not (isinstance(mask, Tensor) and mask.dtype == bool and (mask.node.trace or not mask.shape)):
+        return None
+    before, after = items[: arrays[0]], items[arrays[0] + 1 :]
+    part = read(a, (*before, *[slice(None)] * mask.ndim, *after))
+    kept_before, kept_after = (sum(isinstance(x, slice | NoneType) for x in side) for side in (before, after))
+    first = part.ndim - kept_after - mask.ndim if ... in before else kept_before
+    part = moveaxis(part, range(first, first + mask.ndim), range(mask.ndim))
+    return (part, mask) if mask.shape == part.shape[: mask.ndim] else None
 
 
 def write_where(a: Tensor, mask: Tensor, value: Tensor) -> None:

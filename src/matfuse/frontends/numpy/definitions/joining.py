@@ -85,7 +85,7 @@ def _reordering(function: Any) -> Callable[..., Tensor]:
         amount = (
             np.asarray(amount) if np.ndim(amount) else amount if isinstance(amount, slice) else index(amount)
         )
-        if axis is not None:
+        if axis is not None and a.shape:
             return along(a, axis, function(np.arange(a.shape[one_axis(axis, a.ndim)]), amount))
         return ravel(a)[function(np.arange(a.size), amount)]
 

@@ -121,8 +121,8 @@ def dot(a: Any, b: Any) -> Any:
 
 @defines(np.inner)
 def inner(a: Any, b: Any) -> Any:
-    b = as_tensor(b)
-    return dot(a, moveaxis(b, -1, -2) if b.ndim > 1 else b)
+    a, b = as_tensor(a), as_tensor(b)
+    return dot(a, moveaxis(b, -1, -2) if a.shape and b.ndim > 1 else b)
 
 
 @defines(np.linalg.multi_dot)
@@ -209,15 +209,11 @@ def trace(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return total(diagonal(a, offset, axis1, axis2), -1)
 
 
-def _conjugate(a: Tensor) -> Any:
-    return a.conj() if a.dtype.kind == "c" else a
-
-
 define_each(
     {
         "matvec": lambda x1, x2: matmul(x1, x2[..., None])[..., 0],
-        "vecmat": lambda x1, x2: matmul(_conjugate(x1)[..., None, :], x2)[..., 0, :],
-        np.vdot: lambda a, b: matmul(_conjugate(ravel(as_tensor(a))), ravel(as_tensor(b))),
+        "vecmat": lambda x1, x2: matmul(x1.conj()[..., None, :], x2)[..., 0, :],
+        np.vdot: lambda a, b: matmul(ravel(as_tensor(a)).conj(), ravel(as_tensor(b))),
         np.outer: lambda a, b: matmul(ravel(as_tensor(a))[:, None], ravel(as_tensor(b))[None, :]),
     }
 )

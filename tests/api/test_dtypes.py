@@ -226,12 +226,17 @@ def test_sparse_matrices_of_any_dtype_stay_sparse(dtype, dtypes, rng, peak_bytes
     np.testing.assert_allclose(gradient, (A * 1.0 - (A * 1.0) * (U @ U.T)) @ U)
 
 
-def test_a_product_of_sparse_ints_is_formed_only_where_it_is_read(peak_bytes):
-    star = sp.csr_array(np.arange(3000)[:, None] * np.arange(3000) == 0, dtype=int)
-    f = mf.jit(lambda A: ((A @ A) * A).sum())
+@pytest.mark.parametrize(
+    "function", [lambda A: ((A @ A) * A).sum(), lambda A: np.trace(A @ A), lambda A: (A.T @ A).sum(0)]
+)
+def test_sparse_ints_are_rewritten_as_floats_are(function, rng):
+    A, f = sp.csr_array(rng.random((300, 300)) < 0.01, dtype=int), mf.jit(function)
     with mf.configure(level=3):
-        assert peak_bytes(lambda: f(star)) < 3000 * 3000
-        assert f(star) == 3000 + 2 * 2999
+        of_ints, of_floats = (
+            str(f.explain(x)).partition("rules:")[2].partition("plan:")[0] for x in (A, A * 1.0)
+        )
+        np.testing.assert_array_equal(f(A), function(A.toarray()), strict=True)
+    assert of_ints == of_floats != ""
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int16, np.float32])

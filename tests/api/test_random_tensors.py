@@ -35,18 +35,19 @@ ADDING = [
 # A zero that multiplies NaN or an infinity may give 0, so these take finite operands.
 MULTIPLYING = [
     "{a} * {b}", "{a} * {b}", "{a} * {number}", "{a} ** 2", "{a} ** 3", "{a} @ {b}", "{a} @ {b}.mT",
-    "np.dot({a}, {b})", "np.inner({a}, {b})", "np.tensordot({a}, {b}, ({axis}, {axis}))", "np.vecdot({a}, {b})",
-    "np.einsum({subscripts}, {a}, {b})", "np.einsum({subscripts}, {a}, {b}, {a})", "np.einsum({subscripts}, {a})",
-    "np.einsum('...i,...i', {a}, {b})", "{a}.prod({axes})", "{a}.cumprod({axis})",
+    "np.dot({a}, {b})", "np.inner({a}, {b})", "np.tensordot({a}, {b}, ({axis}, {axis}))", "{a}.prod({axes})",
+    "np.einsum({subscripts}, {a})", "np.einsum({subscripts}, {a}, {b})", "np.einsum('...i,...i', {a}, {b})",
+    "np.einsum({subscripts}, {a}, {b}, {a})", "np.vecdot({a}, {b})", "{a}.cumprod({axis})",
 ]  # fmt: skip
 JUMPING = [
     "{a} > {b}", "{a} != 0", "{a} <= {number}", "{a} == {b}", "np.where({a} > 0, {b}, {number})",
-    "np.where({a}, {b}, 0)", "np.where({a} == 0, 0, {b})", "{a} // {number}", "{a} % {number}", "np.round({a})",
-    "np.floor({a})", "np.sign({a})", "{a}.argmax({axis})", "{a}.argmin({axis})", "{a}.argmax()", "{a} & {b}",
-    "{a} | {number}", "{a} ^ {b}", "~{a}", "{a} << 3", "{a} >> 1", "{a}.any({axes})", "{a}.all({axes})",
-    "np.isnan({a})", "np.isfinite({a})", "np.count_nonzero({a}, {axes})", "as_type(abs({a}), {dtype})",
-    "as_type({a}, {dtype})", "assigned({a}, {b} > 0, {number})", "assigned({a}, np.s_[..., {b} > 0], 1)", "np.logical_or({a}, {b})",
-    "np.take_along_axis({a}, {b}.argmax(-1, keepdims=True), -1)", "{a}[{b}.argmin() % 2]",
+    "np.where({a}, {b}, 0)", "np.where({a} == 0, 0, {b})", "{a} // {number}", "{a} % {number}", "{a} & {b}",
+    "np.round({a})", "np.floor({a})", "np.sign({a})", "{a}.argmax({axis})", "{a}.argmin({axis})", "~{a}",
+    "{a}.argmax()", "{a} | {number}", "{a} ^ {b}", "{a} << 3", "{a} >> 1", "{a}.any({axes})",
+    "{a}.all({axes})", "np.isnan({a})", "np.isfinite({a})", "np.count_nonzero({a}, {axes})",
+    "as_type(abs({a}), {dtype})", "as_type({a}, {dtype})", "assigned({a}, {b} > 0, {number})",
+    "assigned({a}, np.s_[..., {b} > 0], 1)", "np.logical_or({a}, {b})", "{a}[{b}.argmin() % 2]",
+    "np.take_along_axis({a}, {b}.argmax(-1, keepdims=True), -1)",
 ]  # fmt: skip
 ROUNDING = [
     "{a} / (abs({b}) + 0.3)", "{a}.mean({axes})", "{a}.var({axes})", "np.tanh({a} * 0.25)", "abs({a})",

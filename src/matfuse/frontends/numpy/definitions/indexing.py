@@ -192,6 +192,14 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
     return along(ravel(a) if axis is None else a, axis or 0, indices)
 
 
+@defines(np.ix_)
+def crossed(*args: Any) -> tuple[Tensor, ...]:
+    vectors = [as_tensor(nonzero(a)[0]) if a.dtype == bool else a for a in map(as_tensor, args)]
+    if any(vector.ndim != 1 for vector in vectors):
+        raise ShapeError("`ix_` takes vectors")
+    return tuple([along_one_axis(vector, axis, len(args)) for axis, vector in enumerate(vectors)])
+
+
 def _indices_along(arr: Tensor, indices: Any, axis: int) -> dict[int, Tensor]:
     indices = as_tensor(indices)
     if indices.dtype.kind not in "iu":

@@ -40,7 +40,7 @@ class Watcher(Observer):
         print("compiled", what)
 
 if __name__ == "__main__":
-    S = Sparse.from_scipy(scipy.sparse.random_array((400, 300), density=0.01, random_state=1))
+    S = Sparse.from_scipy(scipy.sparse.random_array((2000, 1000), density=0.1, random_state=1))
     want = 2 * S.to_dense() / (1 + S.to_dense())
     R = dml_values("R = 2 * softsign(S)", {"S": S}, "R", level=3, observer=Watcher())["R"]
     print(R.has_pattern_of(S), np.allclose(R.to_dense(), want))

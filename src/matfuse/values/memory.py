@@ -34,8 +34,10 @@ def require_memory(count: float, what: str, existing: float = 0) -> None:
 
 
 def require_dense(*shape: int, dtype: np.dtype[Any] | None = None, existing: float = 0) -> None:
-    count = (8 if dtype is None else dtype.itemsize) * math.prod(shape)
-    if _is_large(count):
+    count = 8 if dtype is None else dtype.itemsize
+    for size in shape:
+        count *= size
+    if count > LEAST_WORTH_ASKING or count > machine_memory():
         what = "matrix" if len(shape) == 2 else "array"
         require_memory(count, f"a dense {' x '.join(map(str, shape))} {what}", existing)
     if not count and max(shape) > LONGEST_DENSE_SIDE:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
@@ -62,6 +63,9 @@ class Reshape(View):
 
     def work(self, result: Facts, *inputs: Facts) -> float:
         return result.stored if inputs[0].sparse else 0
+
+    def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:
+        return f"reshape({', '.join([texts[node] or str(inputs[0].facts.rows) for node in inputs])})"
 
     def of_dense(self, X: Array, *numbers: Any) -> Array:
         return X.reshape(len(X) if numbers[0] is None else numbers[0], *numbers[1:])

@@ -80,6 +80,9 @@ STATEMENTS = """
     R = t(X); R[, 30:33] = t(X[1:4,])
     R = matrix(0, 90, 30); R[, 2:25] = X
     R = t(X); R = R[2:20, 11:80]
+    n = max(g); R = X[n:(9 * n), 2:n]
+    n = max(g); R = X; R[n:(n + 3),] = X[1:4,]; R[g[1, 1], n] = n
+    n = max(g); R = matrix(X, 9 * n, 48, byrow=(n < 2))
     R = y; for (i in 1:40) R = rbind(R, y[1:i,])
 """
 SOURCES = """

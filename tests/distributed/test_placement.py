@@ -171,6 +171,16 @@ def test_explain_shows_places_and_bytes():
     assert "KB sent" in out + err
 
 
+@pytest.mark.parametrize("expression", ["X[2:19000,]", "matrix(X, 40000, 10)", "rev(X)", "X - colMeans(X)"])
+def test_explain_follows_a_builtin_to_the_primitives_that_workers_run(expression):
+    script = f"X = rand(rows=20000, cols=20, seed=1); R = {expression}; print(max(cumsum(R)))"
+    with inline_cluster():
+        status, out, err = run_command("--memory", "2MB", "--threads", "2", "-explain", "-s", script)
+    assert status == 0
+    assert (out + err).count(": on dask") >= 4
+    assert "collected" not in out + err
+
+
 PARFOR = """
 R = matrix(0, 30, 2); total = matrix(1, 1, 20)
 parfor (i in 1:30) {

@@ -127,6 +127,15 @@ def test_strided_windows_are_read_and_written_where_the_blocks_are(on_workers, s
         assert_identical(on_workers(Update(steps), X, -X[key], *window), assigned(X, key, -X[key]))
 
 
+def test_an_update_of_a_local_or_a_sparse_matrix_cuts_it_to_suit_the_result():
+    X, value = np.zeros((ROWS, COLS)), cells(np.dtype(float), shape=(200, COLS))
+    with inline_cluster() as cluster, settings.use(settings.Settings(mode="dask", block_size=BLOCK)):
+        for target in (X, spread(cluster, {"X": Sparse.from_dense(X)}, block_size=BLOCK)["X"]):
+            got = Dispatcher(Task, "test").apply(Update((1, 1)), target, value, 50, 200, None, None)
+            assert max(block.summary.size for block in got.blocks) <= 4 * BLOCK
+            assert_identical(got, assigned(X, np.s_[50:250], value))
+
+
 def test_an_update_shares_the_blocks_that_it_misses_and_keeps_the_others_sparse():
     with inline_cluster() as cluster, settings.use(settings.Settings(block_size=BLOCK)):
         X = spread(cluster, {"X": Sparse.from_dense(cells(np.dtype(int), 0.05))}, block_size=BLOCK)["X"]

@@ -9,10 +9,10 @@ from matfuse.backends.distributed import blockwise, choice
 from matfuse.backends.distributed.axes import IterationSpace
 from matfuse.backends.distributed.cluster import Cluster
 from matfuse.backends.distributed.connection import connect
-from matfuse.backends.distributed.formula import Compiler, Formula, expansion
+from matfuse.backends.distributed.formula import Compiler, Formula
 from matfuse.backends.distributed.job import Job, form_for
 from matfuse.backends.distributed.partitioned import Partitioned, forget_unused, grid_for
-from matfuse.ir import Graph, Node, Operator
+from matfuse.ir import Builder, Facts, Graph, Kind, Node, Operator
 from matfuse.ops.signature import facts_of
 from matfuse.plan import placement
 from matfuse.support import settings
@@ -69,7 +69,7 @@ class Dispatcher:
         formula = Formula.applying(op, inputs)
         if results := self._blockwise(formula, formula.graph(inputs), values):
             return results[0]
-        simpler = expansion(op, inputs)
+        simpler = _expansion(op, inputs)
         return NotImplemented if simpler is None else self._node_by_node(simpler, values)[0]
 
     def _blockwise(self, formula: Formula, graph: Graph, values: Sequence[Value]) -> list[Value] | None:
@@ -110,6 +110,21 @@ def _cluster_for(values: Sequence[Value]) -> Cluster:
     for value in dict.fromkeys(remote):
         value.note_use()
     return cluster
+
+
+def _expansion(op: Operator, inputs: Sequence[Facts]) -> Graph | None:
+    """The operator in simpler ones, named as in a formula, for scalars with just these values."""
+    build = Builder()
+    operands = [
+        build.literal(facts.value)
+        if facts.kind is Kind.NOTHING or facts.value is not None
+        else build.variable(str(at), facts)
+        for at, facts in enumerate(inputs)
+    ]
+    if any(node.facts.is_opaque for node in operands):
+        return None
+    simpler = op.expand(build, *operands)
+    return None if simpler is None else build.finish({"0": simpler})
 
 
 def _rebalanced(value: Value) -> Value:

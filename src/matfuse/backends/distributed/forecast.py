@@ -8,7 +8,7 @@ from typing import NamedTuple
 from matfuse.backends.distributed import choice
 from matfuse.backends.distributed.axes import IterationSpace
 from matfuse.backends.distributed.blockwise import is_folded_here
-from matfuse.backends.distributed.formula import Formula, expansion
+from matfuse.backends.distributed.formula import Formula
 from matfuse.backends.distributed.job import Form, form_for
 from matfuse.backends.distributed.tiling import Tiling
 from matfuse.ir import Graph, Kind, Node
@@ -63,10 +63,9 @@ def forecast(step: Step, remote: Collection[Node]) -> Forecast:
     graph = formula.graph(inputs)
     if tiled := _of_tiling(step, graph, remote):
         return tiled
-    simpler = graph if isinstance(step, Fused) else expansion(step.op, inputs)
-    if simpler is None or choice.has_higher_rank([node.facts for node in graph.nodes]):
+    if not isinstance(step, Fused) or choice.has_higher_rank([node.facts for node in graph.nodes]):
         return here
-    return _node_by_node(step, simpler, remote)
+    return _node_by_node(step, graph, remote)
 
 
 def _of_tiling(step: Step, graph: Graph, remote: Collection[Node]) -> Forecast | None:
@@ -110,7 +109,7 @@ def _of_form(step: Operation, form: Form, remote: Collection[Node]) -> Forecast:
     return Forecast(tasks, near, (far + near) * form.shuffles, _bytes(results) - _bytes(stays), stays)
 
 
-def _node_by_node(step: Step, graph: Graph, remote: Collection[Node]) -> Forecast:
+def _node_by_node(step: Fused, graph: Graph, remote: Collection[Node]) -> Forecast:
     far = {node for name, node in graph.variables.items() if step.inputs[int(name)] in remote}
     parts = [Forecast()]
     for node in graph.nodes:

@@ -50,21 +50,6 @@ class Formula(NamedTuple):
         return Graph.of(self.flat, {str(at): facts for at, facts in enumerate(inputs)})
 
 
-def expansion(op: Operator, inputs: Sequence[Facts]) -> Graph | None:
-    """The operator in simpler ones, named as in a formula, for scalars with just these values."""
-    build = Builder()
-    operands = [
-        build.literal(facts.value)
-        if facts.kind is Kind.NOTHING or facts.value is not None
-        else build.variable(str(at), facts)
-        for at, facts in enumerate(inputs)
-    ]
-    if any(node.facts.is_opaque for node in operands):
-        return None
-    simpler = op.expand(build, *operands)
-    return None if simpler is None else build.finish({"0": simpler})
-
-
 def _type_of(facts: Facts) -> Facts:
     """Where nothing is said, workers take a variable for one of DML's values."""
     if facts.dtype == FLOAT64 and facts.rank <= 2:

@@ -89,6 +89,8 @@ def update(job: Job, X: AnyMatrix, value: AnyMatrix | Number, *window: int | Non
     rows, cols = _ranges(X, window, job.op.steps)
     if not (rows and cols):
         return X
+    if job.op.steps == (1, 1) and facts_of(value).sizes == X.shape:
+        return value
     if job.result.cells == 1:
         return NotImplemented
     target = job.partitioned(X)
@@ -96,23 +98,23 @@ def update(job: Job, X: AnyMatrix, value: AnyMatrix | Number, *window: int | Non
     added = new.size if isinstance(new, Partitioned) else X.dtype.itemsize * len(rows) * len(cols) * bool(new)
     size = min(target.size + added, X.dtype.itemsize * job.result.cells)
     grid = _fitted(job, target.grid, size) if target is X else job.grid(size=size)
-    if target is not X or grid != target.grid:
-        target = from_patches(job, grid, [Patch(target, Box.whole(X.shape))], target.size)
+    shared = target.blocks if target is X and grid == target.grid else []
 
-    numbers, calls = [], []
+    calls = {} if shared else {at: [job.op, target.window(box)] for at, box in enumerate(grid.boxes())}
     for part in Grid(*map(cuts_along, grid, (rows, cols))).boxes():
         written = rows[part.top : part.bottom], cols[part.left : part.right]
-        ((number, box),) = grid.under(_hull(*written))
+        ((at, box),) = grid.under(_hull(*written))
         cells = new.window(part) if isinstance(new, Partitioned) else new
-        numbers.append(number)
-        calls.append([job.op, target.window(box), cells, *_window_within(box, *written)])
-    share = max(size * len(calls) / len(target.blocks), min(size, 2 * job.cluster.small))
-    changed = dict(zip(numbers, job.blocks(_updated, calls, share)))
-    return Partitioned(job.cluster, grid, [changed.get(at, block) for at, block in enumerate(target.blocks)])
+        calls[at] = [job.op, target.window(box), cells, *_window_within(box, *written)]
+    new_size = max(size * len(calls) / len(grid.boxes()), min(size, 2 * job.cluster.small))
+    blocks = dict(enumerate(shared)) | dict(zip(calls, job.blocks(_updated, [*calls.values()], new_size)))
+    return Partitioned(job.cluster, grid, [*blocks.values()])
 
 
-def _updated(op: Update, block: Tensor, value: Tensor | Number, *window: int) -> Tensor:
+def _updated(op: Update, block: Tensor, value: Tensor | Number | None = None, *window: int) -> Tensor:
     """A sparse block stays so if it can: that it would fit if dense says nothing of the whole matrix."""
+    if value is None:
+        return block
     if isinstance(block, Sparse):
         rows, cols = _ranges(block, window, op.steps)
         cells = value if isinstance(value, Sparse) else as_sparse(BROADCAST(value, len(rows), len(cols)))

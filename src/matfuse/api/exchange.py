@@ -213,12 +213,11 @@ def _to_scipy(matrix: Sparse, dtype: Dtype, taken: list[Value]) -> Any:
 
 
 def _unshared(array: NDArray, taken: list[Value]) -> NDArray:
+    is_owner = array.base is None  # whose views all name it as their base, which is quicker to ask
     for value in taken:
-        if type(value) is np.ndarray:
-            if np.may_share_memory(array, value):
+        for part in (value.data, value.indices, value.indptr) if isinstance(value, Sparse) else (value,):
+            if type(part) is np.ndarray and (
+                part is array or part.base is array if is_owner else np.may_share_memory(array, part)
+            ):
                 return array.copy()
-        elif isinstance(value, Sparse) and any(
-            np.may_share_memory(array, part) for part in (value.data, value.indices, value.indptr)
-        ):
-            return array.copy()
     return array if array.flags.writeable else array.copy()

@@ -9,7 +9,7 @@ import numpy as np
 from matfuse.api.array import Array, as_array
 from matfuse.api.computation import Computation
 from matfuse.api.exchange import Intake, borrow, own_dtype
-from matfuse.api.recorders import active_trace, leaf_holding, recording
+from matfuse.api.recorders import leaf_holding, recording
 from matfuse.api.results import Results, require_untraced
 from matfuse.api.trees import map_tree
 from matfuse.frontends.numpy.nodes import cast
@@ -32,7 +32,7 @@ def matrix(data: Any, *, copy: bool = False) -> Array:
         computation = Computation([tensor.node if tensor.is_sparse else cast(tensor.node, tensor.dtype)])
         inputs = computation.inputs()
         value = _unshared(computation.run(inputs)[0], inputs)
-        return Array(Tensor(leaf_holding(value), *tensor.form), array._origins if active_trace.get() else 0)
+        return Array(Tensor(leaf_holding(value), *tensor.form))
 
 
 def _unshared(value: Value, inputs: list[Value]) -> Value:

@@ -87,15 +87,15 @@ def left_to_numpy(
     dtype: Dtype | None = None,
     **options: Any,
 ) -> Any:
-    """A tensor for each of `shapes`, which `function` will compute, in the dtypes that it gives."""
-    dtypes = (
-        [dtype] if dtype else result_dtypes(function, tuple((a.dtype, a.ndim) for a in operands), **options)
-    )
+    """A tensor for each of `shapes`, which `function` will compute, in `dtype` or in those that it gives."""
+    kinds = tuple((a.dtype, a.ndim) for a in operands)
+    dtypes = result_dtypes(function, kinds, **options) if dtype is None else [dtype]
     results = tuple(map(Facts.tensor, map(held_sizes, shapes), dtypes))
     op = Call(function, tuple(a.shape for a in operands), tuple(options.items()), results)
     node = apply(op, *[cast(a.node, a.dtype) for a in operands])
     nodes = [apply(RESULT, node, place) for place in range(len(shapes))] if len(shapes) > 1 else [node]
-    tensors = tuple(map(widened, map(Tensor, nodes, shapes, dtypes)))
+    tensors = tuple(map(Tensor, nodes, shapes, dtypes))
+    tensors = tuple(map(widened, tensors)) if dtype is None else tensors
     return tensors if len(shapes) > 1 else tensors[0]
 
 
@@ -144,7 +144,7 @@ def _cellwise(ufunc: np.ufunc) -> Definition:
     def call(*operands: Tensor) -> Any:
         if ufunc in COMPARISONS:
             operands = tuple(map(_comparable, operands, operands[::-1]))
-        types = tuple([python_type(a) or a.dtype.name for a in operands])
+        types = tuple([python_type(a) or a.dtype.char for a in operands])
         loop = loop_of(ufunc, types, recorder.get().widens)
         operands = tuple(map(converted, operands, loop))
         definition = CELLWISE.get((ufunc.__name__, loop[0].kind))

@@ -46,7 +46,7 @@ def for_arithmetic(dtype: Dtype) -> Dtype:
 def loop_of(ufunc: np.ufunc, operands: tuple[str | type, ...], widens: bool) -> tuple[Dtype, ...]:
     """The dtypes in which a ufunc takes its operands and gives its results.
 
-    An operand is a dtype's name, or `int`, `float` or `complex` for one of Python's weak numbers.
+    An operand is a dtype's character, or `int`, `float` or `complex` for one of Python's weak numbers.
     """
     given = [np.dtype(operand) if isinstance(operand, str) else operand for operand in operands]
     results = (None,) * ufunc.nout

@@ -67,7 +67,7 @@ def converted(a: Tensor, dtype: Dtype) -> Tensor:
         node = (
             apply(check, node) if node.known is None else recorder.get().number(check.reference(node.known))
         )
-    elif not holds_all(dtype, a.dtype):
+    elif dtype != a.dtype and not holds_all(dtype, a.dtype):
         # Ints wrap around, but floats that hold them would not.
         node = cast(cast(node, a.dtype) if are_ints else node, dtype)
     return Tensor(node, a.shape, dtype, a.is_sparse)

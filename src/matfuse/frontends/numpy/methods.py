@@ -107,7 +107,7 @@ class ArrayLike(NDArrayOperatorsMixin):
 
     def astype(self: Any, dtype: Any, *, copy: bool = True) -> Any:
         """Each cell as NumPy would convert it. Where dtypes are widened, so is the result."""
-        return np.astype(self, dtype)
+        return np.astype(self, dtype, copy=copy)
 
     def clip(self: Any, min: Any = None, max: Any = None, **named: Any) -> Any:
         return np.clip(self, min, max, **named)

@@ -15,7 +15,7 @@ from matfuse.frontends.numpy.errors import UnsupportedError
 from matfuse.frontends.numpy.maps import by_ufunc, cells, common_dtype, converted, widened
 from matfuse.frontends.numpy.nodes import Recorded
 from matfuse.frontends.numpy.recorder import recorder
-from matfuse.frontends.numpy.tensor import Tensor, as_tensor
+from matfuse.frontends.numpy.tensor import Tensor, View, as_tensor
 from matfuse.ir.facts import BOOL, FLOAT64
 from matfuse.ops.core import arithmetic as core
 from matfuse.ops.core import elementary as own
@@ -105,6 +105,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @defines(np.astype)
 def astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
+    if not (copy or recorder.get().widens) and x.dtype == dtype:
+        return x
     is_too_wide = recorder.get().widens and np.dtype(dtype).itemsize > widest(dtype).itemsize
     return widened(converted(x.__copy__(), widest(dtype) if is_too_wide else native(dtype)))
 
@@ -166,14 +168,36 @@ def array_equal(a1: Any, a2: Any) -> Any:
     return (a == b).all() if a.shape == b.shape else False
 
 
+def with_part(z: Any, cells: Any, part: str) -> Any:
+    result = z.copy()
+    setattr(result, part, cells)
+    return result
+
+
+def _complex_part(z: Tensor, part: str) -> Tensor:
+    dtype = native(np.finfo(z.dtype).dtype)
+
+    def read(base: Tensor) -> Any:
+        return (
+            converted(base, dtype)
+            if part == "real"
+            else left_to_numpy(np.imag, [base], base.shape, dtype=dtype)
+        )
+
+    def write(base: Tensor, value: Tensor) -> None:
+        base.assign(left_to_numpy(with_part, [base, value], base.shape, dtype=base.dtype, part=part))
+
+    return z.view(View(read, write, tuple([2 * stride for stride in z.strides])))
+
+
 @defines(np.real)
-def real(val: Tensor) -> Tensor:
-    return converted(val, native(np.finfo(val.dtype).dtype) if val.dtype.kind == "c" else val.dtype)
+def real(val: Tensor) -> Any:
+    return _complex_part(val, "real") if val.dtype.kind == "c" else val[...]
 
 
 @defines(np.imag)
 def imag(val: Tensor) -> Any:
-    return left_to_numpy(np.imag, [val], val.shape) if val.dtype.kind == "c" else np.zeros_like(val)
+    return _complex_part(val, "imag") if val.dtype.kind == "c" else np.zeros_like(val)
 
 
 def squared_magnitude(a: Tensor) -> Any:

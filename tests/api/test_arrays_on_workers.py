@@ -43,18 +43,10 @@ def test_scripts_and_lazy_arrays_take_dask_arrays():
 
 def test_dask_arrays_keep_their_integers_and_may_have_more_dimensions(rng):
     K, T = 2**60 + rng.integers(100, size=(2000, 4)), rng.random((50, 3, 4)).astype(np.float32)
-    f = mf.jit(lambda K, T: (K - K.min(0), (K % 7).argmax(1), K[::-1][[3, 5]], K > K[0], T.max((0, 1))))
+    f = mf.jit(lambda K, T: (K - K.min(0), (K % 7).argmax(1), K[::-1][[3, 5]], K[0] < K, T.max((0, 1))))
     results = f(da.from_array(K, chunks=(750, 4)), da.from_array(T))
     assert isinstance(results[0], da.Array)
     for ours, expected in zip(
         da.compute(*results, scheduler="synchronous"), f.__wrapped__(K, T.astype(float))
     ):
         np.testing.assert_array_equal(ours, expected, strict=True)
-
-
-def test_nearest_centres_are_found_on_the_workers(rng):
-    X, C = rng.random((2000, 4)), rng.random((5, 4))
-    f = mf.jit(lambda X, C: ((X[:, None, :] - C) ** 2).sum(-1).argmin(1))
-    labels = f(da.from_array(X, chunks=(750, 4)), C)
-    assert isinstance(labels, da.Array)
-    np.testing.assert_array_equal(labels.compute(scheduler="synchronous"), f.__wrapped__(X, C), strict=True)

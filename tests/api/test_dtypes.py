@@ -126,6 +126,11 @@ def test_by_default_the_same_inputs_are_widened(level):
     assert (turned, turned.dtype) == (1j, np.complex128)
 
 
+def test_by_default_a_mask_has_a_sign():
+    signs, same = mf.jit(lambda mask: (np.sign(mask), +mask))(np.array([False, True]))
+    assert (signs.tolist(), signs.dtype, same.dtype) == ([0, 1], np.int64, bool)
+
+
 def test_a_numpy_scalar_argument_is_not_weak():
     f = as_numpy(lambda x, t: x * t)
     given = [2.0, np.float64(2), np.float32(2), 2, np.int64(2), np.array(2.0)]

@@ -112,6 +112,15 @@ def test_the_type_of_a_result_does_not_depend_on_the_data(density, t, level, rng
     np.testing.assert_array_equal(sparse(X, D, t)[3].toarray(), X.toarray() > t)
 
 
+@pytest.mark.parametrize("density", [0.01, 1])
+def test_nor_does_that_of_an_einsum(density, rng):
+    X, D = sp.random_array((50, 50), density=density, random_state=rng), np.ones((50, 50))
+    sparse, dense = ["ij,kj", "ij,ij->ij", "ij,ij,jk->ik"], ["ij,kl->ik", "ij,jk->i"]
+    kinds = [type(mf.jit(np.einsum)(text, *[X] * (text.count(",") + 1))) for text in sparse + dense]
+    assert kinds == [sp.csr_array] * 3 + [np.ndarray] * 2
+    assert [type(mf.jit(np.einsum)(text, X, D)) for text in sparse[:2]] == [np.ndarray, sp.csr_array]
+
+
 def test_settings_are_restored_and_checked():
     before = repr(mf.configure())
     with mf.configure(threads=1, memory="1.5GB"):

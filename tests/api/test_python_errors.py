@@ -229,3 +229,23 @@ def test_a_mistake_in_dml_is_caught_as_pythons_would_be(script, kinds, level):
     with pytest.raises(kinds[0]) as caught:
         mf.run(script, {"X": np.ones((2, 2))}, "R")
     assert isinstance(caught.value, kinds[1])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X, k: X[k],
+        lambda X, k: X[:1][k],
+        lambda X, k: (X[0] + X[:, :1])[:, k],
+        lambda X, k: np.ones_like(X)[k],
+        lambda X, k: (X @ X.T)[k, 0],
+        lambda X, k: X[:, None, :, None][0, k],
+        lambda X, k: X[[0, k]],
+    ],
+)
+def test_a_traced_index_is_checked_at_every_call(function, level):
+    f, X = mf.jit(function), np.ones((4, 3))
+    np.testing.assert_array_equal(f(X, -1), function(X, -1))
+    for k in (4, -5):
+        with pytest.raises(IndexError, match=f"index {k} is out of bounds"):
+            f(X, k)

@@ -19,7 +19,7 @@ from matfuse.frontends.numpy.nodes import apply, cast
 from matfuse.frontends.numpy.recorder import recorder
 from matfuse.frontends.numpy.tensor import DEFINITIONS, Tensor, as_tensor
 from matfuse.ir import Facts
-from matfuse.ir.facts import BOOL, Dtype
+from matfuse.ir.facts import BOOL, INT64, Dtype
 from matfuse.ops.core.basics import RESULT
 from matfuse.ops.core.call import Call
 from matfuse.support.errors import KindError, ShapeError
@@ -144,6 +144,8 @@ def _cellwise(ufunc: np.ufunc) -> Definition:
     def call(*operands: Tensor) -> Any:
         if ufunc in COMPARISONS:
             operands = tuple(map(_comparable, operands, operands[::-1]))
+        elif ufunc in (np.sign, np.positive) and operands[0].dtype == BOOL and recorder.get().widens:
+            return converted(operands[0], INT64 if ufunc is np.sign else BOOL)  # which NumPy refuses
         types = tuple([python_type(a) or a.dtype.char for a in operands])
         loop = loop_of(ufunc, types, recorder.get().widens)
         operands = tuple(map(converted, operands, loop))

@@ -43,6 +43,15 @@ def _as_numbers(compute: Callable[..., Tensor], *operands: Any) -> Tensor:
     return converted(compute(*numbers), dtype)
 
 
+def _keeps_sparse(words: Sequence[str], output: str, operands: Sequence[Tensor]) -> bool:
+    """It is cellwise with a sparse matrix, or a product of sparse matrices that vectors at most scale."""
+    sparse = [word for word, a in zip(words, operands) if a.is_sparse]
+    is_product = len(sparse) == sum(a.ndim > 1 for a in operands) and all(
+        "".join(sparse).count(letter) > (letter not in output) for letter in "".join(words)
+    )
+    return is_product or any(set(word) == set(output) for word in sparse)
+
+
 def _contracted(words: Sequence[str], output: str, *operands: Any) -> Tensor:
     """No word repeats a letter. An axis of size 1 broadcasts."""
 
@@ -57,8 +66,7 @@ def _contracted(words: Sequence[str], output: str, *operands: Any) -> Tensor:
             sizes |= long
             factors.append(core.Factor("".join(long), a.node))
         node = core.einsum(apply, factors, output, sizes)
-        sparse = any(a.is_sparse for a in tensors) and node.facts.sparse is not False
-        sparse = sparse and (len(set("".join(words))) <= 2 or all(a.is_sparse for a in tensors))
+        sparse = _keeps_sparse(words, output, tensors)
         return Tensor(node, tuple([sizes[letter] for letter in output]), tensors[0].dtype, sparse)
 
     return _as_numbers(compute, *operands)

@@ -63,6 +63,16 @@ def compilations(monkeypatch):
         yield graphs
 
 
+@pytest.fixture
+def launches(monkeypatch):
+    """Grows by one each time that a fused kernel's machine code runs."""
+    from matfuse.backends.cpu.fused.launch import Launcher
+
+    seen, run = [], Launcher._run
+    monkeypatch.setattr(Launcher, "_run", lambda *given: seen.append(1) or run(*given))
+    return seen
+
+
 @pytest.fixture(scope="session")
 def peak_bytes():
     def measure(function):

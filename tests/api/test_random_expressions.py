@@ -127,7 +127,7 @@ EXAMPLES, SEED = int(os.environ.get("MATFUSE_EXAMPLES", "100")), int(os.environ.
 
 
 @pytest.mark.parametrize(("level", "share"), [(0, 3), (2, 1), (3, 1)])
-def test_random_programs_agree_with_numpy(level, share, assert_same):
+def test_random_programs_agree_with_numpy(level, share, assert_same, launches):
     @seed(SEED)
     @settings(
         max_examples=EXAMPLES * share, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -137,3 +137,4 @@ def test_random_programs_agree_with_numpy(level, share, assert_same):
         check(program, level, assert_same)
 
     run()
+    assert level < 3 or len(launches) > EXAMPLES * share / 4

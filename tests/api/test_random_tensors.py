@@ -246,7 +246,7 @@ def is_exact(value):
 @pytest.mark.filterwarnings("ignore:.*changed in place")
 @pytest.mark.parametrize("widens", [True, False], ids=["widened", "numpy"])
 @pytest.mark.parametrize(("level", "share"), [(0, 2), (2, 1), (3, 0.5)])
-def test_random_programs_agree_with_numpy(level, share, widens):
+def test_random_programs_agree_with_numpy(level, share, widens, launches):
     for seed in range(int(EXAMPLES * share)):
         program = Program(seed, widens)
         try:
@@ -254,6 +254,7 @@ def test_random_programs_agree_with_numpy(level, share, widens):
         except Exception as failure:
             failure.add_note(f"program {seed}:\n{program}")
             raise
+    assert level < 3 or len(launches) > EXAMPLES * share / 4
 
 
 def test_the_programs_cover_ranks_dtypes_and_awkward_values():

@@ -7,7 +7,7 @@ import pytest
 from support import run_dml
 
 from matfuse.ir.liveness import _Liveness
-from matfuse.transforms.passes.block_merging import _Straightener
+from matfuse.transforms.passes.block_merging import _Merger
 
 CPU_SECONDS, BYTES = 60, 3 << 30
 CAPPED = (
@@ -123,6 +123,6 @@ def test_the_passes_hand_a_branch_only_the_variables_that_it_names(monkeypatch):
         monkeypatch.setattr(kind, method, lambda *a, **k: handed.append(size(*a)) or original(*a, **k))
 
     record(_Liveness, "body", lambda self, body, live: len(live))
-    record(_Straightener, "whole", lambda self, body, frame: len(self.constants))
+    record(_Merger, "whole", lambda self, body, frame: len(self.constants))
     assert run_dml(live_across_ifs(200)) == "200\n"
     assert len(handed) > 800 and max(handed) <= 2

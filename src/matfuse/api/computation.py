@@ -12,6 +12,7 @@ from matfuse.api import options
 from matfuse.api.exchange import to_value
 from matfuse.frontends.numpy.layout import Form
 from matfuse.frontends.numpy.nodes import Recorded, cast, flatten
+from matfuse.frontends.numpy.speculation import TO_FLOAT, speculate
 from matfuse.ir import Block, Graph, Program
 from matfuse.ir.flat import FlatGraph
 from matfuse.ops.core.view import TRANSPOSE
@@ -20,6 +21,7 @@ from matfuse.support.settings import Settings
 from matfuse.values import Value
 
 MOST_PROGRAMS_KEPT = 256
+RANGE_USED = ".int_range_used"
 
 
 @lru_cache(maxsize=MOST_PROGRAMS_KEPT)
@@ -50,7 +52,15 @@ class Computation:
 
         self.results = tuple(f"result{n + 1 if len(roots) > 1 else ''}" for n in range(len(roots)))
         self.flat = flatten(dict(zip(self.results, roots)), name_of)
-        self._prepared: tuple[Settings, Runtime] | None = None
+        self._speculative: FlatGraph | None = None
+        if any(line.op is TO_FLOAT for line in self.flat.lines) and (guess := speculate(roots)):
+            outputs = dict(zip(self.results, guess.roots)) | {RANGE_USED: guess.range_used}
+            self._speculative = flatten(outputs, name_of)
+        self._prepared: tuple[Settings, Runtime, Sequence[str]] | None = None
+
+    def graph(self, settings: Settings) -> FlatGraph:
+        """What a run starts with."""
+        return self._speculative if self._speculative and settings.level else self.flat
 
     def inputs(self, arguments: Sequence[Any] = ()) -> list[Value]:
         return list(map(to_value, (*arguments, *self.captured), self._stored))
@@ -58,8 +68,13 @@ class Computation:
     def run(self, inputs: list[Value]) -> list[Value]:
         settings, prepared = options.chosen(), self._prepared
         if prepared is None or prepared[0] is not settings:
-            prepared = self._prepared = settings, _runtime(self.flat, settings)
-        return list(prepared[1].run(dict(zip(self.names, inputs)), self.results).values())
+            graph = self.graph(settings)
+            prepared = self._prepared = settings, _runtime(graph, settings), [*dict(graph.outputs)]
+        values: dict[str, Any] = prepared[1].run(dict(zip(self.names, inputs)), prepared[2])
+        if values.pop(RANGE_USED, 0) < 1:
+            return list(values.values())
+        self._speculative = self._prepared = None
+        return self.run(inputs)
 
 
 def result_node(node: Recorded, form: Form) -> Recorded:

@@ -21,8 +21,8 @@ class Explanation:
 
     def __init__(self, computation: Computation, arguments: Sequence[Any] = ()) -> None:
         values = dict(zip(computation.names, computation.inputs(arguments)))
-        with settings.use(options.chosen()):
-            self._stages = plans_for(Graph.of(computation.flat), values)
+        with settings.use(chosen := options.chosen()):
+            self._stages = plans_for(Graph.of(computation.graph(chosen)), values)
             self._text = "\n".join([explanation(*stage) for stage in self._stages]).rstrip()
 
     def __str__(self) -> str:

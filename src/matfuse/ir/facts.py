@@ -185,6 +185,13 @@ def known_unequal(a: Size, b: Size) -> bool:
     return a != b and constant_size(a) is not None and constant_size(b) is not None
 
 
+def broadcast_size(*sizes: Size) -> Size:
+    """Of sizes that broadcast together. Of two different symbols, either may turn out to be 1."""
+    spread = set(sizes) - {1}
+    constants = set(map(constant_size, spread)) - {None}
+    return constants.pop() if constants else None if len(spread) > 1 else next(iter(spread), 1)
+
+
 def combine_sizes(operation: Callable[..., Polynomial], *sizes: Size) -> Size:
     """A sum, difference or product of sizes. One that has grown too long to be of use counts as not known."""
     known = [Polynomial.number(size) if isinstance(size, int) else size for size in sizes if size is not None]

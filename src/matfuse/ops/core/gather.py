@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps
-from matfuse.ir.facts import FLOAT64, Size
+from matfuse.ir.facts import FLOAT64, Size, broadcast_size
 from matfuse.ir.index_maps import LETTERS, WHOLE
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.view import OPERAND, Array
@@ -57,8 +57,8 @@ class Gather(Indexed):
         self.check_kinds(inputs)
         X, *indices = inputs
         others = [1 if axis in self.axes else size for axis, size in enumerate(X.sizes)]
-        sizes = tuple(map(_common_size, others, *[index.sizes for index in indices]))
-        sparse = X.sparse and (None if None in sizes else self.picks_slices(indices[0].sizes))
+        sizes = tuple(map(broadcast_size, others, *[index.sizes for index in indices]))
+        sparse = X.sparse and (self.picks_slices(indices[0].sizes) if indices[0].is_sized else None)
         return Facts.tensor(sizes, X.dtype, sparse, X.density)
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
@@ -152,7 +152,3 @@ def _slices(X: Tensor, indices: Array, axis: int) -> Tensor:
         return Sparse.from_scipy(X.scipy()[:, at] if axis else X.scipy()[at], X.dtype)
     require_dense(*X.shape[:axis], len(at), *X.shape[axis + 1 :], dtype=X.dtype)
     return X.take(at, axis)
-
-
-def _common_size(*sizes: Size) -> Size:
-    return next((size for size in sizes if size not in (1, None)), None if None in sizes else 1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
-from matfuse.ir.facts import FLOAT64, Dtype, Size, combine_sizes, constant_size
+from matfuse.ir.facts import FLOAT64, Dtype, Size, broadcast_size, combine_sizes, constant_size
 from matfuse.ir.index_maps import LETTERS
 from matfuse.ir.polynomial import Polynomial
 from matfuse.ops.core import sparse_map
@@ -181,17 +181,11 @@ class Cellwise(Builtin):
         return Facts.scalar(types.pop() if len(types) == 1 else None)
 
     def _common_sizes(self, tensors: list[Facts]) -> tuple[Size, ...]:
-        common: list[Size] = []
-        for sizes in zip(*[facts.sizes for facts in tensors]):
-            spread = set(sizes) - {1}
-            constants = set(map(constant_size, spread)) - {None}
-            if len(constants) > 1 or len({facts.rank for facts in tensors}) > 1:
-                raise shapes_mismatch(self.name, *tensors)
-            # Of two different symbols, either may turn out to be 1.
-            common.append(
-                constants.pop() if constants else None if len(spread) > 1 else next(iter(spread), 1)
-            )
-        return tuple(common)
+        by_axis = list(zip(*[facts.sizes for facts in tensors]))
+        clash = any(len(set(map(constant_size, sizes)) - {1, None}) > 1 for sizes in by_axis)
+        if clash or len({facts.rank for facts in tensors}) > 1:
+            raise shapes_mismatch(self.name, *tensors)
+        return tuple([broadcast_size(*sizes) for sizes in by_axis])
 
     def _storage_facts(self, dense: Facts, inputs: Sequence[Facts]) -> Facts:
         """Sparse where the sparse operands' zeros are expected to give zeros."""

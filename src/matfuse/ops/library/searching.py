@@ -8,13 +8,14 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps
 from matfuse.ops.definition import operator
-from matfuse.values import Dense
+from matfuse.values import Dense, Tensor, as_dense
 from matfuse.values.sparse import Indices
 
 
 def holding_range(u: Dense, ascending: Dense, op: str) -> tuple[Indices, Indices]:
     """For each of `u`, the start and length of the run of `ascending` against which `op` holds."""
-    numbers = ascending[: np.searchsorted(ascending, np.nan)]  # NaN sorts last, and compares false
+    # NaN sorts last, and compares false.
+    numbers = ascending[: np.searchsorted(ascending, np.nan)] if u.dtype.kind == "f" else ascending
     start, stop = np.zeros(len(u), np.int64), np.full(len(u), len(numbers))
     if op in ("==", "<", "<="):
         start = np.searchsorted(numbers, u, "right" if op == "<" else "left")
@@ -28,7 +29,8 @@ def holding_range(u: Dense, ascending: Dense, op: str) -> tuple[Indices, Indices
     work=lambda result, column, row, op: 30 * (column.cells + row.cells) * math.log2(row.cells + 1),
     index_maps=IndexMaps(("i_", "__"), "i_"),
 )
-def COUNT_HOLDING(column: Dense, row: Dense, op: str) -> Dense:
+def COUNT_HOLDING(column: Tensor, row: Tensor, op: str) -> Dense:
     """`rowSums(outer(column, row, op))` for a comparison, by binary search in the sorted row."""
-    counts = holding_range(column[:, 0], np.sort(row[0]), "==" if op == "!=" else op)[1]
-    return (row.size - counts if op == "!=" else counts).astype(np.float64).reshape(-1, 1)
+    ascending = np.sort(as_dense(row)[0])
+    counts = holding_range(as_dense(column)[:, 0], ascending, "==" if op == "!=" else op)[1]
+    return (len(ascending) - counts if op == "!=" else counts).astype(np.float64).reshape(-1, 1)

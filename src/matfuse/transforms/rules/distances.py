@@ -13,7 +13,7 @@ from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Reduce
 from matfuse.ops.library.guards import SQUARED_DISTANCE, UNLESS_GRAM_CANCELLED
 from matfuse.plan import cost
-from matfuse.transforms.patterns import Apply, Computed, Term, computed
+from matfuse.transforms.patterns import Apply, Bindings, Computed, Term, computed
 from matfuse.transforms.rewriter import Rewriter
 from matfuse.transforms.rule import Rewrite, rule
 from matfuse.transforms.rules.vocabulary import (
@@ -35,8 +35,16 @@ from matfuse.transforms.rules.vocabulary import (
 )
 
 
+class Guarded(Apply):
+    """A check of its first operand for cancellation. Ints lose no digits, so they need none."""
+
+    def build(self, rewriter: Rewriter, bound: Bindings) -> Node:
+        quick = self.operands[0].build(rewriter, bound)
+        return quick if quick.facts.dtype.kind == "i" else super().build(rewriter, bound)
+
+
 def checked(quick: Term, terms: Term, X: Term | float, U: Term, H: Term | None, like: Term) -> Apply:
-    return Apply(SQUARED_DISTANCE, quick, terms, X, U, H, nrow(like), ncol(like))
+    return Guarded(SQUARED_DISTANCE, quick, terms, X, U, H, nrow(like), ncol(like))
 
 
 def spread(op: Reduce, operand: Term, like: Term) -> Computed:
@@ -84,7 +92,7 @@ def distance_to_product(X: Matrix, U: Matrix, H: Matrix) -> Iterator[Rewrite]:
 def norm_of_product(U: Matrix, H: Matrix) -> Iterator[Rewrite]:
     """The squared norm of a low-rank product comes from its factors."""
     for op, squares, size in _squares_of_product(U, H):
-        result = Apply(SQUARED_DISTANCE, squares, size, 0.0, U, H, nrow(U), ncol(H))
+        result = Guarded(SQUARED_DISTANCE, squares, size, 0.0, U, H, nrow(U), ncol(H))
         yield Rewrite(Apply(op, (U @ H) ** 2), becomes=result, when=[has_cheap_grams(U, H)])
 
 
@@ -103,5 +111,5 @@ def centred_gram(X: Matrix, r: Row) -> Rewrite:
     """The covariance of sparse columns comes from a sparse product."""
     gram, sums = t(X) @ X, col_sums(X)
     quick = gram - t(sums) * r - t(r) * (sums - r * nrow(X))
-    result = Apply(UNLESS_GRAM_CANCELLED, quick, diag(gram) + t(r**2) * nrow(X), X, r)
+    result = Guarded(UNLESS_GRAM_CANCELLED, quick, diag(gram) + t(r**2) * nrow(X), X, r)
     return Rewrite(t(X - r) @ (X - r), becomes=result, when=[is_sparse(X), is_wide_and_tall(X)])

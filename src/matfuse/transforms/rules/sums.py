@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from matfuse.ir import Node
+from matfuse.ir import Node, Operator
+from matfuse.ir.facts import FLOAT64, INT64
 from matfuse.ops.core.arithmetic import ADD, AT_LEAST, AT_MOST, EQUAL, GREATER, LESS, SUBTRACT, UNEQUAL
+from matfuse.ops.core.map import Cast
 from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Axis, Reduce
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.library.searching import COUNT_HOLDING
 from matfuse.transforms.patterns import Apply
 from matfuse.transforms.rewriter import Candidate, Rewriter
@@ -34,7 +37,7 @@ from matfuse.transforms.rules.vocabulary import (
 )
 
 SUMS = (SUM, ROW_SUMS, COL_SUMS)
-MIRRORED = {
+MIRRORED: dict[Operator, Operator] = {
     LESS: GREATER,
     AT_MOST: AT_LEAST,
     GREATER: LESS,
@@ -121,11 +124,29 @@ def aggregate_of_aggregates(X: Matrix) -> Iterator[Rewrite]:
             yield Rewrite(whole(Apply(op, X)), becomes=whole(X))
 
 
-@rule(IF_CHEAPER, example='R = rowSums(outer(x, matrix(A, 1, length(A)), ">"))')
-def count_by_search(v: Column, r: Row) -> Iterator[Rewrite]:
+@procedure(
+    IF_CHEAPER,
+    Reduce,
+    over=[*MIRRORED, Cast(FLOAT64), Cast(INT64)],
+    example='R = rowSums(outer(x, matrix(A, 1, length(A)), ">"))',
+)
+def count_by_search(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     """Comparing all pairs only to count them, as for ranks, is a sort and a binary search."""
-    for op, mirrored in MIRRORED.items():
-        each_row = Apply(COUNT_HOLDING, v, r, op.name)
-        each_column = t(Apply(COUNT_HOLDING, t(r), t(v), mirrored.name))
-        for sums, counts in ((row_sums, each_row), (total, total(each_row)), (col_sums, each_column)):
-            yield Rewrite(sums(Apply(op, v, r)), becomes=counts)
+    (test,), make = node.inputs, rewriter.make
+    test = test.inputs[0] if isinstance(test.op, Cast) else test
+    holds_counts = node.facts.dtype in (FLOAT64, INT64)
+    if not (node.op in SUMS and holds_counts and test.op in MIRRORED and test.facts.dtype.kind != "c"):
+        return
+
+    def build(v: Node, r: Node, op: Operator) -> Node:
+        if node.op is COL_SUMS:
+            v, r, op = make(TRANSPOSE, r), make(TRANSPOSE, v), MIRRORED[op]
+        counts = make(COUNT_HOLDING, v, r, rewriter.literal(op.name))
+        if node.op is not ROW_SUMS:
+            counts = make(SUM if node.op is SUM else TRANSPOSE, counts)
+        return counts if node.facts.dtype == FLOAT64 else make(Cast(node.facts.dtype), counts)
+
+    a, b = test.inputs
+    for v, r, op in ((a, b, test.op), (b, a, MIRRORED[test.op])):
+        if Column.admits(v) and Row.admits(r):
+            yield partial(build, v, r, op)

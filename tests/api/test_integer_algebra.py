@@ -1,0 +1,97 @@
+"""The algebra applies to ints as it does to floats, and never changes an int's value."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import matfuse as mf
+from matfuse.api.computation import RANGE_USED
+
+ROWS, COLUMNS = 3000, 2000
+
+NEVER_FORMED = [
+    ("(1 - (R != 0)) @ V", "distribute"),
+    ("(1 + 40 * R) @ V", "distribute"),
+    ("(R - k) @ V", "distribute"),
+    ("(R - P @ Q.T) @ V", "distribute"),
+    ("(P @ Q.T) @ V", "product_order"),
+    ("(P @ Q.T).mean()", "sum_of_product"),
+    ("np.outer(a, b) @ V", "product_order"),
+    ("(np.outer(a, b) / 7).sum(1)", "sum_of_scaled"),
+    ("((R - P @ Q.T) ** 2).sum()", "distance_to_product"),
+    ("((R - P @ Q.T) ** 2).mean(1)", "distance_to_product"),
+    ("((P @ Q.T) ** 2).sum(0)", "norm_of_product"),
+    ("((R - 3) ** 2).sum(0)", "distance_to_vector"),
+    ("(a[:, None] > b).sum(1)", "count_by_search"),
+    ("(b <= a[:, None]).sum(0)", "count_by_search"),
+    ("(a[:, None] == b).sum()", "count_by_search"),
+    ("(a[:, None] != b).mean(0)", "count_by_search"),
+]
+
+
+def operands(rng, scale=1, offset=0, dtype=np.int64):
+    def ints(*shape):
+        return (rng.integers(-9, 10, shape) * scale + offset).astype(dtype)
+
+    cells = ints(500), (rng.integers(ROWS, size=500), rng.integers(COLUMNS, size=500))
+    return {
+        "R": sp.csr_array(cells, (ROWS, COLUMNS)),
+        "P": ints(ROWS, 3),
+        "Q": ints(COLUMNS, 3),
+        "a": ints(ROWS),
+        "b": ints(COLUMNS),
+        "V": rng.random((COLUMNS, 2)),
+        "k": 3,
+    }
+
+
+def function_of(text):
+    return eval(f"lambda R, P, Q, a, b, V, k: {text}", {"np": np})
+
+
+def assert_numpys(ours, text, given):
+    expected = function_of(text)(**given | {"R": given["R"].toarray()})
+    if expected.dtype.kind == "i":
+        np.testing.assert_array_equal(ours, expected, strict=True)
+    else:
+        np.testing.assert_allclose(ours, expected, rtol=1e-11, atol=1e-11 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("text", "rule"), NEVER_FORMED)
+def test_a_large_int_expression_is_rewritten(text, rule, rng):
+    given, f = operands(rng), mf.jit(function_of(text))
+    with mf.configure(level=3):
+        assert_numpys(f(**given), text, given)
+        assert rule in f.explain(**given)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(2**40, 1), (1, 2**60)], ids=["overflows", "past 2^53"])
+@pytest.mark.parametrize("text", [text for text, _ in NEVER_FORMED] + ["(a[:, None] - b) @ V"])
+def test_large_values_after_small_ones_are_exact(text, scale, offset, rng):
+    f, large = mf.jit(function_of(text)), operands(rng, scale, offset)
+    with mf.configure(level=3):
+        f(**operands(rng))
+        assert_numpys(f(**large), text, large)
+
+
+@pytest.mark.parametrize(("scale", "speculates"), [(1, True), (100, False)])
+def test_a_narrow_int_still_wraps(scale, speculates, rng):
+    text, given = "(P @ Q.T) @ V", operands(rng, scale, dtype=np.int16)
+    f = mf.jit(function_of(text), dtypes="numpy")
+    assert_numpys(f(**given), text, given)
+    assert (RANGE_USED in f.explain(**given)) == speculates
+
+
+def test_a_lazy_array_is_checked_against_the_values_that_it_reads(rng):
+    given = operands(rng)
+    lazy = (mf.matrix(given["P"]) @ given["Q"].T) @ given["V"]
+    assert RANGE_USED in lazy.explain()
+    given["Q"] *= 2**59
+    assert_numpys(mf.compute(lazy), "(P @ Q.T) @ V", given)
+
+
+def test_level_0_and_plain_cellwise_work_compute_ints_as_written(rng):
+    given = operands(rng)
+    with mf.configure(level=0):
+        assert RANGE_USED not in mf.jit(function_of("(P @ Q.T) @ V")).explain(**given)
+    assert RANGE_USED not in mf.jit(lambda K: (K * K + 1) / 2).explain(np.ones((500, 500), int))

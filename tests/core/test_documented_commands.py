@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 SHRUNK = {
     "race.py": ("--only scalar_loop --peers numpy --runs 1", r"scalar_loop .*\d"),
     "race.py --folder": ("--only factorise_rank_3 --peers systemds --timeout 300", r"rank_3 .*\d"),
+    "against.py": ("--only start-up --runs 1", r"\| one scalar line \| \d"),
     "properties.py": ("--only threads --scale 0.001 --runs 1", r"\| order \| \d"),
     "large_input.py": ("--only else", r"else.* \| \d"),
     "parfor.py": ("--only medians --scale 0.02 --repeats 1", r"\| medians .* s \|"),

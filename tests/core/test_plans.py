@@ -95,3 +95,18 @@ def test_a_fused_step_travels_and_runs_on_part_of_its_rows():
     graph = pickle.loads(pickle.dumps(step.as_graph()))
     part = Runtime(Program((Block(graph),))).run({str(at): value for at, value in enumerate(values)}, ["0"])
     np.testing.assert_array_equal(part["0"], (G @ p + p)[:2])
+
+
+def copied_slices(plan):
+    operations = [step for step in plan.steps if not isinstance(step, Fused)]
+    return [step for step in operations if step.op.name == "slice" and not step.is_strided]
+
+
+def test_a_stencil_reads_its_windows_in_place_before_it_writes():
+    plan = plan_of("A[2:2999, 2:2999] = A[1:2998, 2:2999] + A[3:3000, 2:2999] - A[2:2999, 1:2998]; R = A")
+    assert copied_slices(plan) == [] and largest_stored(plan) <= FACTS["A"].bytes
+
+
+def test_a_window_that_outlives_a_write_is_copied():
+    plan = plan_of("W = A[2:9, 2:9]; A[1, 1] = 0; R = A; Q = exp(W * sum(A))")
+    assert [step.outputs[0].shape for step in copied_slices(plan)] == [(8, 8)]

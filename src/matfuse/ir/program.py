@@ -7,13 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TypeVar, dataclass_transform
 
 from matfuse.ir.facts import Facts
 from matfuse.ir.graph import Graph
 from matfuse.support.errors import Span
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def _record(cls: type[T]) -> type[T]:
+    """Compared by identity. Only mypy holds it frozen: `frozen=True` would add 3 ms to every start."""
+    return dataclass(eq=False, repr=False)(cls)
+
+
+@_record
 class Block:
     """A basic block."""
 
@@ -21,7 +30,7 @@ class Block:
     last_uses: frozenset[str] = frozenset()  # variables whose present value nothing reads afterwards
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class If:
     """A branch on a variable that an earlier block assigned."""
 
@@ -31,7 +40,7 @@ class If:
     span: Span
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class While:
     """A loop that runs `test`, and then `body` for as long as `condition` holds."""
 
@@ -41,7 +50,7 @@ class While:
     span: Span
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class Parallel:
     """What makes a `For` a `parfor`."""
 
@@ -50,7 +59,7 @@ class Parallel:
     options: Mapping[str, str]  # option -> the variable that holds its value
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class For:
     """A counted loop, with both ends included. Its bounds are read once."""
 
@@ -63,7 +72,7 @@ class For:
     parallel: Parallel | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class Call:
     """A call to one of the program's own functions."""
 
@@ -74,7 +83,7 @@ class Call:
     last_uses: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class Evaluate:
     """A call to a function whose name is a value: DML's `eval` and `evalList`."""
 
@@ -86,7 +95,7 @@ class Evaluate:
     span: Span
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class Free:
     """Forget variables that nothing reads again."""
 
@@ -97,7 +106,7 @@ Statement = Block | If | While | For | Call | Evaluate | Free
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class Parameter:
     """A parameter or result. The function's own body checks and converts to the declared type."""
 
@@ -106,7 +115,7 @@ class Parameter:
     default: Body | None = None  # assigns the parameter, in the callee, where a call leaves it out
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class Function:
     """Its body sees only its parameters, and assigns its results."""
 
@@ -117,7 +126,7 @@ class Function:
     span: Span
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@_record
 class Program:
     """A main body, and the functions that it may call."""
 

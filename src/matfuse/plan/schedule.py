@@ -44,7 +44,7 @@ class _Scheduler:
 
     def __init__(self, graph: Graph) -> None:
         self.fusion = fusion = Fusion(graph)
-        self.uncopied = uncopied_views(graph, fusion.sources, fusion.forms)
+        self.uncopied = uncopied_views(graph, fusion.sources, fusion.forms, fusion.stored)
         self.strided = {view for view, is_in_order in self.uncopied.items() if not is_in_order}
         self.effects, self.outputs = set(graph.effects), set(graph.outputs.values())
         self.done = {node for node in graph.nodes if node.is_leaf}

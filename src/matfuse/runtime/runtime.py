@@ -14,7 +14,6 @@ from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
 from matfuse.compiler.workers import Workers
-from matfuse.frontends.dml import catalogue  # noqa: F401  (workers unpickle operators by name)
 from matfuse.ir import Block, Body, Call, Evaluate, For, Free, If, Program, Statement, While
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.ir.program import walk

@@ -3,15 +3,16 @@
 import importlib
 import pkgutil
 
+from matfuse.ops.core import arithmetic, basics, concat, contract, reduce, scan, view  # noqa: F401
 from matfuse.ops.definition import BUILTINS, Builtin
 
 OWN, CORE, LIBRARY = "matfuse.frontends.dml.builtins", "matfuse.ops.core", "matfuse.ops.library"
-PACKAGES = (CORE, OWN, LIBRARY, *[f"{LIBRARY}.{part}" for part in ("linalg", "nn", "random", "statistics")])
+PACKAGES = (OWN, LIBRARY, *[f"{LIBRARY}.{part}" for part in ("linalg", "nn", "random", "statistics")])
 
 # Where definitions share a name, the earlier one wins a tie and words the errors. Those in these modules go
 # first, and the others by their module's name, so that the order does not depend on which was imported first.
 FIRST = (
-    *[f"{CORE}.{name}" for name in ("arithmetic", "elementary", "reduce", "basics")],
+    *[f"{CORE}.{name}" for name in ("arithmetic", "reduce", "basics")],
     *[f"{OWN}.{name}" for name in ("arithmetic", "indexing")],
     f"{LIBRARY}.lists",
     f"{CORE}.concat",

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from matfuse.backends.cpu.fused.emit import Emitter
 from matfuse.backends.cpu.jit import Compiled, Target
 from matfuse.loops.phases import phases_of
 from matfuse.loops.tile_program import TileProgram
@@ -40,6 +39,8 @@ def kernel_for(
     variants = _kernels.setdefault((program, target), {})
     constants = _constant_widths(widths, variants)
     if constants not in variants:
+        from matfuse.backends.cpu.fused.emit import Emitter  # 5 ms, which `is_compiled` need not wait for
+
         start = time.perf_counter()
         variants[constants] = Variant(Emitter(phases_of(program), constants, target).k.compile(), constants)
         compiled(time.perf_counter() - start)

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import matfuse as mf
 from matfuse.api.computation import RANGE_USED
+from matfuse.backends.cpu.routines import products
 
 ROWS, COLUMNS = 3000, 2000
 
@@ -95,3 +96,18 @@ def test_level_0_and_plain_cellwise_work_compute_ints_as_written(rng):
     with mf.configure(level=0):
         assert RANGE_USED not in mf.jit(function_of("(P @ Q.T) @ V")).explain(**given)
     assert RANGE_USED not in mf.jit(lambda K: (K * K + 1) / 2).explain(np.ones((500, 500), int))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "is_compiled"), [("int64", 1, True), ("int8", 14, True), ("int64", 2**27 + 1, False)]
+)
+def test_sparse_ints_are_multiplied_as_doubles_only_where_that_is_exact(
+    dtype, scale, is_compiled, rng, monkeypatch
+):
+    calls, compiled = [], products.sparse_product
+    monkeypatch.setattr(products, "sparse_product", lambda *given: calls.append(1) or compiled(*given))
+    K = (rng.integers(-9, 10, (300, 200)) * (rng.random((300, 200)) < 0.02) * scale).astype(dtype)
+    with mf.configure(level=3):
+        ours = mf.jit(lambda R: R.T @ R, dtypes="numpy")(sp.csr_array(K))
+    np.testing.assert_array_equal(ours.toarray(), K.T @ K, strict=True)
+    assert bool(calls) == is_compiled

@@ -11,7 +11,7 @@ import numpy as np
 
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Account
-from matfuse.ir import Facts, Operator
+from matfuse.ir import Facts, Operator, Routine
 from matfuse.ops.definition import Definition
 from matfuse.ops.signature import Parameter, facts_of, is_double_matrix
 from matfuse.plan import Operation, cost
@@ -47,7 +47,7 @@ def accelerated(
         if isinstance(op, Definition) and not op.accepts(given, loosely=False):
             return reference(*values)  # a 1 x 1 matrix stands for a number, yet to be checked
         result = op.facts(*given)  # which raises what the reference would
-        if not all(map(_suits_raw_pointers, values, given)):
+        if not all(_suits(routine, *each) for each in zip(values, given)):
             return reference(*values)
         seconds = cost.replaced_seconds(routine, op, result, *given)
         plain = reference
@@ -73,10 +73,11 @@ def routine_at(path: str) -> Any:
     return getattr(importlib.import_module(f"matfuse.backends.cpu.routines.{module}"), function)
 
 
-def _suits_raw_pointers(value: Value, facts: Facts) -> bool:
+def _suits(routine: Routine, value: Value, facts: Facts) -> bool:
     """A routine reads every tensor as doubles, row after row."""
     is_strided = isinstance(value, np.ndarray) and not value.flags.c_contiguous
-    return not facts.is_tensor or (is_double_matrix(facts) and not is_strided)
+    converts = routine.takes_ints and facts.is_matrix and facts.dtype.kind in "iu"
+    return not facts.is_tensor or ((is_double_matrix(facts) or converts) and not is_strided)
 
 
 def _is_settled(facts: Facts) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -192,6 +193,7 @@ def broadcast_size(*sizes: Size) -> Size:
     return constants.pop() if constants else None if len(spread) > 1 else next(iter(spread), 1)
 
 
+@lru_cache(maxsize=1024)
 def combine_sizes(operation: Callable[..., Polynomial], *sizes: Size) -> Size:
     """A sum, difference or product of sizes. One that has grown too long to be of use counts as not known."""
     known = [Polynomial.number(size) if isinstance(size, int) else size for size in sizes if size is not None]

@@ -34,7 +34,7 @@ class Polynomial:
         return Polynomial((monomial, -coefficient) for monomial, coefficient in self.terms.items())
 
     def __sub__(self, other: Polynomial) -> Polynomial:
-        return self + -other
+        return Polynomial([*self.terms.items(), *[(monomial, -c) for monomial, c in other.terms.items()]])
 
     def __mul__(self, other: Polynomial) -> Polynomial:
         pairs = [(left, right) for left in self.terms.items() for right in other.terms.items()]
@@ -60,7 +60,7 @@ class Polynomial:
     @property
     def constant(self) -> Coefficient | None:
         """Its value, if it has no symbol."""
-        return None if self.symbols else self.terms.get((), 0)
+        return None if any(self.terms) else self.terms.get((), 0)
 
     @property
     def is_whole(self) -> bool:

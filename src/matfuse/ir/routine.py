@@ -19,3 +19,4 @@ class Routine(NamedTuple):
     nanoseconds: float | Callable[..., float]
     fewest_dense_cells: float = 1024  # a smaller dense first operand goes to the reference unpriced
     spares_scipy: bool = False  # whether the reference imports SciPy for a sparse operand
+    takes_ints: bool = False  # whether it also takes matrices of ints

@@ -43,7 +43,8 @@ class ArgExtreme(Primitive):
         filled, places = np.flatnonzero(counts), np.zeros(X.shape[0], INT64)
         extremes = np.zeros(X.shape[0], X.dtype)
         extremes[filled] = step.reduceat(X.data, X.indptr[filled])
-        winners = np.flatnonzero((X.data == np.repeat(extremes, counts)) | (X.data != X.data))
+        wins = X.data == np.repeat(extremes, counts)
+        winners = np.flatnonzero(wins | (X.data != X.data) if np.isnan(extremes).any() else wins)
         places[filled] = X.indices[winners[np.searchsorted(winners, X.indptr[filled])]]
         zero_wins = (counts < X.shape[1]) & (step(extremes, X.dtype.type(0)) == 0)
         if zero_wins.any():

@@ -32,7 +32,7 @@ class Contract(Primitive):
 
     parameters = (Parameter.of("a", Tensor), Parameter.of("b", Tensor))
     doc = "The matrix product."
-    routine = Routine("products.product", _nanoseconds, math.inf, spares_scipy=True)
+    routine = Routine("products.product", _nanoseconds, math.inf, spares_scipy=True, takes_ints=True)
     reads_strides = is_quadratic = True
 
     def __init__(self, left: str, right: str, output: str) -> None:
@@ -87,10 +87,19 @@ class Contract(Primitive):
         require_dense(
             *map(max, left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1], dtype=a.dtype
         )
-        if a.dtype.kind in "iu" and _is_exact_in_doubles(left, right):  # NumPy's own loop is 50 times slower
+        is_long = (
+            type(a) is type(b) is np.ndarray and left.size * right.shape[-1] >= FEWEST_INT_PRODUCTS_FOR_BLAS
+        )
+        if a.dtype.kind in "iu" and is_long and self.is_exact_in_doubles(a, b):  # BLAS is 50 times faster
             return np.asarray((left.astype(FLOAT64) @ right.astype(FLOAT64)).astype(np.int64), a.dtype)
         with np.errstate(all="ignore"):
             return np.ascontiguousarray(left @ right, a.dtype)  # NumPy sees that `t(X) %*% X` is symmetric
+
+    def is_exact_in_doubles(self, a: Tensor, b: Tensor) -> bool:
+        """Whether no sum of these ints can pass 2^53."""
+        cells = [X.data if isinstance(X, Sparse) else X for X in (a, b)]
+        left, right = [max(int(X.max(initial=0)), -int(X.min(initial=0))) for X in cells]
+        return bool(left * right * a.shape[-2 if self.flip_a else -1] <= 2**53)
 
     def _oriented(self, inputs: tuple[Facts, ...]) -> tuple[Facts, Facts]:
         a, b = [facts if facts.sizes else Facts.matrix(sparse=None) for facts in inputs]
@@ -106,16 +115,6 @@ def _for_blas(X: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     if X.flags.c_contiguous or (min(X.strides) == X.itemsize in X.strides[-2:] and min(X.shape[-2:]) > 1):
         return X
     return np.ascontiguousarray(X)
-
-
-def _is_exact_in_doubles(left: Any, right: Any) -> bool:
-    if (
-        not type(left) is type(right) is np.ndarray
-        or left.size * right.shape[-1] < FEWEST_INT_PRODUCTS_FOR_BLAS
-    ):
-        return False
-    largest = [max(int(X.max(initial=0)), -int(X.min(initial=0))) for X in (left, right)]
-    return bool(largest[0] * largest[1] * left.shape[-1] <= 2**53)
 
 
 def inner_mismatch(a: Facts, b: Facts) -> ShapeError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -214,6 +215,9 @@ def window_letters(window: Sequence[Facts]) -> str:
 
 def window_key(numbers: Sequence[Any], steps: Sequence[int]) -> tuple[slice, ...]:
     """The window as NumPy indexes it."""
+    if steps == (1, 1):  # a loop may take a rectangle at every step
+        top, rows, left, cols = numbers
+        return slice(top, rows and top + rows), slice(left, cols and left + cols)
     key = []
     for start, count, step in zip(numbers[::2], numbers[1::2], steps):
         if not count:
@@ -256,11 +260,7 @@ def window_text(window: Sequence[Node], steps: Sequence[int], texts: Mapping[Nod
 
 def size_of(number: Facts) -> Size:
     """A scalar input as a size."""
-    return (
-        combine_sizes(lambda size: size, number.symbolic)
-        if number.value is None
-        else int(SIZE.convert(number.value))
-    )
+    return combine_sizes(add, number.symbolic, 0) if number.value is None else int(SIZE.convert(number.value))
 
 
 def _is_worth_sharing(cells: int, all_cells: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import add, sub
 from typing import Any
 
 from matfuse.ir import Facts, Kind
@@ -46,7 +47,7 @@ def extent(low: Facts, high: Facts, size: Size, what: str) -> Size:
     if low.kind is Kind.NOTHING:
         return size
     if low.value is None or high.value is None:
-        count = combine_sizes(lambda first, last, one: last - first + one, low.as_size, high.as_size, 1)
+        count = combine_sizes(add, combine_sizes(sub, high.as_size, low.as_size), 1)
         return None if isinstance(count, int) and count < 1 else count
     if not isinstance(size, int):
         return max(truncate(high.value) - truncate(low.value) + 1, 1)

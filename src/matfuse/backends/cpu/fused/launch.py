@@ -144,10 +144,9 @@ def _cells(value: Any) -> tuple[Any]:
 
 
 def _strided(value: Any) -> tuple[Any, ...]:
-    view = as_dense(value)
-    if any(stride % view.itemsize for stride in view.strides):  # as in a field of a record
-        view = view.copy()
-    return view, *[float(stride // view.itemsize) for stride in view.strides]
+    view = value if type(value) is np.ndarray else as_dense(value)
+    view = view if view.flags.aligned else view.copy()  # as a field of a record may not be
+    return view, *[stride / view.itemsize for stride in view.strides]
 
 
 def _transpose(value: Any) -> tuple[Any]:

@@ -11,8 +11,10 @@ from matfuse.backends.cpu.routines import copying
 from matfuse.backends.cpu.routines.compiling import arguments, in_pieces, index_element, kernel, piece_length
 from matfuse.backends.cpu.routines.gustavson import sparse_product
 from matfuse.backends.cpu.routines.sparse import SparseRows, arrays_of
+from matfuse.ir.facts import FLOAT64, INT64
+from matfuse.ops.core.map import Cast
 from matfuse.ops.core.view import TRANSPOSE
-from matfuse.values import Matrix, Sparse
+from matfuse.values import Matrix, Sparse, Tensor
 from matfuse.values.memory import require_dense
 
 WIDTH_WORTH_A_TRANSPOSE = 16  # from here on, turning a scatter into a gather repays the sort
@@ -20,10 +22,12 @@ WIDTH_WORTH_A_TRANSPOSE = 16  # from here on, turning a scatter into a gather re
 
 def product(op: Any, a: Matrix, b: Matrix) -> Matrix | None:
     flip_a, flip_b = op.flip_a, op.flip_b
-    if isinstance(a, Sparse) and isinstance(b, Sparse):
-        return sparse_product(_oriented(a, flip_a), _oriented(b, flip_b))
     if not (isinstance(a, Sparse) or isinstance(b, Sparse)):
         return None
+    if a.dtype != FLOAT64:
+        return _of_ints(op, a, b)
+    if isinstance(a, Sparse) and isinstance(b, Sparse):
+        return sparse_product(_oriented(a, flip_a), _oriented(b, flip_b))
     require_dense(rows := a.shape[flip_a], cols := b.shape[not flip_b])
     result = np.zeros((rows, cols))
     if isinstance(a, Sparse):
@@ -38,6 +42,17 @@ def product(op: Any, a: Matrix, b: Matrix) -> Matrix | None:
         in_pieces(
             _dense_by_sparse(index_element(b.indices), flip_b), given, rows, piece_length(b.nnz + b.shape[0])
         )
+    return result
+
+
+def _of_ints(op: Any, a: Tensor, b: Tensor) -> Matrix | None:
+    if not op.is_exact_in_doubles(a, b):
+        return None
+    result = product(op, Cast(FLOAT64).on_tensors(a), Cast(FLOAT64).on_tensors(b))
+    if result is None:
+        return None
+    for dtype in dict.fromkeys([INT64, a.dtype]):  # an int wraps around in a narrower type; a float does not
+        result = Cast(dtype).on_tensors(result)
     return result
 
 

@@ -63,8 +63,9 @@ def _last_place(extreme: Reduce, X: Matrix) -> Dense:
     rows, cols = X.shape
     places = np.zeros((rows, 1))
     if isinstance(X, Sparse) and cols:
-        numbers = np.where(np.isnan(X.data), _worst(extreme), X.data)
-        turned = Sparse(X.shape, X.nnz - X.indptr[::-1], cols - 1 - X.indices[::-1], numbers[::-1])
+        numbers = X.data[::-1].copy()
+        numbers[np.isnan(numbers)] = _worst(extreme)
+        turned = Sparse(X.shape, X.nnz - X.indptr[::-1], cols - 1 - X.indices[::-1], numbers)
         places[::-1] = cols - ArgExtreme(extreme.fold, 1).reference(turned)
         full = np.flatnonzero(np.diff(X.indptr) == cols)  # with no zero, what stands for a NaN might win
         places[full] = _last_place(extreme, as_dense(take_rows(X, full)))

@@ -16,11 +16,23 @@ import subprocess
 import sys
 import time
 import timeit
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
 RUNNERS = ("dml", "jit", "numpy", "jax", "numba", "numexpr")
+
+TYPED = (
+    "((X[:, None, :] - C) ** 2).sum(-1).argmin(1)",
+    "np.tanh(X * 2 + 1) * np.exp(-X)",
+    "np.tanh(F * 2 + 1) * np.exp(-F)",
+    "(B * 3 + 7) ^ B",
+    "(T * T.transpose(0, 2, 1)).sum((0, 2))",
+    "T @ T",
+    "np.einsum('bij,bjk->bi', T, T)",
+    "(Z * Z + 1).sum(0)",
+)
 
 DML = {
     "pnmf": """
@@ -244,6 +256,27 @@ def call_overhead():
         print(f"| `{text}` | {times[0]:.1f} | {times[1]:.1f} |")
 
 
+def ranks_and_dtypes(scale):
+    """Single expressions under `jit(dtypes="numpy")`, warm."""
+    import matfuse as mf
+
+    random, n = np.random.default_rng(0), max(round(200_000 * scale), 100)
+    X, C, T = random.random((n, 32)), random.random((16, 32)), random.random((n // 100, 40, 40))
+    given = {"X": X, "C": C, "T": T, "F": X.astype(np.float32), "Z": X + 1j, "B": (X * 256).astype(np.uint8)}
+    print("\n| warm call, ms | mf.jit | NumPy | ratio |\n|---|--:|--:|--:|")
+    for text in TYPED:
+        names = [name for name in given if name in compile(text, "", "eval").co_names]
+        function, arguments = eval(f"lambda {', '.join(names)}: {text}"), [given[name] for name in names]
+        compiled = mf.jit(function, dtypes="numpy")
+        with mf.configure(level=3):
+            np.testing.assert_allclose(compiled(*arguments), function(*arguments), rtol=1e-4, strict=True)
+            ours, numpys = (
+                min(timeit.repeat(partial(f, *arguments), number=1, repeat=5)) * 1e3
+                for f in (compiled, function)
+            )
+        print(f"| `{text}` | {ours:.1f} | {numpys:.1f} | {numpys / ours:.1f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--scale", type=float, default=1.0, help="the share of each workload's rows")
@@ -267,6 +300,7 @@ def main():
         ]
         print(f"| {name} | {' | '.join(cells)} | {jit[0] / dml[0]:.2f} | {jit[1] / dml[1]:.2f} |", flush=True)
     call_overhead()
+    ranks_and_dtypes(options.scale)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ PATIENCE = 60
 
 # An operator that, like LAPACK, frees Python's lock and does not come back for many minutes.
 STALLING = """
-from __future__ import annotations
 import hashlib, sys, threading
 from matfuse.cli import main
 from matfuse.ops.definition import operator

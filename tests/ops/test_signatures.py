@@ -28,6 +28,15 @@ def test_only_tensor_takes_other_dtypes_and_ranks(value):
         assert Parameter.of("X", annotation).convert(value) is value
 
 
+def test_a_postponed_annotation_is_refused_with_the_cause():
+    @operator()
+    def halve(X: "Matrix") -> Matrix:
+        return X / 2
+
+    with pytest.raises(TypeError, match="must not postpone its annotations"):
+        halve.reference(np.ones((2, 2)))
+
+
 def test_the_refusal_names_the_dtype():
     @operator()
     def halve(X: Matrix) -> Matrix:

@@ -159,14 +159,13 @@ def test_rules_that_undo_each_other_are_reported(monkeypatch):
         "matfuse.transforms.block.entries_for", lambda op, _: [e for e in rule.ENTRIES if e.root is op]
     )
 
-    def there(X):
+    def there(X: Matrix):
         return rule.Rewrite(Apply(EXP, X), becomes=Apply(LOG, X))
 
-    def back(X):
+    def back(X: Matrix):
         return rule.Rewrite(Apply(LOG, X), becomes=Apply(EXP, X))
 
     for function in (there, back):
-        function.__annotations__["X"] = Matrix.__name__
         rule.rule(ALWAYS, example="")(function)
     with pytest.raises(rewriter.RewriteCycle, match="there -> back"):
         rewritten("R = exp(A)")

@@ -6,6 +6,7 @@
 
 The annotations say what is accepted and how it arrives: `Dense` is any matrix made dense, `int` any number
 truncated. Several definitions may share a name, and the arguments choose among them.
+Annotations are read as objects, so the module must not use `from __future__ import annotations`.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from itertools import chain, repeat
 from typing import Any, TypedDict, Unpack
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Operator, Routine
-from matfuse.ops.signature import Parameter, annotation_of, facts_of, parameters_of, promised_by
+from matfuse.ops.signature import Parameter, facts_of, parameters_of, promised_by
 from matfuse.support.settings import machine_memory
 from matfuse.values import Value
 from matfuse.values.memory import require_dense
@@ -105,7 +106,7 @@ class Definition(Builtin):
         self._index_maps = index_maps
         vars(self).update(traits)
 
-    # Annotations are evaluated at first use, since a program calls few of the operators.
+    # Annotations are read at first use, since a program calls few of the operators.
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
         return parameters_of(self.function)
@@ -113,7 +114,7 @@ class Definition(Builtin):
     @cached_property
     def promised(self) -> Facts:
         """What the return annotation says for certain, whereas the facts of a result may only guess."""
-        return promised_by(annotation_of(self.function, "return"))
+        return promised_by(self.function.__annotations__["return"])
 
     @property
     def key(self) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from types import CodeType, NoneType, UnionType
+from types import NoneType, UnionType
 from typing import Any, NamedTuple, Self, Union, get_args, get_origin
 
 import numpy as np
@@ -55,20 +55,11 @@ def facts_of(value: Value) -> Facts:
     return Facts.constant(value)
 
 
-def annotation_of(function: Callable[..., Any], name: str) -> Any:
-    """The type itself, though the function's module postponed its evaluation."""
-    annotation = function.__annotations__[name]
-    return eval(_compiled(annotation), function.__globals__) if isinstance(annotation, str) else annotation
-
-
-@cache
-def _compiled(annotation: str) -> CodeType:
-    return compile(annotation, "<annotation>", "eval")
-
-
 @cache
 def _alternatives(annotation: Any) -> tuple[frozenset[type], bool]:
     """The classes in a union, and whether its arrays may have any dtype and rank."""
+    if isinstance(annotation, str):
+        raise TypeError(f"`{annotation}` is a string: an operator's module must not postpone its annotations")
     members = get_args(annotation) if get_origin(annotation) in (UnionType, Union) else (annotation,)
     classes = [NoneType if member is None else get_origin(member) or member for member in members]
     return frozenset(classes), any(c is np.ndarray and m != Dense for c, m in zip(classes, members))
@@ -210,7 +201,7 @@ def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
     return tuple(
         Parameter.of(
             name.removesuffix("_").replace("__", "."),
-            annotation_of(function, name),
+            function.__annotations__[name],
             default,
             repeats and position == code.co_argcount,
         )

@@ -7,7 +7,6 @@ from functools import cache
 from typing import NamedTuple
 
 from matfuse.ir import Node, Operator
-from matfuse.ops.signature import annotation_of
 from matfuse.transforms.patterns import Apply, Computed, Term
 from matfuse.transforms.rewriter import Candidate, Entry, Policy, Proposer, Rewriter
 
@@ -42,8 +41,8 @@ def rule(policy: Policy, *, example: str) -> Callable[[Callable[..., Rewrite | I
     """Define a rule by a function from unknowns, typed by its annotations, to one or more equations."""
 
     def define(function: Callable[..., Rewrite | Iterable[Rewrite]]) -> Rule:
-        unknowns = [name for name in function.__annotations__ if name != "return"]
-        given = function(*[annotation_of(function, name)(name) for name in unknowns])
+        unknowns = [kind(name) for name, kind in function.__annotations__.items() if name != "return"]
+        given = function(*unknowns)
         equations = (given,) if isinstance(given, Rewrite) else tuple(given)
         defined = _register(function, example, policy, equations)
         for equation in equations:

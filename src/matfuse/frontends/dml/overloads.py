@@ -1,7 +1,5 @@
 """Library functions that come in two forms: `s_NAME` for a scalar first argument, and `m_NAME` otherwise."""
 
-from __future__ import annotations
-
 from matfuse.frontends.dml import syntax
 from matfuse.ops.definition import operator
 from matfuse.values import Value

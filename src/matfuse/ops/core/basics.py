@@ -1,7 +1,5 @@
 """The plumbing that every front end needs: sizes, several results, and casts between a scalar and a cell."""
 
-from __future__ import annotations
-
 from operator import mul
 from typing import Any
 

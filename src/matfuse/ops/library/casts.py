@@ -1,7 +1,5 @@
 """Conversions between types: those that a program asks for, and those that a declaration implies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

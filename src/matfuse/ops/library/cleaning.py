@@ -1,7 +1,5 @@
 """Keeping part of a matrix: its non-empty rows or columns, or a triangle."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ir import Facts, Routine

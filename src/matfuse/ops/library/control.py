@@ -1,7 +1,5 @@
 """Stopping a program, and timing it."""
 
-from __future__ import annotations
-
 import time
 
 from matfuse.ops.definition import operator

@@ -1,7 +1,5 @@
 """The diagonal of a matrix of any dtype."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ir import Facts

@@ -1,7 +1,5 @@
 """The distinct values of a matrix, its rows or its columns, and whether it holds a given one."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder

@@ -1,7 +1,5 @@
 """`read` and `write`. The formats are in `matfuse.io`, which loads when one of these first runs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """`aggregate`: a summary of the rows in each group."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

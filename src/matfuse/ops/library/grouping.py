@@ -1,7 +1,5 @@
 """Counting by category. Categories are numbers from 1, truncated."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder, Routine

@@ -1,7 +1,5 @@
 """Operators that only the optimiser introduces: each checks at run time what a rewrite took for granted."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

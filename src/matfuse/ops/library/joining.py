@@ -1,7 +1,5 @@
 """What `cbind`, `rbind` and `append` do with lists and strings."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ops.core.concat import CBIND, RBIND, Concat

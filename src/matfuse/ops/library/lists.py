@@ -1,7 +1,5 @@
 """Making lists, taking them apart, and changing copies of them."""
 
-from __future__ import annotations
-
 from typing import cast
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Turning values into text, and printing it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from matfuse.ir import Kind

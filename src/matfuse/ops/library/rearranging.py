@@ -1,7 +1,5 @@
 """The same rows in another order."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

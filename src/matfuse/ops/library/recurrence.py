@@ -1,7 +1,5 @@
 """Columns in which each value follows from the one above it."""
 
-from __future__ import annotations
-
 from itertools import accumulate
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Comparing each cell of a column with all of a row, by binary search."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The run-time conditions under which a vectorised loop does what the loop itself would."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from enum import Enum, auto

@@ -1,7 +1,5 @@
 """Chains of cellwise products and sums."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -4,8 +4,6 @@ Expanding a square can cancel its leading digits. Each result is therefore check
 terms, and whatever is under 1e-6 of them is computed again the long way, a tile at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from matfuse.ir import Node

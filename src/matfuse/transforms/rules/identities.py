@@ -1,7 +1,5 @@
 """Identities: operations that do nothing, or less than they seem to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from matfuse.ir import Kind, Node

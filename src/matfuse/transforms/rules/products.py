@@ -1,7 +1,5 @@
 """Matrix products with a factor that has structure."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from matfuse.ir import Node

@@ -1,7 +1,5 @@
 """Slices, diagonals and traces, pushed into the work whose result they mostly discard."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Sums, pushed into the products and the linear expressions that they add up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

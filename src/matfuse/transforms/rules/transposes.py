@@ -1,7 +1,5 @@
 """Moving transposes to where they cost nothing: onto vectors, under products and aggregates, or together."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Biases: a map of a batch of images with one number for each channel."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Making a matrix: from a number, a string, a list, a sequence or another matrix's cells."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

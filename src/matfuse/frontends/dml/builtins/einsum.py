@@ -1,7 +1,5 @@
 """`einsum`, whose operands and result are scalars, vectors or matrices."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any

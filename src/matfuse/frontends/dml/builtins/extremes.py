@@ -1,7 +1,5 @@
 """`rowIndexMax` and `rowIndexMin`, which differ from `ArgExtreme` on ties and on NaN."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

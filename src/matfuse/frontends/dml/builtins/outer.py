@@ -1,7 +1,5 @@
 """A cellwise operator on every pair from a column and a row."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.frontends.dml.builtins import bitwise

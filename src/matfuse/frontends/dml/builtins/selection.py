@@ -1,7 +1,5 @@
 """Cellwise choices under other names: `min` and `max` of many, `ppred`, `replace`."""
 
-from __future__ import annotations
-
 from functools import partial, reduce
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The mean, moments and covariance of columns whose values may have frequency weights."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from matfuse.ir import Facts, Kind, Node, NodeBuilder

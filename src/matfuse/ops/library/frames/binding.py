@@ -1,7 +1,5 @@
 """Joining frames side by side or one below another, and repeating a row."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ops.definition import operator

@@ -1,7 +1,5 @@
 """Making frames, and turning them back into matrices and scalars."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ir import Facts

@@ -1,7 +1,5 @@
 """Comparing, replacing and dropping the cells of frames."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

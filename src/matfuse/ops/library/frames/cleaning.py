@@ -1,7 +1,5 @@
 """Dropping or moving the cells that do not belong in their columns."""
 
-from __future__ import annotations
-
 from itertools import combinations
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reading and replacing a rectangle of a frame. The bounds are those of `ops.indexing`."""
 
-from __future__ import annotations
-
 from matfuse.ir import Facts
 from matfuse.ops.definition import operator
 from matfuse.ops.library.bounds import extent, to_range

@@ -1,7 +1,5 @@
 """Sorting the rows of a frame."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 

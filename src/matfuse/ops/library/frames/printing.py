@@ -1,7 +1,5 @@
 """A frame as text."""
 
-from __future__ import annotations
-
 from matfuse.ir import Facts
 from matfuse.ops.checks import require_at_least
 from matfuse.ops.definition import operator

@@ -1,7 +1,5 @@
 """The names and types of a frame's columns: asking for them, detecting types, and converting."""
 
-from __future__ import annotations
-
 from matfuse.ir import Facts
 from matfuse.ops.definition import operator
 from matfuse.ops.library.frames.shared import frame_cells, frame_facts, like, one_row, pa, pc, row_texts

@@ -1,7 +1,5 @@
 """The operator that splits documents into tokens. The work is in `tokenizer`."""
 
-from __future__ import annotations
-
 from matfuse.ops.definition import operator
 from matfuse.values.frame import Frame
 

@@ -1,7 +1,5 @@
 """The operators that turn frames into feature matrices and back. The work is in `transform`."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ops.definition import operator

@@ -1,7 +1,5 @@
 """Matrix factorisations, on LAPACK."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Discrete Fourier transforms, of any size. Each gives the real and the imaginary parts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Linear systems, inverses and determinants, on LAPACK."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ir import Facts

@@ -1,7 +1,5 @@
 """Batch normalisation, which scales and shifts each channel of a batch of images."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from matfuse.ir import Facts

@@ -1,9 +1,7 @@
 """Convolution and its two gradients, each as one matrix product for a batch of images."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -28,10 +26,17 @@ class Convolution(NamedTuple):
     windows: Windows
     filters: int
 
-    @staticmethod
+    @classmethod
     def of(
-        name: str, a: Facts, b: Facts, input_shape: Sizes, filter_shape: Sizes, stride: Sizes, padding: Sizes
-    ) -> Convolution | None:
+        cls,
+        name: str,
+        a: Facts,
+        b: Facts,
+        input_shape: Sizes,
+        filter_shape: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+    ) -> Self | None:
         """With the operands checked; None if the sizes are not known yet."""
         shape = read_sizes(name, "filter_shape", filter_shape, 4, 1)
         windows = Windows.of(name, input_shape, shape, stride, padding)
@@ -39,7 +44,7 @@ class Convolution(NamedTuple):
             return None
         if shape[1] != windows.channels:
             raise ShapeError(f"the images have {windows.channels} channels, and the filters {shape[1]}")
-        convolution = Convolution(windows, shape[0])
+        convolution = cls(windows, shape[0])
         for role, operand in zip(ROLES[name], (a, b)):
             require_shape(name, role, operand, *convolution.shape_of(role))
         return convolution

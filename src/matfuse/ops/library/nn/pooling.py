@@ -1,7 +1,5 @@
 """The maximum or mean of each window of each channel, and their gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np

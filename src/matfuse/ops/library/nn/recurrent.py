@@ -5,8 +5,6 @@ D rows for the inputs and then M for the previous output, and M columns for each
 output gates and the candidate, in that order.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`rand` and `sample`. With a seed they give SystemDS's values; without one, each call is an effect."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Cumulative distribution functions and their inverses. Degrees of freedom are truncated, as in SystemDS."""
 
-from __future__ import annotations
-
 import math
 
 from matfuse.ops.checks import require_choice

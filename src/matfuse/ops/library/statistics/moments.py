@@ -1,7 +1,5 @@
 """Variances and products: of all cells, of each row or of each column."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

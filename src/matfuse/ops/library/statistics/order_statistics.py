@@ -1,7 +1,5 @@
 """Medians and quantiles, by selection. Nothing is interpolated, and NaN counts as the largest value."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

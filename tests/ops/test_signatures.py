@@ -29,12 +29,8 @@ def test_only_tensor_takes_other_dtypes_and_ranks(value):
 
 
 def test_a_postponed_annotation_is_refused_with_the_cause():
-    @operator()
-    def halve(X: "Matrix") -> Matrix:
-        return X / 2
-
     with pytest.raises(TypeError, match="must not postpone its annotations"):
-        halve.reference(np.ones((2, 2)))
+        Parameter.of("X", "Matrix")
 
 
 def test_the_refusal_names_the_dtype():

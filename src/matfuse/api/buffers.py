@@ -15,8 +15,7 @@ from matfuse.api.exchange import is_labelled
 from matfuse.api.places import next_store, users_frame
 from matfuse.frontends.numpy.nodes import Recorded
 from matfuse.values import Sparse
-
-NDArray = np.ndarray[Any, Any]
+from matfuse.values.sparse import Cells
 
 LARGEST_COPIED = 1 << 25  # bytes
 CELLS_SAMPLED = 1000
@@ -26,7 +25,7 @@ def has_buffers(value: Any) -> bool:
     return isinstance(value, np.ndarray) or Sparse.is_scipy(value) or is_labelled(value)
 
 
-def buffers_of(value: Any) -> list[NDArray]:
+def buffers_of(value: Any) -> list[Cells]:
     """The arrays that hold the numbers of an ndarray, a sparse array or a pandas table. May be copies."""
     if isinstance(value, np.ndarray):
         return [np.asarray(value)]
@@ -51,7 +50,7 @@ def fingerprint(value: Any, sampled: bool = False) -> Hashable:
 
 
 @lru_cache(maxsize=64)
-def _places(size: int) -> NDArray:
+def _places(size: int) -> Cells:
     """At random, since any fixed stride misses whole columns of some width."""
     return np.sort(np.random.default_rng(0).integers(size, size=CELLS_SAMPLED))
 
@@ -67,7 +66,7 @@ def overlap(a: Any, b: Any) -> bool:
 class Overwrite:
     """An ndarray whose name `+=` could only rebind. If no other name leads to it, it dies right then."""
 
-    def __init__(self, array: NDArray) -> None:
+    def __init__(self, array: Cells) -> None:
         while isinstance(array.base, np.ndarray):
             array = array.base
         frame = users_frame()
@@ -97,7 +96,7 @@ class Buffers:
             latest = self._latest[id(leaf.data)] = Read(leaf, cells, None if is_vast else leaf.data.copy())
         self._reads.append(latest._replace(leaf=leaf))
 
-    def note_overwrite(self, array: NDArray) -> None:
+    def note_overwrite(self, array: Cells) -> None:
         self.overwrites.append(overwrite := Overwrite(array))
         for leaf, _, copy in self._reads:  # which must not keep it alive
             if overlap(leaf.data, overwrite.array()):

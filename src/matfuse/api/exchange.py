@@ -22,8 +22,8 @@ from matfuse.ops.core.view import COMPACT, TRANSPOSE, Transpose
 from matfuse.support import settings
 from matfuse.support.errors import ArgumentError
 from matfuse.values import Sparse, Value, as_dense, as_sparse
+from matfuse.values.sparse import Cells
 
-NDArray = np.ndarray[Any, Any]
 Typing = Callable[[Any], Dtype]  # gives the dtype that a caller's array is taken to have
 
 
@@ -126,7 +126,7 @@ def borrow(array: Any, typing: Typing) -> tuple[Intake, Any]:
     return Intake(form, stored_facts, is_flipped, not flags.forc), array.T if is_flipped else array
 
 
-def _as_ndarray(value: Any) -> NDArray:
+def _as_ndarray(value: Any) -> Cells:
     if Sparse.is_scipy(value):
         return np.asarray(value.toarray())
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
@@ -170,7 +170,7 @@ def to_value(data: Any, stored: Facts) -> Any:
     return Sparse.from_scipy(data.T if data.format == "csc" else data, stored.dtype)
 
 
-def _converted(array: NDArray, dtype: Dtype) -> NDArray:
+def _converted(array: Cells, dtype: Dtype) -> Cells:
     if array.dtype == dtype and array.flags.aligned:
         return array.view(dtype)
     if array.dtype.kind == "u" and dtype == INT64:  # a lazy array's cells may have grown since it was made
@@ -212,7 +212,7 @@ def _to_scipy(matrix: Sparse, dtype: Dtype, taken: list[Value]) -> Any:
     return scipy.sparse.csr_array(own, shape=matrix.shape)
 
 
-def _unshared(array: NDArray, taken: list[Value]) -> NDArray:
+def _unshared(array: Cells, taken: list[Value]) -> Cells:
     is_owner = array.base is None  # whose views all name it as their base, which is quicker to ask
     for value in taken:
         for part in (value.data, value.indices, value.indptr) if isinstance(value, Sparse) else (value,):

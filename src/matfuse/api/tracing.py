@@ -67,7 +67,7 @@ class Traced(NamedTuple):
     pins: list[Pin]
     guards: GlobalGuards
     tables: Tables | None
-    mourners: Sequence[object] = ()  # weak references, which drop the trace when an argument dies
+    callbacks: Sequence[object] = ()  # weak references, which drop the trace when an argument dies
 
     def serves(self, data: list[Any]) -> bool:
         return all(pin.evaluate(data) == pin.value for pin in self.pins)
@@ -195,8 +195,8 @@ class Function(Generic[P, R]):
 
     def _keep(self, signature: Hashable, new: Traced, older: list[Traced], arguments: list[Any]) -> None:
         traces = self._traces
-        mortal = [value for value in arguments if _is_known_by_identity(value)]
-        new = new._replace(mourners=[weakref.ref(x, lambda _: traces.pop(signature, None)) for x in mortal])
+        objects = [value for value in arguments if _is_known_by_identity(value)]
+        new = new._replace(callbacks=[weakref.ref(x, lambda _: traces.pop(signature, None)) for x in objects])
         traces.pop(signature, None)  # or its key would stay, and equal no other once an object in it is dead
         traces[signature] = [new, *older][:MOST_TRACES_FOR_A_SIGNATURE]
         for oldest in list(traces)[:-MOST_SIGNATURES_KEPT]:

@@ -8,9 +8,7 @@ from matfuse.api.errors import TraceError
 from matfuse.api.handles import Handle
 from matfuse.api.places import warn
 from matfuse.api.trees import leaves_of
-from matfuse.frontends.numpy.nodes import Recorded
-from matfuse.ops.core.reshape import RESHAPE
-from matfuse.ops.core.view import Transpose
+from matfuse.frontends.numpy.nodes import Recorded, unordered
 
 
 class Updates:
@@ -32,10 +30,10 @@ class Updates:
 
     def warn_if_lost(self, result: Any) -> None:
         """Of each argument that now holds a value which the caller neither had nor gets back."""
-        returned = {_cells(array._tensor.node) for array in _arrays(result)}
+        returned = {unordered(array._tensor.node) for array in _arrays(result)}
         for name, argument, given in self._arguments:
-            known = returned | {_cells(node) for _, node in given}
-            if any(_cells(array._tensor.node) not in known for array in _arrays(argument)):
+            known = returned | {unordered(node) for _, node in given}
+            if any(unordered(array._tensor.node) not in known for array in _arrays(argument)):
                 warn(
                     f"`{name}` is changed in place and not returned, but `jit` never changes its inputs: "
                     "return it and assign it outside, or work on a copy if the change is not wanted"
@@ -44,9 +42,3 @@ class Updates:
 
 def _arrays(tree: Any) -> list[Handle]:
     return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Handle)]
-
-
-def _cells(node: Recorded) -> Recorded:
-    while node.op is RESHAPE or isinstance(node.op, Transpose):
-        node = node.inputs[0]
-    return node

@@ -15,12 +15,11 @@ from numpy import ndarray
 
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.ir import Facts
-from matfuse.ops.signature import facts_of
+from matfuse.ops.signature import SCALARS, facts_of
 from matfuse.values import Structured, Value
 
 MOST_KEPT = 64
-PYTHON_SCALARS = frozenset({bool, int, float, str})
-SCALAR_TYPES = PYTHON_SCALARS | {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
+SCALAR_TYPES = SCALARS | {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
 
 
 class GuardedCache:
@@ -66,7 +65,7 @@ class GuardedCache:
                 guards.append(kind if kind in SCALAR_TYPES else _guard(value))
         for name in self.constants:
             value = variables.get(name)
-            guards.append(value if type(value) in PYTHON_SCALARS else None)
+            guards.append(value if type(value) in SCALARS else None)
         return tuple(guards)
 
 

@@ -43,6 +43,10 @@ class Graph:
     def roots(self) -> tuple[Node, ...]:
         return (*self.effects, *self.checks, *self.outputs.values())
 
+    @property
+    def has_barrier(self) -> bool:
+        return any(effect.op.is_barrier for effect in self.effects)
+
     @cached_property
     def nodes(self) -> list[Node]:
         """Every node in use, in program order."""

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 WHOLE = "_"
 LETTERS = "ijklmnopqrstuvwxyzabcdefghIJKLMNOPQRSTUVWXYZABCDEFGH0123456789#$"  # for NumPy's 64 axes
+
+
+def word(rank: int, whole: Container[int]) -> str:
+    """A letter for each axis, and `WHOLE` for those in `whole`."""
+    return "".join([WHOLE if axis in whole else LETTERS[axis] for axis in range(rank)])
 
 
 class IndexMaps(NamedTuple):

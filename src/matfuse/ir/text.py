@@ -30,7 +30,7 @@ def node_text(node: Node, names: Mapping[Node, str] | None = None) -> str:
     for part in reachable([node], stop=names):
         text = names.get(part) or application(part, texts)
         texts[part] = text if part is node or len(text) <= LONGEST_INLINE else "..."
-    return _bare(texts[node], node)
+    return _bare(texts[node])
 
 
 def graph_text(graph: Graph) -> str:
@@ -44,7 +44,7 @@ def graph_text(graph: Graph) -> str:
     effects, numbered = set(graph.effects), 0
     for node in graph.nodes:
         texts[node] = application(node, texts)
-        text, readers = _bare(texts[node], node), graph.readers[node]
+        text, readers = _bare(texts[node]), graph.readers[node]
         if node.is_leaf:
             continue
         if len(readers) + (node in assigned) + (node in effects) > 1 or (
@@ -56,7 +56,7 @@ def graph_text(graph: Graph) -> str:
         elif node in effects:
             lines.append(text)
     for node, names in assigned.items():
-        lines += [f"{name} = {_bare(texts[node], node)}" for name in names]
+        lines += [f"{name} = {_bare(texts[node])}" for name in names]
     return "\n".join(lines)
 
 
@@ -78,8 +78,7 @@ def application(node: Node, texts: Mapping[Node, str]) -> str:
         return f"({arguments[0]} ^ 2)"
     if text := node.op.text(node.inputs, texts):
         return text
-    bare = [_bare(text, source) for text, source in zip(arguments, node.inputs) if text]
-    return f"{name}({', '.join(bare)})"
+    return f"{name}({', '.join([_bare(text) for text in arguments if text])})"
 
 
 def _escaped(character: str) -> str:
@@ -89,7 +88,6 @@ def _escaped(character: str) -> str:
     return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
-def _bare(text: str, node: Node) -> str:
+def _bare(text: str) -> str:
     """Without the parentheses that only an enclosing operator needs."""
-    wrapped = node.op.name in INFIX or node.op.name in ("square", "[]=", "update")
-    return text[1:-1] if wrapped and text.startswith("(") else text
+    return text[1:-1] if text.startswith("(") and text.endswith(")") else text

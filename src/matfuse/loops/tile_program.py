@@ -25,9 +25,8 @@ class Opcode(Enum):
     STORED = auto()  # (pattern): their values
     ZERO = auto()
     # Arithmetic, in any space.
-    MAP = (
-        auto()
-    )  # (operands...): `op`, which gives 0 for a zero at a position in `absorbing`, even beside NaN
+    # (operands...): `op`, which gives 0 for a zero at a position in `absorbing`, even beside NaN
+    MAP = auto()
     FOLD = auto()  # (cells [, the scalar in the cells outside their pattern]), by `op`, over axis `place`
     MULTIPLY = auto()  # (A, whole B): A %*% B
     ACCUMULATE = auto()  # (A, B): adds t(A) %*% B to a total, or if `upper` only its upper triangle

@@ -37,12 +37,6 @@ def take_rows(X: Tensor, rows: Indices) -> Tensor:
     return Sparse((len(rows), X.shape[1]), starts_of(counts), X.indices[cells], X.data[cells], X.dtype)
 
 
-def keep_cells(X: Sparse, is_kept: Any) -> Sparse:
-    """The matrix with only some of its stored cells."""
-    kept = np.flatnonzero(is_kept)
-    return Sparse(X.shape, np.searchsorted(kept, X.indptr), X.indices[kept], X.data[kept], X.dtype)
-
-
 def tiles(rows: int, cols: int, cells: int = CELLS_AT_ONCE) -> Iterator[slice]:
     """Ranges of rows with about so many cells in each."""
     step = max(1, cells // cols if cols else rows)

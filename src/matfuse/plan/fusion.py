@@ -6,8 +6,8 @@ from collections.abc import Container
 from operator import attrgetter
 
 from matfuse.ir import Graph, Node
-from matfuse.ops.core.arithmetic import DIVIDE
 from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reshape import RESHAPE
 from matfuse.ops.core.view import TRANSPOSE, View
 from matfuse.plan.cost import CELLS_IN_CACHE
@@ -30,9 +30,7 @@ class Fusion:
         self.sources: dict[Node, list[Node]] = {}  # what each needed node reads
         self.inline: dict[Node, list[Node]] = {}  # those that can be computed in the same kernel
         self.stored: set[Node] = set(graph.roots)
-        self.share: dict[Node, float] = dict.fromkeys(
-            graph.roots, 1.0
-        )  # of a node's cells, how many are read
+        self.share = dict.fromkeys(graph.roots, 1.0)  # of a node's cells, how many are read
         self.largest_intermediate = SHARE_OF_MEMORY * settings.current().memory
         for node in reversed(graph.nodes):
             if node in self.share and not node.is_leaf:
@@ -128,9 +126,9 @@ class Fusion:
 
         The exception is an expression of a product that is never formed.
         """
-        if not (node.op is DIVIDE and position == 1 and is_sparse(node)):
+        if not (isinstance(node.op, Cellwise) and position == node.op.divisor and is_sparse(node)):
             return False
-        divisor = node.inputs[1]
+        divisor = node.inputs[position]
         if divisor not in self.forms or divisor in self.stored:
             return True
         return not any(

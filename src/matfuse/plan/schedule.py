@@ -48,9 +48,8 @@ class _Scheduler:
         self.strided = {view for view, is_in_order in self.uncopied.items() if not is_in_order}
         self.effects, self.outputs = set(graph.effects), set(graph.outputs.values())
         self.done = {node for node in graph.nodes if node.is_leaf}
-        self.waiting: dict[Node, dict[Node, None]] = {
-            node: {} for node in graph.nodes
-        }  # readers still to run
+        # For each node, its readers that are still to run.
+        self.waiting: dict[Node, dict[Node, None]] = {node: {} for node in graph.nodes}
         for node in fusion.order:
             for source in fusion.sources[node]:
                 self.waiting[source][node] = None

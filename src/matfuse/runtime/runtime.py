@@ -79,8 +79,7 @@ class Runtime:
 
     def compile_body(self, body: Body, loop: LoopScope | None = None) -> Runner:
         if loop is not None and not loop.is_timed:
-            blocks = [statement for statement in walk(body) if isinstance(statement, Block)]
-            loop.is_timed = any(node.op.is_barrier for block in blocks for node in block.graph.effects)
+            loop.is_timed = any(isinstance(each, Block) and each.graph.has_barrier for each in walk(body))
         runners = [self._statement(statement, loop) for statement in body]
         if len(runners) == 1:
             return runners[0]

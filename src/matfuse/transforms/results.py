@@ -1,4 +1,4 @@
-"""What the optimiser is told about a block's surroundings, and what it reports."""
+"""What the optimiser is told about the loop around a block, and what it reports."""
 
 from __future__ import annotations
 

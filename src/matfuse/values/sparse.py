@@ -154,9 +154,11 @@ class Sparse(Structured):
         return Sparse(self.shape, self.indptr, self.indices, data, dtype).without_zeros()
 
     def without_zeros(self) -> Sparse:
-        if self.data.all():
-            return self
-        kept = np.flatnonzero(self.data)
+        return self if self.data.all() else self.keeping(self.data)
+
+    def keeping(self, is_kept: Cells) -> Sparse:
+        """With only some of its stored cells."""
+        kept = np.flatnonzero(is_kept)
         return Sparse(
             self.shape, np.searchsorted(kept, self.indptr), self.indices[kept], self.data[kept], self.dtype
         )

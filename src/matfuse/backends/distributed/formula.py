@@ -57,5 +57,5 @@ def _type_of(facts: Facts) -> Facts:
     return Facts.tensor((None,) * facts.rank, facts.dtype, None)
 
 
-# From the runtime: makes a picklable function that gives a formula's outputs, with the kernels used locally.
+# `compiler.tasks.Task`: a picklable function that gives a formula's outputs, with the kernels used locally.
 Compiler = Callable[[Formula], Callable[..., Sequence[Any]]]

@@ -27,9 +27,8 @@ from matfuse.support.errors import KindError, ShapeError
 Definition = Callable[..., Any]
 F = TypeVar("F", bound=Definition)
 
-CELLWISE: dict[
-    tuple[str, str], Definition
-] = {}  # by the name of a ufunc, and the kind of its operands' dtype
+# By the name of a ufunc, and the kind of its operands' dtype.
+CELLWISE: dict[tuple[str, str], Definition] = {}
 UFUNC_METHODS: dict[str, Definition] = {}  # such as "add.reduce"; and "matmul", which is not cellwise
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 # Options that say only how NumPy would store a result or reach it.

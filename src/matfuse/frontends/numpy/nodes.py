@@ -23,7 +23,7 @@ from matfuse.ops.core.call import ScalarCall
 from matfuse.ops.core.iota import Iota
 from matfuse.ops.core.map import Cast
 from matfuse.ops.core.reshape import RESHAPE, laid_out
-from matfuse.ops.core.view import BROADCAST, TRANSPOSE
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Transpose
 from matfuse.support.errors import Span
 
 AS_FLOAT = ScalarCall(float, float)  # a tenth of the time that `Cast` takes for a scalar
@@ -87,6 +87,13 @@ def relaid(node: Recorded, sizes: tuple[int, ...]) -> Recorded:
     while node.facts.sizes != sizes and (node.op is RESHAPE or (node.op is TRANSPOSE and 1 in node.shape)):
         node = node.inputs[0]
     return known_to_be(Recorded, laid_out(apply, node, sizes))
+
+
+def unordered(node: Recorded) -> Recorded:
+    """The node whose cells this one only reshapes or transposes."""
+    while node.op is RESHAPE or isinstance(node.op, Transpose):
+        node = node.inputs[0]
+    return node
 
 
 def cast(node: Recorded, dtype: Dtype) -> Recorded:

@@ -8,13 +8,14 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps
 from matfuse.ir.facts import INT64
-from matfuse.ir.index_maps import LETTERS, WHOLE
+from matfuse.ir.index_maps import word
 from matfuse.ops.core.arithmetic import MAXIMUM
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.reduce import UFUNCS
-from matfuse.ops.core.view import TRANSPOSE, Array
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.values import Sparse, as_dense
+from matfuse.values.sparse import Cells
 
 
 class ArgExtreme(Primitive):
@@ -28,17 +29,17 @@ class ArgExtreme(Primitive):
         return Facts.tensor(tuple(sizes), INT64)
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
-        letters = LETTERS[: result.rank].replace(LETTERS[self.axis], WHOLE)
+        letters = word(result.rank, whole=[self.axis])
         return IndexMaps((letters,), letters)
 
-    def reference(self, *values: Any) -> Array:
+    def reference(self, *values: Any) -> Cells:
         (X,) = values
         if isinstance(X, Sparse) and X.dtype.kind != "c":
             return self._of_rows(X)[:, None] if self.axis else self._of_rows(TRANSPOSE(X))[None]
         find = np.argmax if self.fold is MAXIMUM else np.argmin
         return np.ascontiguousarray(find(as_dense(X), self.axis, keepdims=True), INT64)
 
-    def _of_rows(self, X: Sparse) -> Array:
+    def _of_rows(self, X: Sparse) -> Cells:
         counts, step = np.diff(X.indptr), UFUNCS[self.fold]
         filled, places = np.flatnonzero(counts), np.zeros(X.shape[0], INT64)
         extremes = np.zeros(X.shape[0], X.dtype)

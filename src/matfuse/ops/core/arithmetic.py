@@ -40,7 +40,13 @@ MULTIPLY = _arithmetic(
     commutes=True,
 )
 DIVIDE = Cellwise(
-    "/", lambda m, a, b: a / b, "The quotient, always a double.", kinds="fc", scalar=scalars.divide, cost=8
+    "/",
+    lambda m, a, b: a / b,
+    "The quotient, always a double.",
+    kinds="fc",
+    scalar=scalars.divide,
+    cost=8,
+    divisor=1,
 )
 NEGATE = _arithmetic(
     "negate", lambda m, a: m.negative(a), "The negative.", scalar=scalars.negate, on_sizes=python.neg

@@ -11,7 +11,7 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Routine
 from matfuse.ir.facts import Size, combine_sizes, constant_size
-from matfuse.ir.index_maps import LETTERS, WHOLE
+from matfuse.ir.index_maps import word
 from matfuse.ops.checks import sized
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.scalars import LARGEST_INT
@@ -45,7 +45,7 @@ class Concat(Primitive):
         return self._joined(inputs)
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
-        letters = LETTERS[: result.rank].replace(LETTERS[self.axis], WHOLE)
+        letters = word(result.rank, whole=[self.axis])
         return IndexMaps((letters,) * len(inputs), letters)
 
     def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:

@@ -16,6 +16,7 @@ from matfuse.ops.signature import Parameter, facts_of
 from matfuse.support.errors import KindError, ShapeError
 from matfuse.values import Sparse, Tensor, as_dense, prefers_sparse
 from matfuse.values.memory import require_dense
+from matfuse.values.sparse import Cells
 
 FEWEST_INT_PRODUCTS_FOR_BLAS = 1 << 12
 
@@ -110,7 +111,7 @@ def transposed(X: Facts) -> Facts:
     return Facts.tensor(X.sizes[::-1], X.dtype, X.sparse, X.density)
 
 
-def _for_blas(X: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+def _for_blas(X: Cells) -> Cells:
     """BLAS takes any distance between rows, or between columns, but not both."""
     if X.flags.c_contiguous or (min(X.strides) == X.itemsize in X.strides[-2:] and min(X.shape[-2:]) > 1):
         return X

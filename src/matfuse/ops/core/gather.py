@@ -10,13 +10,14 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps
 from matfuse.ir.facts import FLOAT64, Size, broadcast_size
-from matfuse.ir.index_maps import LETTERS, WHOLE
+from matfuse.ir.index_maps import LETTERS, word
 from matfuse.ops.core.primitive import Primitive
-from matfuse.ops.core.view import OPERAND, Array
+from matfuse.ops.core.view import OPERAND
 from matfuse.ops.signature import Parameter
 from matfuse.support.errors import BoundsError
 from matfuse.values import Number, Sparse, Tensor, as_dense
 from matfuse.values.memory import require_dense
+from matfuse.values.sparse import Cells
 
 INDICES = Parameter.of("indices", Tensor)
 WORK_OF_A_SINGLE_CELL = 10  # against one that is copied with its row
@@ -36,10 +37,7 @@ class Indexed(Primitive):
         """Whether whole rows, columns or planes are picked, by a list along the one axis."""
         return all(size == 1 for axis, size in enumerate(index_sizes) if (axis,) != self.axes)
 
-    def _letters(self, rank: int) -> str:
-        return "".join([WHOLE if axis in self.axes else LETTERS[axis] for axis in range(rank)])
-
-    def _coordinates(self, shape: tuple[int, ...], indices: Sequence[Tensor]) -> tuple[Array, ...]:
+    def _coordinates(self, shape: tuple[int, ...], indices: Sequence[Tensor]) -> tuple[Cells, ...]:
         given = {axis: checked(as_dense(index), shape[axis]) for axis, index in zip(self.axes, indices)}
         return tuple(
             given[axis] if axis in given else np.arange(size).reshape(-1, *[1] * (len(shape) - axis - 1))
@@ -63,7 +61,7 @@ class Gather(Indexed):
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
         letters = LETTERS[: result.rank]
-        return IndexMaps((self._letters(result.rank), *[letters] * len(self.axes)), letters)
+        return IndexMaps((word(result.rank, whole=self.axes), *[letters] * len(self.axes)), letters)
 
     def work(self, result: Facts, *inputs: Facts) -> float:
         return result.stored * (1 if self.picks_slices(inputs[1].sizes) else WORK_OF_A_SINGLE_CELL)
@@ -97,7 +95,7 @@ class Scatter(Indexed):
         return Facts.tensor(X.sizes, X.dtype, X.sparse, X.density)
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
-        letters = self._letters(result.rank)
+        letters = word(result.rank, whole=self.axes)
         return IndexMaps(tuple([letters[: facts.rank] for facts in inputs]), letters)
 
     def reference(self, *values: Any) -> Tensor:
@@ -114,7 +112,7 @@ class Scatter(Indexed):
     def bind_in_place(self) -> Callable[..., Any]:
         return self.overwrite
 
-    def overwrite(self, X: Array, cells: Any, *indices: Tensor) -> Array:
+    def overwrite(self, X: Cells, cells: Any, *indices: Tensor) -> Cells:
         at, new = self._flat(X, cells, indices)
         if not self.adds:
             X.put(at, new)
@@ -126,7 +124,7 @@ class Scatter(Indexed):
                 np.add.at(X.reshape(-1), at, new)
         return X
 
-    def _flat(self, X: Tensor, cells: Any, indices: Sequence[Tensor]) -> tuple[Array, Array]:
+    def _flat(self, X: Tensor, cells: Any, indices: Sequence[Tensor]) -> tuple[Cells, Cells]:
         """The place of each write in C order, and its value."""
         key = self._coordinates(X.shape, indices)
         at = sum(index * math.prod(X.shape[axis + 1 :]) for axis, index in enumerate(key))
@@ -134,7 +132,7 @@ class Scatter(Indexed):
         return at.flatten(), new.flatten()
 
 
-def checked(indices: Array, size: int) -> Array:
+def checked(indices: Cells, size: int) -> Cells:
     """Counted from 0."""
     low, high = (indices.min(), indices.max()) if indices.size else (0, -1)
     if low < -size or high >= size:
@@ -146,7 +144,7 @@ def out_of_bounds(index: int, size: int) -> BoundsError:
     return BoundsError(f"index {index} is out of bounds for an axis of size {size}")
 
 
-def _slices(X: Tensor, indices: Array, axis: int) -> Tensor:
+def _slices(X: Tensor, indices: Cells, axis: int) -> Tensor:
     at = checked(indices, X.shape[axis])
     if isinstance(X, Sparse):
         return Sparse.from_scipy(X.scipy()[:, at] if axis else X.scipy()[at], X.dtype)

@@ -9,8 +9,9 @@ import numpy as np
 from matfuse.ir import Facts
 from matfuse.ir.facts import Dtype
 from matfuse.ops.core.primitive import Primitive
-from matfuse.ops.core.view import SIZE, Array, size_of
+from matfuse.ops.core.view import SIZE, size_of
 from matfuse.values.memory import require_dense
+from matfuse.values.sparse import Cells
 
 
 class Iota(Primitive):
@@ -27,7 +28,7 @@ class Iota(Primitive):
         self.check_kinds(inputs)
         return Facts.tensor((size_of(inputs[2]), 1), self.dtype)
 
-    def reference(self, *values: Any) -> Array:
+    def reference(self, *values: Any) -> Cells:
         start, step, count = map(int, values)
         require_dense(count, 1, dtype=self.dtype)
         return np.arange(start, start + step * count, step, dtype=self.dtype).reshape(count, 1)

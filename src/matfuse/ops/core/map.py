@@ -11,15 +11,14 @@ from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
 from matfuse.ir.facts import FLOAT64, Dtype, Size, broadcast_size, combine_sizes, constant_size
 from matfuse.ir.index_maps import LETTERS
 from matfuse.ir.polynomial import Polynomial
-from matfuse.ops.core import sparse_map
+from matfuse.ops.core import scalars, sparse_map
 from matfuse.ops.core.array_math import DOUBLE_MATH, array_math, typed
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.definition import Builtin
-from matfuse.ops.signature import Parameter, facts_of
+from matfuse.ops.signature import NUMBERS, SCALARS, Parameter, facts_of
 from matfuse.support.errors import ArgumentError, KindError, ShapeError
 from matfuse.values import Number, Scalar, Tensor
 
-SCALARS = frozenset({bool, int, float, str})
 SAMPLES: dict[type, Scalar] = {bool: True, int: 1, float: 1.0, str: "1"}
 LONGEST_FOLDED_STRING = 1 << 16  # or a few lines of `s = s + s` would exhaust the compiler
 TYPICAL = 1.5  # stands for a value that is not known, where a guess will do
@@ -37,6 +36,7 @@ class Cellwise(Builtin):
     scalar      the operation on Python's own scalars, where their types make it more than that on doubles
     cost        the formula's time in a kernel, in additions
     absorbs     positions where a zero gives zero whatever the other operands are
+    divisor     the position of an operand that it divides by, in which zeros are rare
     gives_mask  whether every result is 0 or 1
     on_sizes    the operation on polynomials, if it has one, by which symbolic sizes follow from ints
     expand      as for any operator, once Python's numbers have their dtype
@@ -55,6 +55,7 @@ class Cellwise(Builtin):
         scalar: Callable[..., Scalar] | None = None,
         cost: float = 1,
         absorbs: tuple[int, ...] = (),
+        divisor: int | None = None,
         commutes: bool = False,
         gives_mask: bool = False,
         on_sizes: Callable[..., Polynomial] | None = None,
@@ -63,6 +64,7 @@ class Cellwise(Builtin):
         self.name, self.formula, self.doc = name, formula, doc
         self.kinds, self.fusable, self.scalar = kinds, fusable, scalar or self.on_doubles
         self.cost, self.absorbs, self.commutes, self.gives_mask = cost, absorbs, commutes, gives_mask
+        self.divisor = divisor
         code = formula.__code__
         self.parameters = tuple(
             [OPERAND._replace(name=name) for name in code.co_varnames[1 : code.co_argcount]]
@@ -82,7 +84,7 @@ class Cellwise(Builtin):
         if not tensors:
             return self._scalar_facts(inputs, dtype)
         if any(facts.scalar_type is str for facts in inputs):
-            hint = "toString(X) gives a matrix as text" if self.name == "+" else None
+            hint = "toString(X) gives a matrix as text" if self.scalar is scalars.add else None
             raise ArgumentError(f"cannot apply `{self.name}` to a matrix and a string", hint=hint)
         sizes = tensors[0].sizes
         if any(facts.sizes != sizes for facts in tensors):
@@ -153,9 +155,7 @@ class Cellwise(Builtin):
         if dtype.kind not in self.kinds:
             raise KindError(f"`{self.name}` is not defined for {dtype}")
         for facts in inputs if dtype is not FLOAT64 else ():
-            if facts.dtype != dtype and not (
-                type(facts.value) in (bool, int, float) and facts.value % 1 == 0
-            ):
+            if facts.dtype != dtype and not (type(facts.value) in NUMBERS and facts.value % 1 == 0):
                 raise KindError(
                     f"the operands of `{self.name}` must have one dtype, not {facts.dtype} and {dtype}"
                 )
@@ -213,9 +213,7 @@ class Cellwise(Builtin):
         """
         if operand.value is not None:
             return operand.value
-        return (
-            operand.dtype.type(TYPICAL) if operand.is_scalar or (self.name == "/" and position == 1) else None
-        )
+        return operand.dtype.type(TYPICAL) if operand.is_scalar or position == self.divisor else None
 
 
 class Converting(Cellwise, Primitive):
@@ -249,9 +247,8 @@ class Cast(Converting):
         super().__init__(dtype.name, formula, "", scalar=self.on_tensors, absorbs=(0,), gives_mask=is_mask)
 
     def converted(self, values: Sequence[Any]) -> list[Any]:
-        return [
-            np.asarray(value)[()] if type(value) in SCALARS else value for value in values
-        ]  # an int is exact
+        """A Python int stays exact."""
+        return [np.asarray(value)[()] if type(value) in SCALARS else value for value in values]
 
     def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         (source,) = inputs

@@ -11,7 +11,7 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
 from matfuse.ir.facts import FLOAT64, Dtype
-from matfuse.ir.index_maps import LETTERS, WHOLE
+from matfuse.ir.index_maps import LETTERS, word
 from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM
 from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.core.map import Cellwise
@@ -21,6 +21,7 @@ from matfuse.ops.signature import Parameter, facts_of
 from matfuse.support.errors import KindError
 from matfuse.values import Sparse, Tensor
 from matfuse.values.memory import require_dense
+from matfuse.values.sparse import Cells
 
 UFUNCS: dict[Cellwise, np.ufunc] = {ADD: np.add, MINIMUM: np.minimum, MAXIMUM: np.maximum}
 
@@ -64,9 +65,7 @@ class Reduce(Primitive):
         return Facts.tensor(tuple(sizes), X.dtype)
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
-        letters = LETTERS[: inputs[0].rank]
-        kept = [WHOLE if axis in (self.axes or ()) else letter for axis, letter in enumerate(letters)]
-        return IndexMaps((letters,), "".join(kept[: result.rank]), self.fold)
+        return IndexMaps((LETTERS[: inputs[0].rank],), word(result.rank, whole=self.axes or ()), self.fold)
 
     def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         """One axis at a time, from the innermost, as kernels fold."""
@@ -99,7 +98,7 @@ class Reduce(Primitive):
         require_dense(*shape, dtype=X.dtype)  # the result may outweigh `X`
         return np.zeros(shape, X.dtype) if 0 in X.shape else self._of_sparse(X).reshape(shape)
 
-    def _of_dense(self, X: np.ndarray[Any, Any], axes: tuple[int, ...] | None) -> Any:
+    def _of_dense(self, X: Cells, axes: tuple[int, ...] | None) -> Any:
         if (
             self.fold is ADD
             and X.dtype == FLOAT64
@@ -131,22 +130,15 @@ class Reduce(Primitive):
         return result
 
 
-def _named(name: str, fold: Cellwise, axis: Axis, doc: str) -> Reduce:
-    op: Reduce = Reduce(fold, axis.value)
-    op.name, op.doc = name, doc
-    op.register([name])
-    return op
-
-
-SUM = _named("sum", ADD, Axis.ALL, "The compensated sum of all cells.")
-ROW_SUMS = _named("rowSums", ADD, Axis.ROW, "The sum of each row, as a column.")
-COL_SUMS = _named("colSums", ADD, Axis.COL, "The sum of each column, as a row.")
-MIN = _named("min", MINIMUM, Axis.ALL, "The smallest cell; NaN if any is.")
-ROW_MINS = _named("rowMins", MINIMUM, Axis.ROW, "The smallest cell of each row.")
-COL_MINS = _named("colMins", MINIMUM, Axis.COL, "The smallest cell of each column.")
-MAX = _named("max", MAXIMUM, Axis.ALL, "The largest cell; NaN if any is.")
-ROW_MAXS = _named("rowMaxs", MAXIMUM, Axis.ROW, "The largest cell of each row.")
-COL_MAXS = _named("colMaxs", MAXIMUM, Axis.COL, "The largest cell of each column.")
 AGGREGATES: dict[tuple[Cellwise, Axis], Reduce] = {
     (fold, axis): Reduce(fold, axis.value) for fold in UFUNCS for axis in Axis
 }
+SUM = AGGREGATES[ADD, Axis.ALL].called("sum", "The compensated sum of all cells.")
+ROW_SUMS = AGGREGATES[ADD, Axis.ROW].called("rowSums", "The sum of each row, as a column.")
+COL_SUMS = AGGREGATES[ADD, Axis.COL].called("colSums", "The sum of each column, as a row.")
+MIN = AGGREGATES[MINIMUM, Axis.ALL].called("min", "The smallest cell; NaN if any is.")
+ROW_MINS = AGGREGATES[MINIMUM, Axis.ROW].called("rowMins", "The smallest cell of each row.")
+COL_MINS = AGGREGATES[MINIMUM, Axis.COL].called("colMins", "The smallest cell of each column.")
+MAX = AGGREGATES[MAXIMUM, Axis.ALL].called("max", "The largest cell; NaN if any is.")
+ROW_MAXS = AGGREGATES[MAXIMUM, Axis.ROW].called("rowMaxs", "The largest cell of each row.")
+COL_MAXS = AGGREGATES[MAXIMUM, Axis.COL].called("colMaxs", "The largest cell of each column.")

@@ -10,8 +10,9 @@ from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder
 from matfuse.ir.index_maps import WHOLE
 from matfuse.ops.composite import Interpreter
 from matfuse.ops.core.basics import AS_SCALAR
-from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Array, View, size_of
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE, View, size_of
 from matfuse.values import Sparse, Tensor, prefers_sparse
+from matfuse.values.sparse import Cells
 
 
 class Reshape(View):
@@ -67,7 +68,7 @@ class Reshape(View):
     def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:
         return f"reshape({', '.join([texts[node] or str(inputs[0].facts.rows) for node in inputs])})"
 
-    def of_dense(self, X: Array, *numbers: Any) -> Array:
+    def of_dense(self, X: Cells, *numbers: Any) -> Cells:
         return X.reshape(len(X) if numbers[0] is None else numbers[0], *numbers[1:])
 
     def of_sparse(self, X: Sparse, *numbers: Any) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Routine
 from matfuse.ir.facts import FLOAT64
-from matfuse.ir.index_maps import LETTERS, WHOLE
+from matfuse.ir.index_maps import word
 from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.primitive import Primitive
@@ -55,7 +55,7 @@ class Scan(Primitive):
         return Facts.tensor(X.sizes or (None, None), X.dtype, None if may_be_sparse else False)
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
-        letters = LETTERS[: result.rank].replace(LETTERS[self.axis], WHOLE)
+        letters = word(result.rank, whole=[self.axis])
         return IndexMaps((letters,), letters)
 
     def work(self, result: Facts, *inputs: Facts) -> float:

@@ -24,6 +24,7 @@ from matfuse.ops.signature import Parameter, facts_of
 from matfuse.support import settings
 from matfuse.support.errors import ShapeError
 from matfuse.values import Number, Sparse, Tensor, as_dense, as_sparse
+from matfuse.values.sparse import Cells
 
 SHARE_OF_MEMORY_FOR_WRITING = 1 / 8
 
@@ -73,7 +74,7 @@ class Update(Primitive):
     def bind_in_place(self) -> Callable[..., Any]:
         return self.overwrite
 
-    def overwrite(self, X: np.ndarray[Any, Any], value: Any, *window: Any) -> np.ndarray[Any, Any]:
+    def overwrite(self, X: Cells, value: Any, *window: Any) -> Cells:
         place = X[window_key(window, self.steps)]
         if (shape := getattr(value, "shape", ())) and shape != place.shape:
             require_fit(facts_of(value), place.shape)

@@ -10,15 +10,14 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Kind, Node, NodeBuilder, Routine
 from matfuse.ir.facts import FLOAT64, Size, combine_sizes
-from matfuse.ir.index_maps import LETTERS, WHOLE
+from matfuse.ir.index_maps import LETTERS, word
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.runs import take_rows
 from matfuse.ops.signature import Parameter, facts_of
 from matfuse.support.errors import ShapeError
 from matfuse.values import Number, Sparse, Tensor, as_dense, as_sparse, prefers_sparse
 from matfuse.values.memory import require_dense, require_sparse
-
-Array = np.ndarray[Any, Any]
+from matfuse.values.sparse import Cells
 
 TRANSPOSE_TILE = 256
 OPERAND = Parameter.of("X", Tensor)
@@ -31,7 +30,7 @@ class View(Primitive):
     parameters: tuple[Parameter, ...] = (OPERAND, SIZE)
     reads_strides = cannot_grow = True
 
-    def of_dense(self, X: Array, *numbers: Any) -> Array:
+    def of_dense(self, X: Cells, *numbers: Any) -> Cells:
         """With no copy."""
         raise NotImplementedError
 
@@ -62,7 +61,7 @@ class View(Primitive):
         return View.__call__(self, X, *numbers)
 
 
-def _compact(view: Array) -> Array:
+def _compact(view: Cells) -> Cells:
     require_dense(*view.shape, dtype=view.dtype)
     if view.ndim > 2 or view.shape[1] <= TRANSPOSE_TILE or view.strides[1] <= view.strides[0]:
         return view.copy()
@@ -114,7 +113,7 @@ class Transpose(View):
         long = [axis for axis in self.order if X.sizes[axis] != 1]
         return long == sorted(long)
 
-    def of_dense(self, X: Array, *numbers: Any) -> Array:
+    def of_dense(self, X: Cells, *numbers: Any) -> Cells:
         return X.transpose(self.order)
 
     def of_sparse(self, X: Sparse, *numbers: Any) -> Tensor:
@@ -172,7 +171,7 @@ class Slice(View):
             return view
         return view if view.flags.c_contiguous and _is_worth_sharing(view.size, X.size) else view.copy()
 
-    def of_dense(self, X: Array, *numbers: Any) -> Array:
+    def of_dense(self, X: Cells, *numbers: Any) -> Cells:
         return X[window_key(numbers, self.steps)]
 
     def of_sparse(self, X: Sparse, *numbers: Any) -> Tensor:
@@ -208,9 +207,8 @@ def window_sizes(X: Facts, window: Sequence[Facts]) -> tuple[Size, ...]:
 
 
 def window_letters(window: Sequence[Facts]) -> str:
-    return "".join(
-        [letter if count.kind is Kind.NOTHING else WHOLE for letter, count in zip(LETTERS, window[1::2])]
-    )
+    cut = [axis for axis, count in enumerate(window[1::2]) if count.kind is not Kind.NOTHING]
+    return word(len(window) // 2, whole=cut)
 
 
 def window_key(numbers: Sequence[Any], steps: Sequence[int]) -> tuple[slice, ...]:
@@ -327,7 +325,7 @@ class Broadcast(View):
         return np.broadcast_to(_cells(X), tuple(map(int, numbers)))
 
 
-def _cells(x: Any) -> Array:
+def _cells(x: Any) -> Cells:
     return np.asarray(as_dense(x), getattr(x, "dtype", FLOAT64))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from matfuse.ir import Facts, Routine
 from matfuse.ops.checks import dense_like, require_choice, same
 from matfuse.ops.definition import operator
-from matfuse.ops.runs import keep_cells, take_rows
+from matfuse.ops.runs import take_rows
 from matfuse.support.errors import ShapeError
 from matfuse.values import Dense, Matrix, Sparse, as_dense, best_storage
 from matfuse.values.memory import require_dense
@@ -74,7 +74,7 @@ def _take_columns(X: Sparse, ascending: Indices) -> Sparse:
         place_of_column[ascending] = np.arange(len(ascending))
         places = place_of_column[X.indices]
     renumbered = Sparse((X.shape[0], len(ascending)), X.indptr, places, X.data)
-    return keep_cells(renumbered, ascending[places] == X.indices)
+    return renumbered.keeping(ascending[places] == X.indices)
 
 
 def _triangle_facts(target: Facts, diag: Facts, values: Facts) -> Facts:
@@ -89,7 +89,7 @@ def _triangle(X: Matrix, is_lower: bool, diag: bool, values: bool) -> Matrix:
     edge = int(not diag)
     if isinstance(X, Sparse) and values:
         above = X.indices - X.row_of_each()
-        return keep_cells(X, above <= -edge if is_lower else above >= edge)
+        return X.keeping(above <= -edge if is_lower else above >= edge)
     require_dense(*X.shape)
     cells = as_dense(X) if values else np.broadcast_to(1.0, X.shape)
     return np.ascontiguousarray(np.tril(cells, -edge) if is_lower else np.triu(cells, edge))

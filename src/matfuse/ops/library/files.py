@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from matfuse.ir import Facts, Kind
+from matfuse.ir.facts import SCALAR_TYPE_NAMES
 from matfuse.ops.definition import Definition, operator
 from matfuse.support.errors import ArgumentError
 from matfuse.support.paths import require_local
@@ -13,7 +14,7 @@ from matfuse.values.frame import Frame
 from matfuse.values.lists import DmlList
 
 MOST_GROWTH_ON_READING = 2000  # bytes in memory for a byte of a file, compressed zeros included
-SCALAR_TYPES = {"double": float, "int": int, "boolean": bool, "string": str}
+SCALAR_TYPES = {name: scalar_type for scalar_type, name in SCALAR_TYPE_NAMES.items()}
 
 
 def _read_facts(

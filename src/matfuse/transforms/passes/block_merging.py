@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from matfuse.ir import Block, Body, Call, Constant, Evaluate, For, Free, Function, If, Node, Statement, While
 from matfuse.ir.program import all_writes, mentions
 from matfuse.support.errors import CallSite, Span
-from matfuse.transforms.passes.inlining import inlined_size, lacks_an_argument, unchanged_parameters
-from matfuse.transforms.passes.merging import LARGEST_MERGED, UNRENAMED, OpenBlock, Renaming, has_barrier
+from matfuse.transforms.passes.inlining import Sizes, inlined_size, lacks_an_argument, unchanged_parameters
+from matfuse.transforms.passes.merging import LARGEST_MERGED, UNRENAMED, OpenBlock, Renaming
 
 MOST_GROWTH = 4000  # nodes that inlining may add to one body
 
@@ -39,6 +39,7 @@ def inline_call(call: Call, functions: Mapping[str, Function]) -> Body:
 class _Budget:
     functions: Mapping[str, Function]
     room: float  # the nodes that inlining may still add
+    sizes: Sizes = field(default_factory=dict)
 
 
 class _Merger:
@@ -83,7 +84,7 @@ class _Merger:
 
     def _block(self, block: Block, renaming: Renaming) -> None:
         graph, last = block.graph, self.last
-        is_barrier = has_barrier(graph)
+        is_barrier = graph.has_barrier
         size = last.size if isinstance(last, OpenBlock) else len(last.graph.nodes) if last else 0
         if is_barrier or size + len(graph.nodes) > LARGEST_MERGED:
             self._end_block()
@@ -168,12 +169,11 @@ class _Merger:
             return False
         if lacks_an_argument(call, function):
             return False
-        size = inlined_size(function, self.budget.functions)
+        size = inlined_size(function, self.budget.functions, self.budget.sizes, depth=0)
         if size > self.budget.room:
             return False
-        self.budget.room -= (
-            size if renaming is UNRENAMED else 1
-        )  # an outer function's size includes its callees'
+        # An outer function's size includes its callees'.
+        self.budget.room -= size if renaming is UNRENAMED else 1
         return True
 
     def _iterations(self, loop: For) -> range | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from weakref import WeakKeyDictionary
 
 from matfuse.ir import Block, Body, Call, Function, If
 from matfuse.ir.program import bodies, reads, walk, writes
@@ -15,21 +14,21 @@ LARGEST_INLINED = 400  # nodes, with those of its own callees
 SIZE_OF_A_BREAK = 50  # a branch or a call ends a block, and each copy of a block is specialised by itself
 DEEPEST_INLINED = 12
 
-_sizes: WeakKeyDictionary[Function, float] = WeakKeyDictionary()
+Sizes = dict[Function, float]  # those that have been worked out so far
 
 
-def inlined_size(function: Function, functions: Mapping[str, Function], depth: int = 0) -> float:
+def inlined_size(function: Function, functions: Mapping[str, Function], sizes: Sizes, depth: int) -> float:
     """Infinite for a function that is best left alone.
 
     That is one that is large or recursive; one with a loop, whose blocks are specialised anyway; and one that
     may read an unset variable. Inlined in a loop, that would find the value of the previous iteration.
     """
-    if function not in _sizes:
-        _sizes[function] = math.inf  # what a recursive call finds
+    if function not in sizes:
+        sizes[function] = math.inf  # what a recursive call finds
         if depth < DEEPEST_INLINED:
-            size = _size(function, functions, depth)
-            _sizes[function] = size if size <= LARGEST_INLINED and _assigns_before_use(function) else math.inf
-    return _sizes[function]
+            size = _size(function, functions, sizes, depth)
+            sizes[function] = size if size <= LARGEST_INLINED and _assigns_before_use(function) else math.inf
+    return sizes[function]
 
 
 def lacks_an_argument(call: Call, function: Function) -> bool:
@@ -50,7 +49,7 @@ def unchanged_parameters(function: Function) -> set[str]:
     return unchanged
 
 
-def _size(function: Function, functions: Mapping[str, Function], depth: int) -> float:
+def _size(function: Function, functions: Mapping[str, Function], sizes: Sizes, depth: int) -> float:
     size = 0.0
     defaults = [statement for parameter in function.parameters for statement in parameter.default or ()]
     statements = list(walk((*defaults, *function.body)))
@@ -59,7 +58,7 @@ def _size(function: Function, functions: Mapping[str, Function], depth: int) -> 
     for statement in statements:
         size += len(statement.graph.nodes) if isinstance(statement, Block) else SIZE_OF_A_BREAK
         if isinstance(statement, Call) and (callee := functions.get(statement.function)):
-            callee_size = inlined_size(callee, functions, depth + 1)
+            callee_size = inlined_size(callee, functions, sizes, depth + 1)
             if callee is function:
                 return math.inf
             size += callee_size - SIZE_OF_A_BREAK if callee_size < math.inf else 0  # else it stays a call

@@ -104,7 +104,3 @@ def merged(*graphs: Graph) -> Graph:
     for graph in graphs:
         block.append(graph, {})
     return block.finish()
-
-
-def has_barrier(graph: Graph) -> bool:
-    return any(effect.op.is_barrier for effect in graph.effects)

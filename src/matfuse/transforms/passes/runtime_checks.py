@@ -116,13 +116,11 @@ class RuntimeCheck(Operator):
             meant = self.meanings.get(position)
             if meant and isinstance(node.op, Choice) and node.op.possible(inputs)[0].builtin is not meant:
                 return None
-            is_sized = facts.kind is not Kind.UNKNOWN and not (
-                facts.is_matrix and None in (facts.rows, facts.cols)
-            )
+            is_sized = facts.kind is not Kind.UNKNOWN and not (facts.is_matrix and not facts.is_sized)
             if not (
                 is_sized
                 and facts.cells
-                and all(d.is_met_by(facts) for d in self.assumptions.get(position, ()))
+                and all(each.is_met_by(facts) for each in self.assumptions.get(position, ()))
             ):
                 return None
             found[node] = facts

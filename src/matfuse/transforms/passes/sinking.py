@@ -26,7 +26,7 @@ from matfuse.ops.core.reduce import Reduce
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.library.casts import DECLARED
 from matfuse.ops.library.diagonals import DIAG
-from matfuse.transforms.passes.merging import has_barrier, merged
+from matfuse.transforms.passes.merging import merged
 
 MOST_MOVED = 80  # nodes
 STATEMENTS_AHEAD = 6
@@ -42,7 +42,7 @@ def _sink(body: Body, readers: Counter[str]) -> Body:
     ahead, done = list(reversed(body)), list[Statement]()
     while ahead:
         statement = ahead.pop()
-        if isinstance(statement, Block) and ahead and not has_barrier(statement.graph):
+        if isinstance(statement, Block) and ahead and not statement.graph.has_barrier:
             if isinstance(ahead[-1], If):
                 statement = Block(_towards_branch(statement.graph, ahead[-1], ahead, readers))
             elif isinstance(ahead[-1], For | While):
@@ -83,7 +83,7 @@ def _into_loop(graph: Graph, loop: For | While, readers: Counter[str]) -> tuple[
         if not (halves := _divide(graph, wanted, readers)):
             continue
         stays, moves = halves
-        is_timed = any(isinstance(s, Block) and has_barrier(s.graph) for s in walk((loop,)))
+        is_timed = any(isinstance(s, Block) and s.graph.has_barrier for s in walk((loop,)))
         if not is_timed and all_writes((loop,)).isdisjoint({*moves.variables, *moves.outputs}):
             reader = merged(moves, block.graph)
             reader = replace(reader, outputs={name: reader.outputs[name] for name in block.graph.outputs})
@@ -103,7 +103,7 @@ def _soon_read(statements: Sequence[Statement]) -> set[str]:
     for statement in statements[:STATEMENTS_AHEAD]:
         if isinstance(statement, If):
             names |= _soon_read(statement.then) | _soon_read(statement.otherwise)
-        elif isinstance(statement, Block) and not has_barrier(statement.graph):
+        elif isinstance(statement, Block) and not statement.graph.has_barrier:
             names.update(statement.graph.variables)
         else:
             break
@@ -175,12 +175,12 @@ def _is_movable(node: Node) -> bool:
 
 def _can_pass(moves: Graph, branch: If) -> bool:
     inside: Iterable[Statement] = walk((branch,))
-    if not all(isinstance(s, If) or (isinstance(s, Block) and not has_barrier(s.graph)) for s in inside):
+    if not all(isinstance(s, If) or (isinstance(s, Block) and not s.graph.has_barrier) for s in inside):
         return False
     return all_writes((branch,)).isdisjoint(moves.variables) and mentions((branch,)).isdisjoint(moves.outputs)
 
 
 def _after(graph: Graph, body: Body) -> Body:
-    if body and isinstance(body[0], Block) and not has_barrier(body[0].graph):
+    if body and isinstance(body[0], Block) and not body[0].graph.has_barrier:
         return (Block(merged(graph, body[0].graph)), *body[1:])
     return (Block(graph), *body)

@@ -1,4 +1,4 @@
-"""The random generators of `ops.random_streams` and `ops.random_values`, as generated code."""
+"""The random generators of `streams` and `values` in `ops.library.random`, as generated code."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`rand` and `sample`, drawing what `ops.random_blocks` and `ops.random` describe.
+"""`rand` and `sample`, drawing what `ops.library.random` describes.
 
 A sparse matrix takes two walks over its masks: one counts each row's cells, and one writes them in place.
 """

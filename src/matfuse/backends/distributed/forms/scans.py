@@ -21,7 +21,7 @@ from matfuse.ops.core.scan import Scan
 from matfuse.ops.library.recurrence import CUMSUMPROD
 from matfuse.values import Tensor, Value, as_dense
 
-Routine = Callable[[Tensor], Tensor]
+BlockFunction = Callable[[Tensor], Tensor]
 
 
 def cumulative(job: Job, X: AnyMatrix) -> Value:
@@ -60,7 +60,7 @@ def _carries(job: Job, grid: Grid, calls: list[Any]) -> list[Any]:
     return [running.window(Box(row, row + 1, *run)) for row in range(grid.shape[0]) for run in columns]
 
 
-def _total(scan: Routine, total: Routine | None, block: Tensor) -> Tensor:
+def _total(scan: BlockFunction, total: BlockFunction | None, block: Tensor) -> Tensor:
     """One row that has the effect of the whole block."""
     if total:
         return total(block)
@@ -75,7 +75,7 @@ def _last_row(X: Tensor) -> Tensor:
     return row
 
 
-def _run_on(scan: Routine, carry: Tensor | None, block: Tensor) -> Tensor:
+def _run_on(scan: BlockFunction, carry: Tensor | None, block: Tensor) -> Tensor:
     if carry is None:
         return scan(block)
     first = np.zeros((1, block.shape[1]), block.dtype)

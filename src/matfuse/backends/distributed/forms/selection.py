@@ -16,7 +16,6 @@ from matfuse.ops.core.view import SLICE, TRANSPOSE
 from matfuse.ops.library.cleaning import LOWER_TRIANGLE, REMOVE_EMPTY
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.distinct import CONTAINS, UNIQUE
-from matfuse.ops.runs import keep_cells
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
 from matfuse.values.sparse import Indices
 
@@ -63,7 +62,7 @@ def _triangle(block: Matrix, box: Box, side: int, diag: bool, values: bool) -> M
         return side * (cols.astype(np.int64) - rows + (box.left - box.top)) >= int(not diag)
 
     if isinstance(block, Sparse) and values:
-        return keep_cells(block, is_kept(block.row_of_each(), block.indices))
+        return block.keeping(is_kept(block.row_of_each(), block.indices))
     rows, cols = np.arange(block.shape[0])[:, None], np.arange(block.shape[1])
     return np.where(is_kept(rows, cols), as_dense(block) if values else 1.0, 0.0)
 

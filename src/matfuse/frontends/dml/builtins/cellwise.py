@@ -9,9 +9,9 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
 from matfuse.ir.facts import known_unequal
-from matfuse.ops.core.map import SCALARS, Cellwise, shapes_mismatch
+from matfuse.ops.core.map import Cellwise, shapes_mismatch
 from matfuse.ops.definition import Builtin
-from matfuse.ops.signature import describe, facts_of
+from matfuse.ops.signature import SCALARS, describe, facts_of
 from matfuse.support.errors import ArgumentError
 
 ARITHMETIC = frozenset({"+", "-", "*", "/", "^", "%%", "%/%"})

@@ -72,10 +72,8 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
         return np.nonzero(condition)
     test, yes, no = map(as_tensor, (condition, x, y))
     dtype = common_dtype(yes, no)
-    yes, no = (
-        converted(yes.__copy__(), dtype),
-        converted(no.__copy__(), dtype),
-    )  # even Python's ints wrap here
+    # Even Python's ints wrap here.
+    yes, no = converted(yes.__copy__(), dtype), converted(no.__copy__(), dtype)
     test = test if test.dtype == dtype else converted(test, BOOL)
     # Beside a zero and a sparse array, the other choice is needed only at that array's non-zeros.
     if no.node.value == 0 and (test.is_sparse or yes.is_sparse):

@@ -14,16 +14,14 @@ from matfuse.frontends.numpy.dispatch import define_each, defines, left_to_numpy
 from matfuse.frontends.numpy.dtypes import for_arithmetic, reduced_dtype
 from matfuse.frontends.numpy.layout import Layout, Shape
 from matfuse.frontends.numpy.maps import cells, converted, holding_dtype
-from matfuse.frontends.numpy.nodes import apply, cast
+from matfuse.frontends.numpy.nodes import apply, cast, unordered
 from matfuse.frontends.numpy.tensor import Tensor, as_tensor, constant
 from matfuse.ir.facts import BOOL, FLOAT64, INT64, Dtype
 from matfuse.ops.core.arg_extreme import ArgExtreme
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, MULTIPLY
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import UFUNCS, Reduce
-from matfuse.ops.core.reshape import RESHAPE
 from matfuse.ops.core.scan import Scan
-from matfuse.ops.core.view import Transpose
 from matfuse.support.errors import ShapeError
 
 WIDEST_FUSED_ARGMAX = 256
@@ -49,8 +47,7 @@ class Reduction:
         layout = Layout(a.shape)
         axes, node = layout.places(self.axes), a.node
         if len(axes) == len(layout.axes):  # the order of the cells does not matter
-            while node.op is RESHAPE or isinstance(node.op, Transpose):
-                node = node.inputs[0]
+            node = unordered(node)
         if axes:
             reduce = Reduce(op, None if len(axes) == len(layout.axes) else axes)
             node = apply(reduce, cast(node, _folding_dtype(a, op, dtype)))

@@ -1,4 +1,4 @@
-"""Reading and replacing a rectangle of a frame. The bounds are those of `ops.indexing`."""
+"""Reading and replacing a rectangle of a frame. The bounds are those of `ops.library.bounds`."""
 
 from matfuse.ir import Facts
 from matfuse.ops.definition import operator

@@ -19,7 +19,7 @@ from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Axis, R
 from matfuse.ops.definition import Definition, operator
 from matfuse.ops.signature import facts_of
 from matfuse.values import Dense, Matrix, Sparse, Value
-from matfuse.values.sparse import Indices
+from matfuse.values.sparse import Cells, Indices
 
 
 def _groups(X: Sparse, total: Reduce) -> tuple[Indices, int]:
@@ -30,7 +30,7 @@ def _groups(X: Sparse, total: Reduce) -> tuple[Indices, int]:
     return groups.astype(np.intp), size
 
 
-def _shaped(results: np.ndarray[Any, Any], X: Matrix, total: Reduce) -> Dense | float:
+def _shaped(results: Cells, X: Matrix, total: Reduce) -> Dense | float:
     if total.axis is Axis.ALL:
         return float(np.ravel(results)[0])
     return results.reshape(total.facts(facts_of(X)).shape)

@@ -28,9 +28,5 @@ class IndexMaps(NamedTuple):
     output: str
     combine: Any = None  # the cellwise operator that joins the results for two runs of a reduced axis
 
-    @property
-    def reduced(self) -> set[str]:
-        return set("".join(self.inputs)).difference(self.output, WHOLE)
-
     def __str__(self) -> str:
         return f"{','.join(filter(None, self.inputs))}->{self.output}"

@@ -34,6 +34,8 @@ class Operator:
     reads_cells = True  # False if it only hands its operands on, or asks for their sizes
     reads_part = False  # of its first operand, so that the size of that says little of its cost
     is_cellwise = False  # whether each cell of the result follows from the same cell of each operand
+    commutes = False  # whether its two operands may be swapped
+    gives_mask = False  # whether every cell of the result is 0 or 1
     reads_strides = False  # whether `reference` takes dense tensors that are not in C order
     likely_constants: tuple[int, ...] = ()  # inputs whose value, even if a double, is worth compiling in
 

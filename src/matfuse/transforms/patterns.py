@@ -90,12 +90,11 @@ class Apply(Term):
     def __init__(self, op: Operator, *operands: Term | float | str | None) -> None:
         self.op = op
         self.operands = tuple([term if isinstance(term, Term) else Constant(term) for term in operands])
-        self.commutes = getattr(op, "commutes", False)
 
     def matches(self, node: Node, bound: Bindings) -> Iterator[Bindings]:
         if node.op is self.op and len(node.inputs) == len(self.operands):
             yield from _match_each(self.operands, node.inputs, bound)
-            if self.commutes:
+            if self.op.commutes:
                 yield from _match_each(self.operands, node.inputs[::-1], bound)
 
     def build(self, rewriter: Rewriter, bound: Bindings) -> Node:

@@ -20,9 +20,7 @@ class Format(NamedTuple):
     mantissa_bits: int
     bias: int  # of the exponent
     root_half: int  # the bits of sqrt(1 / 2)
-    ln2: tuple[
-        float, float
-    ]  # in two parts; the first ends in zeros, so its product with an exponent is exact
+    ln2: tuple[float, float]  # the first part ends in zeros, so its product with an exponent is exact
     exp_range: tuple[float, float]  # beyond which `exp` is 0 or infinite
     exp_terms: int
     log_terms: int

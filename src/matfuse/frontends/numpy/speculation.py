@@ -98,7 +98,7 @@ def _operand(node: Recorded) -> tuple[Recorded, Recorded]:
     """As floats, with a bound of at least 1, so that a product's bound is also one for its factors."""
     if isinstance(node.op, Cast):
         (source,) = node.inputs
-        if getattr(source.op, "gives_mask", False):
+        if source.op.gives_mask:
             return cast(source, FLOAT64), literal(1.0)
         node = source if holds_all(node.facts.dtype, source.facts.dtype) else node
     value = cast(node, FLOAT64)

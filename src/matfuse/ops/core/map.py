@@ -37,7 +37,6 @@ class Cellwise(Builtin):
     cost        the formula's time in a kernel, in additions
     absorbs     positions where a zero gives zero whatever the other operands are
     divisor     the position of an operand that it divides by, in which zeros are rare
-    gives_mask  whether every result is 0 or 1
     on_sizes    the operation on polynomials, if it has one, by which symbolic sizes follow from ints
     expand      as for any operator, once Python's numbers have their dtype
     """
@@ -254,7 +253,7 @@ class Cast(Converting):
         (source,) = inputs
         if source.facts.dtype == self.dtype and source.facts.scalar_type not in (bool, int):
             return source
-        if isinstance(source.op, Cast) and getattr(source.inputs[0].op, "gives_mask", False):
+        if isinstance(source.op, Cast) and source.inputs[0].op.gives_mask:
             return build.add(self, source.inputs[0])  # every dtype holds 0 and 1
         return None
 

@@ -33,6 +33,11 @@ class Axis(Enum):
     ROW = (1,)
     COL = (0,)
 
+    @property
+    def other(self) -> Axis:
+        """What gives the same numbers for the transpose."""
+        return Axis.COL if self is Axis.ROW else Axis.ROW if self is Axis.COL else self
+
 
 def neutral(fold: Cellwise, dtype: Dtype) -> Any:
     """The result of folding no cells, as a Python number."""

@@ -26,7 +26,6 @@ from matfuse.ops.library.casts import AS_DOUBLE, AS_INTEGER, DECLARED, MATRIX_AS
 from matfuse.transforms.passes.runtime_checks import Assumption, RuntimeCheck
 
 FOLDS = {ADD: ADD, SUBTRACT: ADD, MINIMUM: MINIMUM, MAXIMUM: MAXIMUM}
-OTHER = {Axis.ROW: Axis.COL, Axis.COL: Axis.ROW}
 ONE_LINE = {Axis.ROW: Assumption.ONE_ROW, Axis.COL: Assumption.ONE_COLUMN}
 
 
@@ -165,7 +164,7 @@ class _Widener:
         if isinstance(op, Reduce | Mean):
             return self._aggregate(op, wide)
         if op is TRANSPOSE:
-            return wide._replace(node=build.add(TRANSPOSE, wide.node), axis=OTHER[wide.axis])
+            return wide._replace(node=build.add(TRANSPOSE, wide.node), axis=wide.axis.other)
         if op is DECLARED and node.inputs[1].value in ("matrix", "double"):
             return wide
         _require(op in (AS_SCALAR, SCALAR_AS_SCALAR, AS_DOUBLE, AS_MATRIX, MATRIX_AS_MATRIX))
@@ -208,7 +207,7 @@ class _Widener:
 
     def _aggregate(self, op: Reduce | Mean, wide: Widened) -> Widened:
         total = op.total if isinstance(op, Mean) else op
-        if total.axis is OTHER[wide.axis]:
+        if total.axis is wide.axis.other:
             return wide
         folded = self.build.add(AGGREGATES[total.fold, wide.axis], wide.node)
         if isinstance(op, Mean):
@@ -303,7 +302,7 @@ class _Widener:
         self.assumptions[node] |= {Assumption.NUMERIC, Assumption.NO_INT}
         self.assumptions[so_far].add(Assumption.NUMERIC)
         if isinstance(wide, Widened):
-            axis = Axis.ALL if wide.is_scalar else OTHER[wide.axis]
+            axis = Axis.ALL if wide.is_scalar else wide.axis.other
             folded = self.build.add(AGGREGATES[FOLDS[op], axis], wide.node)
         else:
             _require(FOLDS[op] is ADD)

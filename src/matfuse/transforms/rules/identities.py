@@ -172,7 +172,7 @@ def broadcast_instead_of_copies(rewriter: Rewriter, node: Node) -> Iterator[Cand
 @procedure(ALWAYS, Cellwise, example="R = exp(A * B) + B * A")
 def commuted_twin(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     """`B * A` is the `A * B` that is computed anyway, and so for every operator that commutes."""
-    if isinstance(node.op, Cellwise) and node.op.commutes and node.facts.is_matrix:
+    if node.op.commutes and node.facts.is_matrix:
         twin = rewriter.existing(node.op, *node.inputs[::-1])
         if twin:
             yield lambda: twin

@@ -23,14 +23,13 @@ from matfuse.transforms.rules.vocabulary import (
 )
 
 DEEPEST_FLIP = 6
-OTHER_AXIS = {Axis.ALL: Axis.ALL, Axis.ROW: Axis.COL, Axis.COL: Axis.ROW}
 
 
 @rule(ALWAYS, example="R = rowSums(t(A)) * max(t(B))")
 def aggregate_of_transpose(X: Matrix) -> Iterator[Rewrite]:
     """At most the result is transposed."""
     for (fold, axis), op in AGGREGATES.items():
-        other = Apply(AGGREGATES[fold, OTHER_AXIS[axis]], X)
+        other = Apply(AGGREGATES[fold, axis.other], X)
         yield Rewrite(Apply(op, t(X)), becomes=other if axis is Axis.ALL else t(other))
 
 
@@ -52,7 +51,7 @@ def aggregate_other_way(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     assert isinstance(op, Reduce)
 
     def build() -> Node:
-        other = rewriter.make(AGGREGATES[op.fold, OTHER_AXIS[Axis(op.axes)]], _flipped(rewriter, inner))
+        other = rewriter.make(AGGREGATES[op.fold, Axis(op.axes).other], _flipped(rewriter, inner))
         return other if op.axis is Axis.ALL else rewriter.make(TRANSPOSE, other)
 
     if op.axis and min(inner.shape) > 1 and is_cellwise_matrix(inner) and _holds(inner, (TRANSPOSE,)):

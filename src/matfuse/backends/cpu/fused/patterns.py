@@ -32,9 +32,8 @@ def merge(k: Kernel, union: Union) -> None:
                 go_on_while((p.value < left_end) & (q.value < right_end))
                 a, b = left.columns[p.value], right.columns[q.value]
                 out.columns[count.value] = k.smaller(a, b)
-                left_places[p.value] = right_places[q.value] = (
-                    count.value
-                )  # the larger is written again later
+                # The larger is written again later.
+                left_places[p.value] = right_places[q.value] = count.value
                 count.value += 1
                 p.value += (a <= b).to(I64)
                 q.value += (b <= a).to(I64)

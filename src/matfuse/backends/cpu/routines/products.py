@@ -12,6 +12,7 @@ from matfuse.backends.cpu.routines.compiling import arguments, in_pieces, index_
 from matfuse.backends.cpu.routines.gustavson import sparse_product
 from matfuse.backends.cpu.routines.sparse import SparseRows, arrays_of
 from matfuse.ir.facts import FLOAT64, INT64
+from matfuse.ops.core.contract import Contract
 from matfuse.ops.core.map import Cast
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.values import Matrix, Sparse, Tensor
@@ -20,7 +21,7 @@ from matfuse.values.memory import require_dense
 WIDTH_WORTH_A_TRANSPOSE = 16  # from here on, turning a scatter into a gather repays the sort
 
 
-def product(op: Any, a: Matrix, b: Matrix) -> Matrix | None:
+def product(op: Contract, a: Matrix, b: Matrix) -> Matrix | None:
     flip_a, flip_b = op.flip_a, op.flip_b
     if not (isinstance(a, Sparse) or isinstance(b, Sparse)):
         return None
@@ -45,7 +46,7 @@ def product(op: Any, a: Matrix, b: Matrix) -> Matrix | None:
     return result
 
 
-def _of_ints(op: Any, a: Tensor, b: Tensor) -> Matrix | None:
+def _of_ints(op: Contract, a: Tensor, b: Tensor) -> Matrix | None:
     if not op.is_exact_in_doubles(a, b):
         return None
     result = product(op, Cast(FLOAT64).on_tensors(a), Cast(FLOAT64).on_tensors(b))

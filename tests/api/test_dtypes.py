@@ -254,3 +254,60 @@ def test_dml_gets_doubles_from_any_array(storage, dtype):
     for given in (np.ones((2, 2, 2)), mf.matrix(X) * 1j):
         with pytest.raises(mf.UnsupportedError, match="DML takes real numbers in at most 2 dimensions"):
             mf.run("R = X", {"X": given}, "R")
+
+
+@pytest.mark.parametrize("dtypes", ["widened", "numpy"])
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda B: B[::2, ::-3]])
+def test_any_byte_but_0_is_true(layout, dtypes, level, launches, rng):
+    def f(B):
+        return B.sum(), (B * 2.5).sum(0), B.cumsum(1), B[0] == B, B.argmax(1)
+
+    given = layout(rng.choice(np.array([0, 1, 2, 255], np.uint8), (60, 90)).view(bool))
+    for ours, expected in zip(mf.jit(f, dtypes=dtypes)(given), f(given.view(np.uint8) != 0)):
+        np.testing.assert_array_equal(ours, expected, strict=True)
+    assert bool(launches) == (level == 3)
+
+
+@pytest.mark.parametrize("dtypes", ["widened", "numpy"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: ((n * 6364136223846793005 + 1) % 2**64) % 1000,
+        lambda n: (n + 2**63) - 2**63,
+        lambda n: ((n * 6364136223846793005 + 1) & (2**64 - 1)) >> 40,
+        lambda n: (n * 2**70 > 2**70 * 12345677, n * 2**70 + 1 == 2**70 * 12345678),
+        lambda n: divmod(n * 2**62, 2**61 + 1),
+        lambda n: (n / 2**70, 0.5 * n * 2**70),
+    ],
+)
+def test_python_ints_beyond_int64_are_exact(function, dtypes, level):
+    assert mf.jit(function, dtypes=dtypes)(12345678) == function(12345678)
+
+
+def test_an_int_that_no_dtype_holds_is_refused_beside_ints():
+    assert mf.jit(lambda x: x / 2**70, dtypes="numpy")(np.ones(2, np.float32)).tolist() == [2.0**-70] * 2
+    with pytest.raises(OverflowError):
+        mf.jit(lambda k: k % 2**64, dtypes="numpy")(np.ones(3, np.uint64))
+
+
+def test_the_mean_of_selected_halves_does_not_overflow(level):
+    mean = mf.jit(lambda X: X[X > 0].mean(), dtypes="numpy")(np.full(1000, 100, np.float16))
+    assert (mean, mean.dtype) == (100, np.float16)
+
+
+def test_sparse_halves_are_held_as_singles(level):
+    K = np.eye(100, dtype=np.uint8) * 5
+    rows, whole = mf.jit(lambda K: (np.sqrt(K)[[1, 2]].sum(1), np.sqrt(K)), dtypes="numpy")(sp.csr_array(K))
+    np.testing.assert_array_equal(rows, np.sqrt(K)[[1, 2]].sum(1), strict=True)
+    np.testing.assert_array_equal(whole.toarray(), np.sqrt(K).astype(np.float32), strict=True)
+
+
+def test_repeated_cells_of_a_sparse_mask_count_once(level):
+    words = sp.csr_array((np.ones(3, bool), [1, 1, 2], [0, 2, 3]), shape=(2, 4))
+    assert mf.jit(lambda B: B.sum(1))(words).tolist() == [1, 1]
+
+
+def test_a_sparse_int_divisor_gives_a_sparse_result(level):
+    results = mf.jit(lambda D, S: (D // S, D % S))(np.full((6, 6), 7), sp.csr_array(2 * np.eye(6, dtype=int)))
+    for ours, cell in zip(results, (3, 1)):
+        np.testing.assert_array_equal(ours.toarray(), cell * np.eye(6, dtype=int), strict=True)

@@ -111,3 +111,9 @@ def test_sparse_ints_are_multiplied_as_doubles_only_where_that_is_exact(
         ours = mf.jit(lambda R: R.T @ R, dtypes="numpy")(sp.csr_array(K))
     np.testing.assert_array_equal(ours.toarray(), K.T @ K, strict=True)
     assert bool(calls) == is_compiled
+
+
+@pytest.mark.parametrize("text", ["(a[:, None] - b) @ V", "(a[:, None] - b).mean(1)"])
+def test_differences_of_timestamps_keep_their_digits(text, rng):
+    given = operands(rng, offset=1_700_000_000_000_000)
+    assert_numpys(mf.jit(function_of(text))(**given), text, given)

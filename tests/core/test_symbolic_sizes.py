@@ -66,3 +66,19 @@ def test_a_window_of_constant_length_is_still_checked(level):
     ]:
         with pytest.raises(error, match=words):
             dml_values(loop.format(steps, body), {"A": A}, "s", level=level)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(
+    "step",
+    [
+        "B = X[i:(i + 3), ]; R = R + nrow(B)",
+        "B = X[i:(i + 3), ] + 1",
+        "B = X; B[i:(i + 3), ] = X[1:4, ]; R = R + ncol(B)",
+        "B = X[i:(i + 3), ]; C = removeEmpty(target=X, margin='rows'); R = R + nrow(B) + nrow(C)",
+    ],
+)
+def test_a_window_is_checked_even_if_no_cell_of_it_is_read(step, level):
+    script = f"X = matrix(1, 10, 3); R = 0; for (i in seq(1, 13, 4)) {{ {step} }}"
+    with pytest.raises(BoundsError, match="range 9:12 is outside the 10 rows"):
+        dml_values(script, {}, ["R"], level=level)

@@ -124,6 +124,12 @@ class Array(Handle):
 
     # Python's protocols
 
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
@@ -204,7 +210,7 @@ def _with_pythons_meaning(name: str, ufunc: np.ufunc, order: int) -> Callable[..
         if not (self._tensor.is_weak and all(map(_is_python_number, others))):
             return inherited(self, *others)
         with recording():
-            return Array(python_operator(ufunc, *map(as_tensor, _tensors((self, *others)[::order]))))
+            return Array(python_operator(ufunc, *_tensors((self, *others)[::order])))
 
     return operator
 
@@ -286,9 +292,13 @@ def _traced_mask(key: Any, tensor: Tensor) -> tuple[Array, ...]:
 
 
 def _rebound(name: str, result: Array, target: Any) -> Any:
-    """What `target += ...` gives, if `target` is a scalar or an ndarray."""
+    """What `target += ...` gives, if `target` has no axes or is an ndarray."""
     if not target.shape:
-        return result
+        is_array = isinstance(target, Array) and target._tensor.is_array
+        if result.shape or not (is_array and np.can_cast(result.dtype, target.dtype, "same_kind")):
+            return result
+        target[...] = result
+        return target
     require_storable(name, result._tensor, target)
     if not (trace := result._tensor.node.trace):
         target[...] = result

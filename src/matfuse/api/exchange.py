@@ -11,7 +11,7 @@ import numpy as np
 
 from matfuse.api import options
 from matfuse.api.places import warn
-from matfuse.frontends.numpy.dtypes import FLOAT16, UINT64, holds_all, native, widest
+from matfuse.frontends.numpy.dtypes import FLOAT16, UINT64, for_arithmetic, holds_all, native, widest
 from matfuse.frontends.numpy.errors import UnsupportedError
 from matfuse.frontends.numpy.layout import Form, held_sizes
 from matfuse.frontends.numpy.nodes import Recorded, apply, scalar_of, variable
@@ -155,6 +155,8 @@ def to_value(data: Any, stored: Facts) -> Any:
     if kind is np.ndarray:
         if data.dtype is not stored.dtype or not data.flags.aligned:
             data = _converted(data, stored.dtype)
+        if data.dtype is BOOL and data.view(np.uint8).max(initial=0) > 1:
+            data = data.view(np.uint8) != 0  # kernels take True to be the byte 1, and Pillow's is 255
         return data.reshape(stored.sizes)
     if kind is Owned:
         return data.value
@@ -163,6 +165,7 @@ def to_value(data: Any, stored: Facts) -> Any:
     if is_dask(data):
         from matfuse.backends.distributed.dask_arrays import from_dask_array
 
+        data = data.astype(np.uint8) if data.dtype == BOOL else data  # so that each True becomes the byte 1
         with settings.use(options.chosen()):
             return from_dask_array(data if data.ndim <= 2 else data.reshape(stored.sizes), stored.dtype)
     if data.dtype == UINT64 and stored.dtype == INT64:
@@ -195,7 +198,7 @@ def to_python(value: Any, form: Form, taken: list[Value]) -> Any:
             is_vector = len(form.shape) == 1
             return value.squeeze(int(value.shape[1] == 1)) if is_vector else value.reshape(form.shape)
     if form.sparse:
-        return _to_scipy(as_sparse(value), form.dtype, taken)
+        return _to_scipy(as_sparse(value), for_arithmetic(form.dtype), taken)  # SciPy has no float16
     array = _unshared(as_dense(value), taken)
     taken.append(array)
     return array if array.shape == form.shape else array.reshape(form.shape)

@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from matfuse.api.errors import TraceError
 from matfuse.api.places import blaming_the_user, here
 from matfuse.frontends.numpy.dispatch import several_axes
-from matfuse.frontends.numpy.dtypes import reduced_dtype
+from matfuse.frontends.numpy.dtypes import UINT64, for_arithmetic, reduced_dtype
 from matfuse.frontends.numpy.methods import method_for
 from matfuse.frontends.numpy.nodes import are_alike
 from matfuse.ops.core.arithmetic import MAXIMUM, MINIMUM
@@ -48,7 +48,12 @@ class Selected(NDArrayOperatorsMixin):
         return math.prod(self.shape)
 
     def astype(self, dtype: Any) -> Selected:
-        return Selected(self.whole.astype(dtype), self.mask)
+        may_refuse_negatives = np.dtype(dtype) == UINT64
+        return Selected((self._among(False) if may_refuse_negatives else self.whole).astype(dtype), self.mask)
+
+    def _among(self, filler: Any) -> Any:
+        """The whole array, with `filler` in the cells that are not selected, so that they do no harm."""
+        return np.where(self.mask[(..., *[None] * (self.ndim - 1))], self.whole, filler)
 
     def spread(self, operand: Any) -> Any:
         """An operand beside this selection, as one beside the whole array."""
@@ -73,7 +78,10 @@ class Selected(NDArrayOperatorsMixin):
                 or not (out is None or out is self)
             ):
                 raise unknown_size(f"`{ufunc.__name__}`")
-            result = ufunc(*map(self.spread, inputs))
+            operands = [*map(self.spread, inputs)]
+            if ufunc is np.power and isinstance(inputs[1], Selected) and inputs[1].dtype.kind == "i":
+                operands[1] = inputs[1]._among(False)  # an int has no negative power
+            result = ufunc(*operands)
             if out is None:
                 return Selected(result, self.mask)
             self.whole = result
@@ -106,17 +114,16 @@ class Selected(NDArrayOperatorsMixin):
             return Selected(function(self.whole, axes, **named), self.mask)
         count = self.shape[0] * math.prod([self.whole.shape[place] for place in axes])
         if function is np.mean:
-            sums = self._inexact().sum(axis, **named)
-            return (sums / count).astype(reduced_dtype(np.mean, sums.dtype))
+            dtype = reduced_dtype(np.mean, np.dtype(named.pop("dtype", None) or self.dtype))
+            return (self.astype(for_arithmetic(dtype)).sum(axis, **named) / count).astype(dtype)
         if function in (np.var, np.std):
             freedom = count - named.pop("correction", named.pop("ddof", 0))
             kept = [1 if place in axes else size for place, size in enumerate(self.whole.shape)][masked:]
             squares = (self - self.mean(axis).reshape(kept))._squared().sum(axis, **named)
             variance = (squares / np.maximum(freedom, 0)).astype(squares.dtype)
             return variance if function is np.var else np.sqrt(variance)
-        mask = self.mask[(..., *[None] * (self.ndim - 1))]
         filler = NEUTRALS.get(function, neutral(MAXIMUM if function is np.max else MINIMUM, self.dtype))
-        return function(np.where(mask, self.whole, filler), (*range(masked), *axes), **named)
+        return function(self._among(filler), (*range(masked), *axes), **named)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         raise unknown_size("making an array of it")

@@ -25,7 +25,7 @@ from matfuse.api.recorders import Pin, Trace, active_trace, recording
 from matfuse.api.results import Results
 from matfuse.api.trees import Same, WeaklySame, has_weak_references, is_dict, leaves_of, map_tree
 from matfuse.api.updates import Updates
-from matfuse.frontends.numpy.dtypes import UINT64
+from matfuse.frontends.numpy.dtypes import INT64_RANGE, UINT64
 from matfuse.frontends.numpy.layout import Form, Shape, held_sizes
 from matfuse.frontends.numpy.maps import widened
 from matfuse.ir import Facts
@@ -39,7 +39,6 @@ R = TypeVar("R")
 MOST_SIGNATURES_KEPT = 128
 MOST_TRACES_FOR_A_SIGNATURE = 32
 NAMESAKE = "._namesake"
-INT64_RANGE = range(-(2**63), 2**63)
 
 Dtypes = Literal["widened", "numpy"]
 

@@ -134,16 +134,14 @@ class BlockRunner:
     def _specialised(self, known: dict[str, Facts]) -> Runner:
         job = Job(self.context, known, self.last_uses, hoists=not (self.loop and self.loop.is_timed))
         graph = stages.specialise(self.graph, job)
-        if graph.checks and self.cuts >= MOST_CUTS_IN_A_ROW and len(graph.nodes) > LONG_BLOCK:
+        cut = cut_at_unknowns(graph)
+        if cut and self.cuts >= MOST_CUTS_IN_A_ROW and len(graph.nodes) > LONG_BLOCK:
             halves = cut_in_the_middle(graph)
             if len(halves.tail.nodes) < 0.9 * len(graph.nodes):
                 head = BlockRunner(self.context, halves.head, self._dead_after(halves), self.loop, self.cuts)
                 return self._then_tail(head.run, halves)
-        if cut := cut_at_unknowns(graph):
-            head_only = Graph(cut.head.outputs, cut.head.effects, (), cut.head.spans)
-            return self._then_tail(
-                self._tiered(head_only, job._replace(last_uses=self._dead_after(cut))), cut
-            )
+        if cut:
+            return self._then_tail(self._tiered(cut.head, job._replace(last_uses=self._dead_after(cut))), cut)
         return self._tiered(graph, job, is_whole=True)
 
     def _dead_after(self, halves: Halves) -> frozenset[str]:

@@ -58,6 +58,8 @@ class _Specialiser(Builder):
             self.unchecked.append(node)
         elif node.value is not None and not is_effect:
             simpler = self.literal(node.value)
+        elif op.checks_bounds:
+            self.unchecked.append(node)
         elif (simpler := op.expand(self, *inputs)) and is_effect:
             del self.effects[effects_before]
         self._simplified[node] = simpler or node
@@ -95,6 +97,8 @@ def cut_at_unknowns(graph: Graph) -> Halves | None:
             waiting.add(node)
         elif node.facts.is_opaque:
             unknowns.append(node)
+    if not unknowns:
+        return None
     earlier_effects = [node for node in graph.effects if node.serial < unknowns[-1].serial]
     return split(graph, [*unknowns, *earlier_effects], repeat=is_cheaper_to_recompute)
 

@@ -92,6 +92,7 @@ class Sparse(Structured):
         if not view.has_canonical_format:
             view = view.copy() if csr is matrix else view
             view.sum_duplicates()
+            view.data = (view.data != 0).astype(dtype) if csr.dtype == bool else view.data
         return Sparse(view.shape, view.indptr, view.indices, view.data, dtype).without_zeros()
 
     @staticmethod

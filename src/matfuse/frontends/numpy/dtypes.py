@@ -13,6 +13,7 @@ from matfuse.ir.facts import BOOL, FLOAT64, INT64, Dtype
 from matfuse.support.errors import KindError
 
 UINT64, FLOAT16, FLOAT32, COMPLEX128 = map(np.dtype, ("uint64", "float16", "float32", "complex128"))
+INT64_RANGE = range(-(2**63), 2**63)
 WIDEST = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64, "c": COMPLEX128}
 
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from matfuse.frontends.numpy.dtypes import INT64_RANGE
 from matfuse.frontends.numpy.maps import converted
 from matfuse.frontends.numpy.nodes import Recorded, apply, cast
 from matfuse.frontends.numpy.operators import CheckedCast
 from matfuse.frontends.numpy.recorder import recorder
-from matfuse.frontends.numpy.tensor import Tensor
+from matfuse.frontends.numpy.tensor import Tensor, as_tensor, huge_int
 from matfuse.ir.facts import BOOL, FLOAT64, INT64
 from matfuse.ops.core.call import ScalarCall
 
@@ -34,7 +35,10 @@ ON_INTS: dict[np.ufunc, Callable[..., Any]] = BITWISE | {
     np.floor_divide: floor_divide, np.remainder: remainder,
     np.left_shift: operator.lshift, np.right_shift: operator.rshift,
 }  # fmt: skip
-
+COMPARISONS: dict[np.ufunc, Callable[..., Any]] = {
+    np.equal: operator.eq, np.not_equal: operator.ne, np.less: operator.lt, np.less_equal: operator.le,
+    np.greater: operator.gt, np.greater_equal: operator.ge,
+}  # fmt: skip
 
 OPERATORS: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
@@ -45,13 +49,17 @@ OPERATORS: dict[str, np.ufunc] = {
 }  # fmt: skip
 
 
-def python_operator(ufunc: np.ufunc, *numbers: Tensor) -> Tensor:
+def python_operator(ufunc: np.ufunc, *operands: Tensor | complex) -> Tensor:
     """The operator that NumPy's arrays give to `ufunc`, on weak scalars."""
+    numbers = [huge_int(a) if type(a) is int and a not in INT64_RANGE else as_tensor(a) for a in operands]
     # Where NumPy's scalars pass for Python's, booleans keep NumPy's meaning.
     if ufunc in ON_INTS and ufunc not in BITWISE and not recorder.get().widens:
-        numbers = tuple([converted(a, INT64) if a.dtype == BOOL else a for a in numbers])
-    if ufunc not in ON_INTS or any(a.dtype.kind not in "iu" for a in numbers):
-        result: Tensor = ufunc(*numbers)
+        numbers = [converted(a, INT64) if a.dtype == BOOL else a for a in numbers]
+    are_ints = all(a.dtype.kind in "iu" for a in numbers)
+    if are_ints and ufunc in COMPARISONS:
+        result = Tensor(apply(ScalarCall(COMPARISONS[ufunc], bool), *map(python_int, numbers)), (), BOOL)
+    elif not (are_ints and ufunc in ON_INTS):
+        result = ufunc(*numbers)
     elif ufunc is np.power and _may_be_negative(numbers[1]):
         result = converted(numbers[0], FLOAT64) ** converted(numbers[1], FLOAT64)
     else:

@@ -16,7 +16,7 @@ import numpy as np
 from matfuse.frontends.numpy.dtypes import holds_all
 from matfuse.frontends.numpy.nodes import Recorded, apply, cast, in_order, literal
 from matfuse.ir.facts import FLOAT64
-from matfuse.ops.core.arithmetic import ABS, ADD, MAXIMUM, MULTIPLY, NEGATE, SQUARE, SUBTRACT
+from matfuse.ops.core.arithmetic import ABS, ADD, MAXIMUM, MINIMUM, MULTIPLY, NEGATE, SQUARE, SUBTRACT
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cast
 from matfuse.ops.core.reduce import MAX
@@ -26,6 +26,8 @@ ARITHMETIC = frozenset({ADD, SUBTRACT, NEGATE, MULTIPLY, SQUARE, MATMUL, TRANSPO
 TO_FLOAT = Cast(FLOAT64)
 # The bound reads each operand once more, so some step must do several times that much work.
 LEAST_WORK_PER_CELL, LEAST_WORK = 4, 1 << 16
+# Rules may sum the terms of a difference apart. Two large ones, such as timestamps, would lose its digits.
+LARGEST_CANCELLED = 2**24
 
 
 class Speculation(NamedTuple):
@@ -40,9 +42,13 @@ def speculate(roots: Sequence[Recorded]) -> Speculation | None:
     for node in in_order(list(roots)):
         inputs = tuple([new.get(source, source) for source in node.inputs])
         if node.op is TO_FLOAT and _is_worth_it(steps := _expression(inputs[0])):
-            new[node], bound = _in_floats(steps)
+            new[node], bounds = _in_floats(steps)
             limit = min(np.iinfo(inputs[0].facts.dtype).max, 2**53)
-            shares.append(apply(MULTIPLY, bound, 1 / limit))
+            shares.append(apply(MULTIPLY, bounds[inputs[0]], 1 / limit))
+            for step in filter(_is_step, steps):
+                if step.op in (ADD, SUBTRACT):
+                    smaller = apply(MINIMUM, *[bounds[term] for term in step.inputs])
+                    shares.append(apply(MULTIPLY, smaller, 1 / LARGEST_CANCELLED))
         elif inputs != node.inputs:
             new[node] = Recorded(node.op, inputs, node.facts)
             new[node].span = node.span
@@ -74,8 +80,8 @@ def _is_worth_it(expression: list[Recorded]) -> bool:
     return max(works, default=0) > max(LEAST_WORK_PER_CELL * read, LEAST_WORK)
 
 
-def _in_floats(expression: list[Recorded]) -> tuple[Recorded, Recorded]:
-    """Its value, and a bound on the magnitude of every cell on the way to it."""
+def _in_floats(expression: list[Recorded]) -> tuple[Recorded, dict[Recorded, Recorded]]:
+    """Its value, and for each node a bound on the magnitude of every cell on the way to it."""
     floats: dict[Recorded, Recorded] = {}
     bounds: dict[Recorded, Recorded] = {}
     for node in expression:
@@ -91,7 +97,7 @@ def _in_floats(expression: list[Recorded]) -> tuple[Recorded, Recorded]:
             bound = apply(ADD if node.op in (ADD, SUBTRACT) else MULTIPLY, first, last)
             terms = max(node.inputs[0].shape[1], 1) if node.op is MATMUL else 1
             bounds[node] = apply(MULTIPLY, bound, float(terms)) if terms > 1 else bound
-    return floats[expression[-1]], bounds[expression[-1]]
+    return floats[expression[-1]], bounds
 
 
 def _operand(node: Recorded) -> tuple[Recorded, Recorded]:

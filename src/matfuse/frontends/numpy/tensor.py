@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matfuse.frontends.numpy.dtypes import FLOAT16, UINT64, WIDEST
+from matfuse.frontends.numpy.dtypes import FLOAT16, FLOAT32, INT64_RANGE, UINT64, WIDEST
 from matfuse.frontends.numpy.errors import unsupported
 from matfuse.frontends.numpy.layout import Form, Layout, Shape, held_sizes, strides_in_c_order
 from matfuse.frontends.numpy.methods import ArrayLike
-from matfuse.frontends.numpy.nodes import Recorded, cast, literal, relaid, scalar_of
+from matfuse.frontends.numpy.nodes import Recorded, apply, cast, literal, relaid, scalar_of
+from matfuse.frontends.numpy.operators import CheckedCast
 from matfuse.frontends.numpy.recorder import recorder
-from matfuse.ir.facts import FLOAT64, Dtype
+from matfuse.ir.facts import FLOAT64, INT64, Dtype
 
 # By NumPy's function. `np.ufunc` has the entry for all ufuncs, and `operator`'s functions those for indexing.
 DEFINITIONS: dict[Any, Callable[..., Any]] = {}
@@ -37,15 +38,19 @@ class Tensor(ArrayLike):
     input stays float32. Each is cast only when it meets work in another dtype, and a mask among floats never.
     """
 
-    __slots__ = ("__weakref__", "_base", "_base_node", "_form", "_node", "_view", "is_weak")
+    __slots__ = ("__weakref__", "_base", "_base_node", "_form", "_node", "_view", "is_array", "is_weak")
 
     def __init__(self, node: Recorded, shape: Shape, dtype: Dtype, sparse: bool = False) -> None:
         self._form = Form(shape, dtype, sparse and len(shape) == 2)
+        self.is_array = bool(shape)  # with no axes it is a scalar, unless it is made as an array
         self.is_weak = False  # a Python number, which takes the dtype of the arrays beside it
         self._base: Tensor | None = None
         self._base_node: Recorded | None = None
         self._view: View | None = None
-        self._node = node = relaid(cast(node, dtype) if dtype == FLOAT16 else node, held_sizes(shape))
+        if dtype == FLOAT16:  # each result is rounded to it, but SciPy cannot hold it
+            node = cast(node, dtype)
+            node = cast(node, FLOAT32) if node.facts.sparse else node
+        self._node = node = relaid(node, held_sizes(shape))
         if node.holder is None or node.holder() is None:  # a variable is preferred to a passing copy
             node.holder = weakref.ref(self)
 
@@ -88,7 +93,8 @@ class Tensor(ArrayLike):
 
     def view(self, view: View) -> Tensor:
         result = view.read(self)
-        if result.shape and self.shape:
+        if self.is_array:
+            result.is_array = True
             is_base = self._view is None or self._view.write is None
             result._base = self if is_base else self.base
             result._base_node = result._base.node
@@ -172,11 +178,20 @@ def holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:
     )
 
 
+def huge_int(value: int) -> Tensor:
+    """One beyond int64. Python's operators and floats take it, and an array of ints refuses it."""
+    number = Tensor(apply(CheckedCast(INT64), value), (), INT64)
+    number.is_weak = True
+    return number
+
+
 def _python_number(value: complex) -> Tensor:
-    """An int that no dtype of ours can hold counts as a float."""
+    """Where dtypes are widened, an int beyond int64 counts as a float."""
     dtype = WIDEST[np.dtype(type(value)).kind]
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        dtype = UINT64 if 0 < value < 2**64 and not recorder.get().widens else FLOAT64
+    if isinstance(value, int) and value not in INT64_RANGE:
+        if not (recorder.get().widens or 0 < value < 2**64):
+            return huge_int(value)
+        dtype = FLOAT64 if recorder.get().widens else UINT64
     number = Tensor(recorder.get().number(scalar_of(value, dtype)), (), dtype)
     number.is_weak = True
     return number

@@ -27,7 +27,8 @@ class Range(Primitive):
     parameters = BOUNDS[:3]
 
     def __init__(self, side: str, part: str) -> None:
-        self.side, self.name, self._is_start = side, part, part == "start"
+        self.side, self.name = side, part
+        self._is_start = self.checks_bounds = part == "start"
 
     def facts(self, *inputs: Facts) -> Facts:
         low, high, size = inputs

@@ -61,6 +61,11 @@ def _whole_power(base: Tensor, exponent: Tensor) -> Tensor:
     return power
 
 
+def _by_whole(op: Cellwise) -> Callable[[Tensor, Tensor], Tensor]:
+    """An int divided by 0 gives 0, so a sparse divisor gives a sparse result."""
+    return lambda a, b: cells(core.KEEP, b, cells(op, a, b)) if b.is_sparse else cells(op, a, b)
+
+
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
     """A known exponent is a literal, so that a small whole one becomes products."""
     return cells(core.POWER, base, exponent if exponent.node.known is None else exponent.node.known)
@@ -219,6 +224,7 @@ define_cellwise("biufc", positive=Tensor.__copy__)
 define_cellwise("biuf", conjugate=Tensor.__copy__)
 define_cellwise("biu", floor=Tensor.__copy__, ceil=Tensor.__copy__, trunc=Tensor.__copy__)
 define_cellwise("iu", power=_whole_power)
+define_cellwise("iu", floor_divide=_by_whole(own.FLOOR_DIVIDE), remainder=_by_whole(own.MODULUS))
 define_cellwise(core.POWER.kinds.strip("iu"), power=_power)
 define_cellwise("iuf", divmod=lambda a, b: (a // b, a % b))
 define_cellwise(

@@ -39,7 +39,8 @@ from matfuse.values import Sparse
 
 def read(a: Tensor, key: Any) -> Tensor:
     selection = select(a.shape, key)
-    if selection.arrays:
+    has_ellipsis = any(item is ... for item in (key if isinstance(key, tuple) else (key,)))
+    if selection.arrays or not (selection.sources or has_ellipsis):  # a single cell is a scalar, and a copy
         return _taken(a, selection)
     strides = [
         0 if axis is None else selection.runs[axis].step * a.strides[axis] for axis in selection.sources

@@ -175,7 +175,9 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: str = "K", shap
     wanted = (widest if recorder.get().widens else native)(a.dtype if dtype is None else dtype)
     cell, sizes = converted(as_tensor(fill_value), wanted), sizes_from(a.shape if shape is None else shape)
     require_broadcast(cell, sizes)
-    return spread(Tensor(cast(cell.node, wanted), cell.shape, wanted), sizes)
+    filled = spread(Tensor(cast(cell.node, wanted), cell.shape, wanted), sizes)
+    filled.is_array = True
+    return filled
 
 
 def _filled_with(cell: bool) -> Callable[..., Tensor]:

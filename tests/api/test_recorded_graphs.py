@@ -58,8 +58,9 @@ def test_nearest_centres_need_no_transpose_or_copy_of_the_cube():
     assert not any(node.op.name.startswith("arg") for node in graph.nodes)
 
 
-def test_nearest_centres_are_one_pass(rng, peak_bytes):
-    X, C = rng.random((20_000, 16)), rng.random((12, 16))
+@pytest.mark.parametrize(("points", "centres"), [(20_000, 12), (2000, 300), (500, 2000)])
+def test_nearest_centres_are_one_pass(points, centres, rng, peak_bytes):
+    X, C = rng.random((points, 16)), rng.random((centres, 16))
     f = mf.jit(lambda X, C: ((X[:, None, :] - C) ** 2).sum(-1).argmin(1))
     with mf.configure(level=3):
         assert str(f.explain(X, C)).partition("plan:")[2].count("fused") == 1

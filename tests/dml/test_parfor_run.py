@@ -1,7 +1,9 @@
 """`parfor` on threads gives what `for` gives."""
 
 import _thread
+import contextlib
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from support import LEVELS, dml_values, run_dml
 
 from matfuse.runtime import Observer
 from matfuse.runtime.parfor import loop as parfor
+from matfuse.runtime.parfor.threads import run_on_threads
 from matfuse.support import settings
 from matfuse.support.errors import Error
 from matfuse.values import Sparse, as_dense
@@ -111,6 +114,28 @@ def test_scalars_do_not_survive_an_unchecked_loop():
 def test_adding_to_a_scalar_from_a_call_is_refused():
     with pytest.raises(Error, match="cannot add to the outer scalar `s`"):
         run_dml(FIBONACCI + "s = fib(3); parfor (i in 1:4) s += i; print(s)")
+
+
+def test_a_worker_that_misses_an_interrupt_gets_another():
+    workers, over = [], threading.Event()
+
+    def job():
+        workers.append(threading.current_thread())
+        over.wait(0.05)  # for the main thread to have started it
+        with contextlib.suppress(SystemExit):  # as a finaliser would
+            _thread.interrupt_main()
+            while not over.is_set():
+                time.sleep(0.001)
+        with contextlib.suppress(SystemExit):
+            while not over.is_set():
+                time.sleep(0.001)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_on_threads([job], lambda: None)
+    workers[0].join(30)
+    has_ended = not workers[0].is_alive()
+    over.set()
+    assert has_ended
 
 
 def test_an_interrupt_ends_the_workers_too():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import ctypes
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 SECONDS_BETWEEN_LOOKS = 0.1  # a thread sees an interrupt that is passed on only when it wakes
@@ -26,8 +27,14 @@ def run_on_threads(jobs: Sequence[Callable[[], None]], on_interrupt: Callable[[]
                 thread.join(SECONDS_BETWEEN_LOOKS)
     except BaseException:
         on_interrupt()
-        running = {thread.ident for thread in threading.enumerate() if thread in threads and thread.ident}
-        for ident in running:
+        threading.Thread(target=_end, args=(threads,), daemon=True).start()
+        raise
+
+
+def _end(threads: Sequence[threading.Thread]) -> None:
+    """Interrupt them until they end: Python drops an exception that strikes in a finaliser."""
+    while running := [thread for thread in threading.enumerate() if thread in threads]:
+        for ident in filter(None, [thread.ident for thread in running]):
             # SystemExit, since that ends a thread silently wherever it strikes.
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(SystemExit))
-        raise
+        time.sleep(SECONDS_BETWEEN_LOOKS)

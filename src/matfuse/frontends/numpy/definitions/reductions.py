@@ -24,7 +24,8 @@ from matfuse.ops.core.reduce import UFUNCS, Reduce
 from matfuse.ops.core.scan import Scan
 from matfuse.support.errors import ShapeError
 
-WIDEST_FUSED_ARGMAX = 256
+# Fused, an argmax is two folds and a test. Along a wide axis that pays only if the cells are never stored.
+WIDEST_FUSED_ARGMAX, WIDEST_UNSTORED_ARGMAX = 256, 1 << 16
 
 
 class Reduction:
@@ -153,7 +154,9 @@ def _place_of(op: Cellwise) -> Callable[..., Tensor]:
             a, axis = reshaped(a, (1, a.size)), 1
         axis = one_axis(axis, a.ndim)
         width = a.shape[axis]
-        if a.node.facts.sparse is not False or a.dtype.kind == "c" or width > WIDEST_FUSED_ARGMAX:
+        streams = axis > 0 and a.shape[0] > 1 and isinstance(unordered(a.node).op, Cellwise | Reduce)
+        widest = WIDEST_UNSTORED_ARGMAX if streams else WIDEST_FUSED_ARGMAX
+        if a.node.facts.sparse is not False or a.dtype.kind == "c" or width > widest:
             layout = Layout(a.shape, keep=[axis])
             node = apply(ArgExtreme(op, *layout.places([axis])), a.laid(layout))
             return Tensor(node, reduction.shape, INT64)

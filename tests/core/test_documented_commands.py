@@ -47,6 +47,7 @@ def test_benchmark(kind, command):
     if "--peers systemds" in words and not shutil.which("java"):
         pytest.skip("SystemDS needs Java")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = command.replace("../other", ".")
     done = subprocess.run(
         [sys.executable, *shlex.split(f"benchmarks/{command} {words}")],
         cwd=ROOT,

@@ -50,11 +50,11 @@ class Computation:
                 self._stored.append(leaf.facts)
             return names[identity]
 
-        self.results = tuple(f"result{n + 1 if len(roots) > 1 else ''}" for n in range(len(roots)))
-        self.flat = flatten(dict(zip(self.results, roots)), name_of)
+        results = [f"result{n + 1 if len(roots) > 1 else ''}" for n in range(len(roots))]
+        self.flat = flatten(dict(zip(results, roots)), name_of)
         self._speculative: FlatGraph | None = None
         if any(line.op is TO_FLOAT for line in self.flat.lines) and (guess := speculate(roots)):
-            outputs = dict(zip(self.results, guess.roots)) | {RANGE_USED: guess.range_used}
+            outputs = dict(zip(results, guess.roots)) | {RANGE_USED: guess.range_used}
             self._speculative = flatten(outputs, name_of)
         self._prepared: tuple[Settings, Runtime, Sequence[str]] | None = None
 
@@ -69,7 +69,7 @@ class Computation:
         settings, prepared = options.chosen(), self._prepared
         if prepared is None or prepared[0] is not settings:
             graph = self.graph(settings)
-            prepared = self._prepared = settings, _runtime(graph, settings), [*dict(graph.outputs)]
+            prepared = self._prepared = settings, _runtime(graph, settings), tuple(dict(graph.outputs))
         values: dict[str, Any] = prepared[1].run(dict(zip(self.names, inputs)), prepared[2])
         if values.pop(RANGE_USED, 0) < 1:
             return list(values.values())

@@ -134,13 +134,13 @@ class BlockRunner:
     def _specialised(self, known: dict[str, Facts]) -> Runner:
         job = Job(self.context, known, self.last_uses, hoists=not (self.loop and self.loop.is_timed))
         graph = stages.specialise(self.graph, job)
-        cut = cut_at_unknowns(graph)
-        if cut and self.cuts >= MOST_CUTS_IN_A_ROW and len(graph.nodes) > LONG_BLOCK:
+        needs_cut = any(source.facts.is_opaque for check in graph.checks for source in check.inputs)
+        if needs_cut and self.cuts >= MOST_CUTS_IN_A_ROW and len(graph.nodes) > LONG_BLOCK:
             halves = cut_in_the_middle(graph)
             if len(halves.tail.nodes) < 0.9 * len(graph.nodes):
                 head = BlockRunner(self.context, halves.head, self._dead_after(halves), self.loop, self.cuts)
                 return self._then_tail(head.run, halves)
-        if cut:
+        if cut := cut_at_unknowns(graph):
             return self._then_tail(self._tiered(cut.head, job._replace(last_uses=self._dead_after(cut))), cut)
         return self._tiered(graph, job, is_whole=True)
 

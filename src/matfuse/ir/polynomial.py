@@ -34,7 +34,7 @@ class Polynomial:
         return Polynomial((monomial, -coefficient) for monomial, coefficient in self.terms.items())
 
     def __sub__(self, other: Polynomial) -> Polynomial:
-        return Polynomial([*self.terms.items(), *[(monomial, -c) for monomial, c in other.terms.items()]])
+        return self + -other
 
     def __mul__(self, other: Polynomial) -> Polynomial:
         pairs = [(left, right) for left in self.terms.items() for right in other.terms.items()]

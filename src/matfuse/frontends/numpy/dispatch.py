@@ -16,6 +16,7 @@ from matfuse.frontends.numpy.errors import AxisError, UnsupportedError, unsuppor
 from matfuse.frontends.numpy.layout import Shape, held_sizes
 from matfuse.frontends.numpy.maps import by_ufunc, converted, python_type, widened
 from matfuse.frontends.numpy.nodes import apply, cast
+from matfuse.frontends.numpy.python_numbers import COMPARISONS
 from matfuse.frontends.numpy.recorder import recorder
 from matfuse.frontends.numpy.tensor import DEFINITIONS, Tensor, as_tensor
 from matfuse.ir import Facts
@@ -30,7 +31,6 @@ F = TypeVar("F", bound=Definition)
 # By the name of a ufunc, and the kind of its operands' dtype.
 CELLWISE: dict[tuple[str, str], Definition] = {}
 UFUNC_METHODS: dict[str, Definition] = {}  # such as "add.reduce"; and "matmul", which is not cellwise
-COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 # Options that say only how NumPy would store a result or reach it.
 IMMATERIAL = frozenset(
     {"subok", "casting", "like", "device", "kind", "stable", "overwrite_input", "optimize"}

@@ -88,10 +88,7 @@ class Contract(Primitive):
         require_dense(
             *map(max, left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1], dtype=a.dtype
         )
-        is_long = (
-            type(a) is type(b) is np.ndarray and left.size * right.shape[-1] >= FEWEST_INT_PRODUCTS_FOR_BLAS
-        )
-        if a.dtype.kind in "iu" and is_long and self.is_exact_in_doubles(a, b):  # BLAS is 50 times faster
+        if a.dtype.kind in "iu" and _is_worth_blas(left, right) and self.is_exact_in_doubles(a, b):
             return np.asarray((left.astype(FLOAT64) @ right.astype(FLOAT64)).astype(np.int64), a.dtype)
         with np.errstate(all="ignore"):
             return np.ascontiguousarray(left @ right, a.dtype)  # NumPy sees that `t(X) %*% X` is symmetric
@@ -116,6 +113,12 @@ def _for_blas(X: Cells) -> Cells:
     if X.flags.c_contiguous or (min(X.strides) == X.itemsize in X.strides[-2:] and min(X.shape[-2:]) > 1):
         return X
     return np.ascontiguousarray(X)
+
+
+def _is_worth_blas(left: Any, right: Any) -> bool:
+    """For ints, NumPy's own loop is 50 times slower."""
+    are_dense = type(left) is type(right) is np.ndarray
+    return are_dense and left.size * right.shape[-1] >= FEWEST_INT_PRODUCTS_FOR_BLAS
 
 
 def inner_mismatch(a: Facts, b: Facts) -> ShapeError:

@@ -38,7 +38,9 @@ class Guarded(Apply):
 
     def build(self, rewriter: Rewriter, bound: Bindings) -> Node:
         quick = self.operands[0].build(rewriter, bound)
-        return quick if quick.facts.dtype.kind == "i" else super().build(rewriter, bound)
+        if quick.facts.dtype.kind == "i":
+            return quick
+        return rewriter.make(self.op, quick, *[term.build(rewriter, bound) for term in self.operands[1:]])
 
 
 def checked(quick: Term, terms: Term, X: Term | float, U: Term, H: Term | None, like: Term) -> Apply:

@@ -2,6 +2,9 @@ import signal
 
 import pytest
 
+from matfuse.backends.cpu import llvm_text
+from matfuse.loops.verify import verify
+
 
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
@@ -17,3 +20,18 @@ def interruptible():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def verified_kernels():
+    """Every kernel that a test compiles in this process must pass the loop IR's verifier."""
+    module_text = llvm_text.module_text
+
+    def checked(functions):
+        for function in functions.values():
+            verify(function)
+        return module_text(functions)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(llvm_text, "module_text", checked)
+        yield

@@ -36,7 +36,7 @@ def test_it_runs_on_the_reference_path_and_says_so():
     ("differences", "notice"),
     [
         ({"TESTED_SYSTEMS": ()}, ""),
-        ({"TESTED_SYSTEMS": (), "PROBE": jit.PROBE.replace("@tan", "@absent")}, "LLVM cannot link"),
+        ({"TESTED_SYSTEMS": (), "PROBE": "absent"}, "LLVM cannot link"),
         ({"PAYLOAD_OFFSET": jit.PAYLOAD_OFFSET - 8}, "lays out its objects"),
     ],
 )

@@ -13,7 +13,7 @@ from support import dml_values
 
 from matfuse.backends.cpu.fused import compiled
 from matfuse.compiler import fused
-from matfuse.loops import tiling
+from matfuse.loops.fused import tiling
 from matfuse.values import Sparse, as_dense
 
 EXAMPLES, SEED = int(os.environ.get("MATFUSE_EXAMPLES", "25")), int(os.environ.get("MATFUSE_SEED", "1"))

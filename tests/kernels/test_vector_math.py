@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.jit import target_named
-from matfuse.backends.cpu.values import element_of
-from matfuse.backends.cpu.vector_math import VectorMath
+from matfuse.backends.cpu.jit import compile_kernel, target_named
+from matfuse.loops.builder import Kernel
+from matfuse.loops.values import element_of
+from matfuse.loops.vector_math import VectorMath
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider float as the truth")
 
@@ -33,7 +33,7 @@ def apply(name, x, target):
     for [(i, lanes)] in k.vectors(k.start, k.stop):
         out[i] = getattr(VectorMath(k, element), name)(source.load(i, lanes))
     result = np.empty_like(x)
-    k.compile()((x, result), 0, len(x), 0, 0)
+    compile_kernel(k)((x, result), 0, len(x), 0, 0)
     return result
 
 

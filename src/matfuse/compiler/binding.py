@@ -103,8 +103,8 @@ class TimedStep:
 
 def bound_text(bound: BoundPlan) -> str:
     """With the tile program of each kernel."""
-    from matfuse.loops.lowering import lower
-    from matfuse.loops.tile_program import program_text
+    from matfuse.loops.fused.lowering import lower
+    from matfuse.loops.fused.tile_program import program_text
 
     lines, names = [], value_names(bound.plan)
     for step, each in bound.functions.items():

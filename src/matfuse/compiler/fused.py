@@ -13,15 +13,16 @@ from matfuse.backends.reference.codegen import Bound
 from matfuse.backends.reference.unfused import Unfused
 from matfuse.compiler.context import Context
 from matfuse.compiler.payback import Account, has_loaded_llvm
-from matfuse.loops.lowering import Condition, lower
-from matfuse.loops.phases import phases_of
-from matfuse.loops.tile_program import Opcode
+from matfuse.loops.fused.lowering import Condition, lower
+from matfuse.loops.fused.phases import phases_of
+from matfuse.loops.fused.tile_program import Opcode
 from matfuse.plan import Fused, cost
 from matfuse.support import settings
 from matfuse.values import as_dense
 
 if TYPE_CHECKING:
     from matfuse.backends.cpu.fused.launch import Launcher
+    from matfuse.loops.ir import Target
 
 SECONDS_TO_COMPILE = 0.008
 SECONDS_PER_NODE = 0.002
@@ -86,7 +87,7 @@ class FusedStep:
         return max(cost.unfused_seconds(self.step.nodes, self.step.outputs) - self.step.seconds, 0)
 
     @staticmethod
-    def _target() -> jit.Target:
+    def _target() -> Target:
         return jit.target_named(settings.current().target)
 
     def _reusable(self, dying: Sequence[bool]) -> tuple[int, int] | None:

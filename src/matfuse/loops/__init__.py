@@ -1,1 +1,1 @@
-"""The tile program that a fused step becomes, lowering to it, and its loops, tiles and chunks."""
+"""The loop IR, and lowering to it."""

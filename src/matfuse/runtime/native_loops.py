@@ -89,12 +89,17 @@ class NativeLoop:
             name: (state.words[at + ROWS], state.words[at + COLS])
             for name, at in self.layout.matrices.items()
         }
-        nest = Nest(
-            self.layout, {name: old | {new} for name, old, new in zip(self.names, known, tags)}, shapes
-        )
-        if may_refuse and not (nest.is_worth_compiling and jit.is_available()):
+        if not jit.is_available():
             return None
-        kernel = jit.compile_text(nest.k.text(), jit.target_named(self.runtime.settings.target))
+        nest = Nest(
+            self.layout,
+            {name: old | {new} for name, old, new in zip(self.names, known, tags)},
+            shapes,
+            jit.target_named(self.runtime.settings.target),
+        )
+        if may_refuse and not nest.is_worth_compiling:
+            return None
+        kernel = jit.compile_kernel(nest.k)
         self.compiled = TypedKernel([nest.tags[name] for name in self.names], kernel)
         self.runtime.observer.compiled("scalar loop", time.perf_counter() - start)
         return kernel

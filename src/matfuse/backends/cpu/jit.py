@@ -1,4 +1,4 @@
-"""Turning LLVM's text into a function that Python can call. The only file that knows llvmlite."""
+"""Turning a kernel into a function that Python can call. The only file that knows llvmlite."""
 
 from __future__ import annotations
 
@@ -9,44 +9,36 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from matfuse.backends.cpu import object_cache
+from matfuse.loops.ir import I64, POINTER, Function, Target
 from matfuse.support.errors import ArgumentError
 
-ENTRY = "kernel"
+if TYPE_CHECKING:
+    from matfuse.loops.builder import Kernel
+
 CACHE_VERSION = 1  # to be raised whenever the same text is compiled in another way
 TARGETS = ("host", "avx2", "128", "512")
 
 # Elsewhere, a kernel that calls C's library is linked first, to see that it can be.
 TESTED_SYSTEMS = ("x86_64-unknown-linux", "x86_64-conda-linux", "x86_64-pc-linux")
-PROBE = f"""
-declare double @tan(double)
-define double @{ENTRY}(double %x) {{
-  %y = call double @tan(double %x)
-  ret double %y
-}}"""
+PROBE = "tan"
 
-# Kernels read their arguments straight from Python's objects, which saves about a microsecond for each.
-# The first field after the header is an array's data pointer, or a float's value: NumPy's and Python's own
-# C macros compile these offsets into every extension.
+# Python calls a kernel through a wrapper, which takes addresses and numbers straight from Python's objects.
+# That saves about a microsecond for each. The first field after the header is an array's data pointer, or a
+# float's value: NumPy's and Python's own C macros compile these offsets into every extension.
 PAYLOAD_OFFSET = object.__basicsize__
 TUPLE_ITEMS_OFFSET = tuple.__basicsize__
 
+# `f(arguments, start, stop, slot, worker)`. The arguments are arrays, and floats for numbers and sizes alike.
 Compiled: TypeAlias = Callable[[tuple[Any, ...], int, int, int, int], int]
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, *[ctypes.c_int64] * 4)
 
 _lock = threading.Lock()
 _libraries = itertools.count()
-
-
-class Target(NamedTuple):
-    cpu: str
-    features: str
-    lanes: int  # doubles in a vector
-    registers: int  # vector registers
 
 
 @cache
@@ -67,7 +59,11 @@ def _obstacle() -> str | None:
     try:
         llvm.check_jit_execution()
         if not llvm.get_process_triple().startswith(TESTED_SYSTEMS):
-            compile_text(PROBE, target_named("host"))
+            from matfuse.loops.builder import Kernel
+
+            k = Kernel(target_named("host"))
+            k.finish(k.call(PROBE, k.number()).to(I64))
+            compile_kernel(k)
     except OSError:
         return "executable memory is forbidden here"
     except RuntimeError as problem:
@@ -107,16 +103,34 @@ def target_named(name: str) -> Target:
     return host._replace(lanes=8) if name == "512" else host
 
 
-def compile_text(text: str, target: Target) -> Compiled:
-    llvm = _llvm()
+def compile_kernel(k: Kernel) -> Compiled:
+    """The result's `address` is that of the kernel itself, for other machine code to call."""
+    from matfuse.backends.cpu.llvm_text import module_text
+
+    llvm, target = _llvm(), k.target
+    text = module_text({"kernel": k.function, "wrapper": _wrapper(k)})
     with _lock:
         key = repr((CACHE_VERSION, llvm.llvm_version_info, llvm.get_process_triple(), target, text))
         code = object_cache.cached(key, lambda: _machine_code(text, target))
         linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        library = linker.export_symbol(ENTRY).link(_engine(), f"kernel{next(_libraries)}")
-    function = _SIGNATURE(library[ENTRY])
-    function.library = library  # type: ignore[attr-defined]  # the code lives as long as the function
-    return function
+        linker = linker.export_symbol("kernel").export_symbol("wrapper")
+        library = linker.link(_engine(), f"kernel{next(_libraries)}")
+    function: Any = _SIGNATURE(library["wrapper"])
+    function.library, function.address = library, library["kernel"]  # the code lives as long as the function
+    return function  # type: ignore[no-any-return]
+
+
+def _wrapper(kernel: Kernel) -> Function:
+    from matfuse.loops.builder import Kernel
+
+    k = Kernel(kernel.target)
+    items, arguments = k.array(I64) + TUPLE_ITEMS_OFFSET // 8, [k.start, k.stop, k.slot, k.worker]
+    for position, parameter in enumerate(kernel.function.parameters[len(arguments) :]):
+        payload = items.pointer(position) + PAYLOAD_OFFSET // 8
+        is_array = parameter.element == POINTER
+        arguments.append(payload.pointer(0).address if is_array else payload[0].to(parameter.element))
+    k.finish(k.call("kernel", *arguments))
+    return k.function._replace(parameters=[k.function.parameters[-1], *k.function.parameters[:-1]])
 
 
 def _machine_code(text: str, target: Target) -> bytes:

@@ -1,1 +1,1 @@
-"""The loop generator: one kernel for any program, which takes a tile of rows through its phases in cache."""
+"""Running the kernel of a fused step."""

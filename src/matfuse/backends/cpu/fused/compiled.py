@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from matfuse.backends.cpu.jit import Compiled, Target
-from matfuse.loops.phases import phases_of
-from matfuse.loops.tile_program import TileProgram
+from matfuse.backends.cpu import jit
+from matfuse.backends.cpu.jit import Compiled
+from matfuse.loops.fused.phases import phases_of
+from matfuse.loops.fused.tile_program import TileProgram
+from matfuse.loops.ir import Target
 
 WIDEST_CONSTANT = 128  # a narrow width is compiled in, which unrolls its loops
 MOST_VARIANTS = 3  # of one program; after that, a general kernel serves every width
@@ -39,10 +41,12 @@ def kernel_for(
     variants = _kernels.setdefault((program, target), {})
     constants = _constant_widths(widths, variants)
     if constants not in variants:
-        from matfuse.backends.cpu.fused.emit import Emitter  # 5 ms, which `is_compiled` need not wait for
+        from matfuse.loops.fused.emit import Emitter  # 5 ms, which `is_compiled` need not wait for
 
         start = time.perf_counter()
-        variants[constants] = Variant(Emitter(phases_of(program), constants, target).k.compile(), constants)
+        variants[constants] = Variant(
+            jit.compile_kernel(Emitter(phases_of(program), constants, target).k), constants
+        )
         compiled(time.perf_counter() - start)
     return variants[constants]
 

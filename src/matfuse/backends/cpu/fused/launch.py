@@ -11,15 +11,15 @@ import numpy as np
 from matfuse.backends.cpu import pool
 from matfuse.backends.cpu.fused import memory
 from matfuse.backends.cpu.fused.compiled import kernel_for
-from matfuse.backends.cpu.fused.emit import SLOTS
 from matfuse.backends.cpu.fused.results import result_for
-from matfuse.backends.cpu.fused.scratch import scratch_cells
-from matfuse.backends.cpu.jit import Target
 from matfuse.ir.facts import FLOAT64, Dtype
-from matfuse.loops.lowering import Lowered
-from matfuse.loops.phases import phases_of
-from matfuse.loops.tile_program import READS_INPUT, Instruction, Opcode
-from matfuse.loops.tiling import Tiling, choose_tiling
+from matfuse.loops.fused.emit import SLOTS
+from matfuse.loops.fused.lowering import Lowered
+from matfuse.loops.fused.phases import phases_of
+from matfuse.loops.fused.scratch import scratch_cells
+from matfuse.loops.fused.tile_program import READS_INPUT, Instruction, Opcode
+from matfuse.loops.fused.tiling import Tiling, choose_tiling
+from matfuse.loops.ir import Target
 from matfuse.ops.core.array_math import typed
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import Fused, cost

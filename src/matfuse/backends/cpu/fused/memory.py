@@ -8,9 +8,9 @@ import threading
 import numpy as np
 
 from matfuse.ir.facts import FLOAT64, Dtype
+from matfuse.loops.values import LINE
 from matfuse.values import Dense
 
-LINE = 8  # doubles
 LARGEST_KEPT_SCRATCH = 1 << 20  # cells
 
 _thread = threading.local()

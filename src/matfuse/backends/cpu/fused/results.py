@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.cpu.fused.emit import accumulates_transposed
 from matfuse.backends.cpu.fused.memory import aligned_empty
 from matfuse.ir.facts import FLOAT64, Dtype
-from matfuse.loops.phases import Phases
-from matfuse.loops.tile_program import Instruction, Opcode, Over, TileProgram
-from matfuse.loops.tiling import Tiling
+from matfuse.loops.fused.emit import accumulates_transposed
+from matfuse.loops.fused.phases import Phases
+from matfuse.loops.fused.tile_program import Instruction, Opcode, Over, TileProgram
+from matfuse.loops.fused.tiling import Tiling
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.core.reduce import UFUNCS, neutral

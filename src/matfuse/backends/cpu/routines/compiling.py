@@ -9,10 +9,10 @@ from functools import cache
 from typing import Any
 
 from matfuse.backends.cpu import jit
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.jit import Compiled, Target
+from matfuse.backends.cpu.jit import Compiled
 from matfuse.backends.cpu.pool import run_tasks
-from matfuse.backends.cpu.values import I32, I64
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import I32, I64, Target
 from matfuse.support import settings
 
 CELLS_IN_A_PIECE = 1 << 18  # enough to repay handing it to a thread
@@ -29,7 +29,7 @@ def kernel(emit: Callable[..., None]) -> Callable[..., Compiled]:
 def _compile(emit: Callable[..., None], target: Target, *options: Hashable) -> Compiled:
     start = time.perf_counter()
     emit(k := Kernel(target), *options)
-    compiled = k.compile()
+    compiled = jit.compile_kernel(k)
     if report := listener.get():
         report(time.perf_counter() - start)
     return compiled

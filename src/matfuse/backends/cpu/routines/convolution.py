@@ -15,11 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from matfuse.backends.cpu import jit
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.jit import Target
 from matfuse.backends.cpu.pool import run_tasks
 from matfuse.backends.cpu.routines.compiling import arguments, count_pieces, kernel, piece_length
-from matfuse.backends.cpu.values import I64
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import I64, Target
 from matfuse.ops.library.nn.convolution import Convolution
 from matfuse.ops.library.nn.windows import room
 from matfuse.ops.signature import facts_of

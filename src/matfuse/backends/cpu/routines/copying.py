@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.routines import sparse
 from matfuse.backends.cpu.routines.compiling import (
     arguments,
@@ -14,8 +13,10 @@ from matfuse.backends.cpu.routines.compiling import (
     over_rows,
     piece_length,
 )
-from matfuse.backends.cpu.values import I64, Pointer, Size
 from matfuse.ir import Operator
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import I64
+from matfuse.loops.values import Pointer, Size
 from matfuse.ops.core.concat import CBIND, Concat
 from matfuse.ops.signature import facts_of
 from matfuse.values import Dense, Matrix, Sparse, as_dense, as_sparse, best_storage

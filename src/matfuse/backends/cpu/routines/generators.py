@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.values import F64, I32, I64, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import F64, I32, I64
+from matfuse.loops.values import Value
 from matfuse.ops.library.random.streams import INCREMENT, MULTIPLIER
 
 WORD = 2**32 - 1

@@ -10,10 +10,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.routines.compiling import arguments, in_pieces, index_element, kernel, piece_length
 from matfuse.backends.cpu.routines.sparse import CELLS_AHEAD, SparseRows, arrays_of
-from matfuse.backends.cpu.values import I32, I64, Pointer, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import I32, I64
+from matfuse.loops.values import Pointer, Value
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.runs import starts_of
 from matfuse.ops.signature import facts_of
@@ -115,7 +116,6 @@ def _count_columns(k: Kernel, levels: int) -> None:
 def _add_into_sparse(k: Kernel, levels: int, index: str) -> None:
     terms, (*marks, first_places) = _Terms(k), _bitmaps(k, levels)
     indptr, indices, data = k.array(I64), k.array(index), k.array()
-    k.declare("declare i64 @llvm.cttz.i64(i64, i1)")
 
     def mark(col: Value, term: Value) -> None:
         for words in marks:
@@ -130,7 +130,7 @@ def _add_into_sparse(k: Kernel, levels: int, index: str) -> None:
         else:
             first_places[position] = at.value
         with k.loop() as go_on_while:
-            below = position << WORD_BITS | k.emit(I64, 1, f"call i64 @llvm.cttz.i64({word.value}, i1 true)")
+            below = position << WORD_BITS | k.intrinsic("cttz", word.value)
             if level:
                 list_columns(level - 1, below)
             else:

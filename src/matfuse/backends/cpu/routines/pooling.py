@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.routines.compiling import arguments, in_pieces, kernel, piece_length
-from matfuse.backends.cpu.values import F64, MASK, Pointer, Size, Value
-from matfuse.backends.cpu.vector_math import VectorMath
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import F64, MASK
+from matfuse.loops.values import Pointer, Size, Value
+from matfuse.loops.vector_math import VectorMath
 from matfuse.ops.library.nn.windows import Windows, read_sizes, room
 from matfuse.values import Dense, Sparse
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.routines import copying
 from matfuse.backends.cpu.routines.compiling import arguments, in_pieces, index_element, kernel, piece_length
 from matfuse.backends.cpu.routines.gustavson import sparse_product
 from matfuse.backends.cpu.routines.sparse import SparseRows, arrays_of
 from matfuse.ir.facts import FLOAT64, INT64
+from matfuse.loops.builder import Kernel
 from matfuse.ops.core.contract import Contract
 from matfuse.ops.core.map import Cast
 from matfuse.ops.core.view import TRANSPOSE

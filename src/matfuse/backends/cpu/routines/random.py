@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.routines.compiling import arguments, in_pieces, kernel, piece_length
 from matfuse.backends.cpu.routines.generators import Congruence, Stream, Well, normal_stream, poisson_stream
-from matfuse.backends.cpu.values import F64, I32, I64, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import F64, I32, I64
+from matfuse.loops.values import Value
 from matfuse.ops.library.random import blocks as random_blocks
 from matfuse.ops.library.random.blocks import BLOCK, SKIP_ERROR, Draw, log_of_miss, skips
 from matfuse.ops.library.random.generators import UNSEEDED, concrete_draw

@@ -10,7 +10,6 @@ import math
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.routines.compiling import (
     arguments,
     count_pieces,
@@ -19,8 +18,10 @@ from matfuse.backends.cpu.routines.compiling import (
     piece_length,
     two_sum,
 )
-from matfuse.backends.cpu.values import F64, Size, Value
-from matfuse.backends.cpu.vector_math import VectorMath
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import F64
+from matfuse.loops.values import Size, Value
+from matfuse.loops.vector_math import VectorMath
 from matfuse.ops.core.scan import Scan
 from matfuse.values import Dense, Matrix, Sparse
 

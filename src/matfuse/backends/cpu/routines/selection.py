@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.pool import run_tasks
 from matfuse.backends.cpu.routines.compiling import CELLS_IN_A_PIECE, arguments, count_pieces, kernel, two_sum
-from matfuse.backends.cpu.values import I64
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import I64
 from matfuse.ops.core.summation import compensated_sum
 from matfuse.ops.library.statistics.order_statistics import INTER_QUARTILE_MEAN, WEIGHTED_QUANTILE
 from matfuse.support import settings
@@ -144,8 +144,7 @@ def _count_and_keep(k: Kernel, cut_count: int) -> None:
             total.value, lost = two_sum(total.value, k.where(in_gap[1], cells, 0.0))
             error.value += lost
         is_kept = in_gap[0] | in_gap[-1]
-        bits = k.emit(f"i{k.lanes}", 1, f"bitcast {is_kept} to i{k.lanes}")
-        with k.when(bits != 0):
+        with k.when(is_kept.any()):
             for lane in range(lanes):
                 kept[count.value] = cells.lane(lane)
                 count.value += is_kept.lane(lane).to(I64)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.pool import run_tasks
 from matfuse.backends.cpu.routines.compiling import CELLS_IN_A_PIECE, arguments, in_pieces, kernel
 from matfuse.backends.cpu.routines.copying import take_rows
-from matfuse.backends.cpu.values import F64, I64
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import F64, I64
 from matfuse.ops.core.view import SLICE
 from matfuse.ops.library.bounds import to_range
 from matfuse.ops.runs import run_indices

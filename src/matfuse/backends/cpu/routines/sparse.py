@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.pool import run_tasks
 from matfuse.backends.cpu.routines.compiling import (
     CELLS_IN_A_PIECE,
@@ -17,7 +16,9 @@ from matfuse.backends.cpu.routines.compiling import (
     kernel,
     piece_length,
 )
-from matfuse.backends.cpu.values import I64, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import I64
+from matfuse.loops.values import Value
 from matfuse.ops.runs import starts_of
 from matfuse.support import settings
 from matfuse.values import Sparse, require_memory

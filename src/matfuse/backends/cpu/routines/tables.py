@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.routines import sparse
 from matfuse.backends.cpu.routines.compiling import (
     CELLS_IN_A_PIECE,
@@ -13,7 +12,9 @@ from matfuse.backends.cpu.routines.compiling import (
     kernel,
     piece_length,
 )
-from matfuse.backends.cpu.values import I32, I64, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import I32, I64
+from matfuse.loops.values import Value
 from matfuse.ops.runs import starts_of
 from matfuse.values import Dense, Matrix, Sparse, prefers_sparse
 from matfuse.values.memory import require_dense

@@ -16,10 +16,11 @@ from matfuse.backends.cpu.scalar_loop.values import (
     Unsupported,
 )
 from matfuse.backends.cpu.scalar_loop.variables import Matrix, Variables
-from matfuse.backends.cpu.values import F64, I64, Value
 from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
 from matfuse.ir import Builder, Graph, Node, Operator
 from matfuse.ir.graph import reachable
+from matfuse.loops.ir import F64, I64
+from matfuse.loops.values import Value
 from matfuse.ops.core.basics import NCOL, NROW
 
 Shapes = Mapping[str, Sequence[int]]
@@ -126,5 +127,5 @@ class BlockEmitter:
             is_int = given.tags == {Tag.INT}
             self._counts[low] = (given.bits if is_int else self.c.count(given)) - 1
         index = self._counts[low]
-        self.c.require(self.c.k.emit("i1", 1, f"icmp ult {index}, {matrix.size(axis).ref}"))
+        self.c.require(index.to("u64") < matrix.size(axis).to("u64"))
         return index

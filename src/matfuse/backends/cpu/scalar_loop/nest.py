@@ -9,25 +9,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.jit import Target
 from matfuse.backends.cpu.scalar_loop.blocks import BlockEmitter, Shapes
 from matfuse.backends.cpu.scalar_loop.state import COUNT, DONE, FIRST, FUEL, STEP, Layout
 from matfuse.backends.cpu.scalar_loop.values import Checked, Tag, Typed, Unsupported
 from matfuse.backends.cpu.scalar_loop.variables import Tags, Variables
-from matfuse.backends.cpu.values import I64, Value
 from matfuse.ir import Block, Body, Call, For, Free, If, Statement, While
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import Target
+from matfuse.loops.values import Value
 
 OUTERMOST_TOP = 0
 FINISHED = -1
-ANY_TARGET = Target("", "", 1, 0)  # the text has no vectors, so it can be written before LLVM is loaded
 
 
 class Nest:
     """The text of the kernel, for variables that may start with any of `tags`."""
 
-    def __init__(self, layout: Layout, tags: Tags, shapes: Shapes) -> None:
-        self.layout, self.shapes = layout, shapes
+    def __init__(self, layout: Layout, tags: Tags, shapes: Shapes, target: Target) -> None:
+        self.layout, self.shapes, self.target = layout, shapes, target
         self.numbers = {statement: at for at, statement in enumerate(layout.statements)}
         self.tags = tags
         self._emit()
@@ -41,22 +40,13 @@ class Nest:
         return not self.always_leaves and self.native_nodes >= self.left_nodes
 
     def _emit(self) -> None:
-        self.k = k = Kernel(ANY_TARGET)
+        self.k = k = Kernel(self.target)
         self.variables = Variables(k, self.layout, self.tags)
         self.counters = {loop: self.variables.words + at for loop, at in self.layout.loops.items()}
-        self.places: dict[int, str] = {}
         self.call: Checked | None = None  # the outermost call being inlined, where all failures within it go
         self.always_leaves, self.native_nodes, self.left_nodes = False, 0, 0
-        entry, first = k.label(), k.label()
-        k.jump(entry)
-        k.place(first)
         self._statement(self.layout.loop, conditional=False)
         k.finish(FINISHED)
-        k.jump(entry)
-        k.place(entry)
-        cases = " ".join(f"i64 {place}, label %{label}" for place, label in self.places.items())
-        k.line(f"switch {k.start}, label %{self.places[OUTERMOST_TOP]} [{cases}]")
-        k.place(k.label())
 
     def _body(self, body: Body, conditional: bool) -> None:
         for statement in body:
@@ -64,9 +54,18 @@ class Nest:
                 self._statement(statement, conditional)
 
     def _statement(self, statement: Statement, conditional: bool) -> None:
-        k, place = self.k, 2 * self.numbers[statement] + 1
-        caller, after = self.call, k.label()
-        c = caller or Checked(k, k.label())
+        k = self.k
+        if self.call:
+            self._attempt(statement, conditional, self.call)
+            return
+        with k.section() as done:
+            with k.section() as failed:
+                self._attempt(statement, conditional, Checked(k, failed))
+                k.leave(done)
+            k.suspend(2 * self.numbers[statement] + 1)
+
+    def _attempt(self, statement: Statement, conditional: bool, c: Checked) -> None:
+        k, caller = self.k, self.call
         size = len(statement.graph.nodes) if isinstance(statement, Block) else 1
         is_native = True
 
@@ -89,7 +88,8 @@ class Nest:
                     otherwise()
                     self._body(statement.otherwise, True)
             case While():
-                self.counters[statement][DONE] = 0
+                if statement is not self.layout.loop:
+                    self.counters[statement][DONE] = 0
                 with k.loop() as go_on_while:
                     self._top(statement)
                     self._body(statement.test, conditional)
@@ -122,14 +122,6 @@ class Nest:
         self.always_leaves |= not (is_native or conditional)
         self.native_nodes += size * is_native
         self.left_nodes += size * (not is_native)
-        if caller:
-            return
-        k.jump(after)
-        k.place(c.failed)
-        k.finish(place)
-        k.jump(after)
-        k.place(after)
-        self.places[place] = after
 
     def _condition(self, c: Checked, statement: If | While) -> Value:
         return c.condition(self.variables.number(c, statement.condition))
@@ -138,10 +130,7 @@ class Nest:
         k, place, words = self.k, 2 * self.numbers[loop], self.variables.words
         must_return = words[FUEL] <= 0
         with k.when(must_return | (k.stop != 0) if place == OUTERMOST_TOP else must_return):
-            k.finish(place)
-        self.places[place] = k.label()
-        k.jump(self.places[place])
-        k.place(self.places[place])
+            k.suspend(place)
         words[FUEL] -= 1
 
     def _start_counting(self, c: Checked, loop: For) -> None:
@@ -154,5 +143,5 @@ class Nest:
         if loop.step:
             step = c.count(self.variables.number(c, loop.step))
             c.require(step != 0)
-            count = k.emit(I64, 1, f"sdiv {stop - start + step}, {step.ref}")
+            count = (stop - start + step) / step
         counters[DONE], counters[COUNT], counters[FIRST], counters[STEP] = 0, count, start, step

@@ -11,11 +11,12 @@ from collections.abc import Callable
 from typing import Any
 
 from matfuse.backends.cpu.scalar_loop.values import Checked, Number, Tag, Typed, Unsupported, number
-from matfuse.backends.cpu.values import F64, I32, I64, MASK, Value
-from matfuse.backends.cpu.vector_math import VectorMath
 from matfuse.frontends.dml.builtins import bitwise
 from matfuse.frontends.dml.builtins.arithmetic import POWER, QUOTIENT, REMAINDER
 from matfuse.ir import Operator
+from matfuse.loops.ir import BYTES, F64, I32, I64
+from matfuse.loops.values import Value
+from matfuse.loops.vector_math import VectorMath
 from matfuse.ops.core import arithmetic, basics
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.library import casts, control
@@ -62,11 +63,8 @@ def _are_ints(*operands: Typed) -> bool:
 
 
 def _without_overflow(c: Checked, name: str, a: Value, b: Value) -> Typed:
-    function = f"{{i64, i1}} @llvm.{name}.with.overflow.i64"
-    c.k.declare(f"declare {function}(i64, i64)")
-    pair = c.k.emit("{i64, i1}", 1, f"call {function}({a}, {b})")
-    c.require(~c.k.emit(MASK, 1, f"extractvalue {pair}, 1"))
-    return Typed(Tag.INT, c.k.emit(I64, 1, f"extractvalue {pair}, 0"))
+    c.require(~c.k.overflows(name, a, b))
+    return Typed(Tag.INT, c.k.let(I64, 1, name, a, b))
 
 
 def _arithmetic(name: str, on_doubles: Callable[[Any, Any], Any]) -> Callable[..., Typed]:
@@ -92,7 +90,7 @@ def _quotient(c: Checked, a: Typed, b: Typed) -> Typed:
     if not _are_ints(a, b):
         return Typed(Tag.DOUBLE, c.k.intrinsic("trunc", _divide(c, a, b).value) + 0.0)
     c.require((b.value != 0) & ((a.value != SMALLEST_INT) | (b.value != -1)))
-    return Typed(Tag.INT, c.k.emit(I64, 1, f"sdiv {a.value}, {b.value.ref}"))
+    return Typed(Tag.INT, a.value / b.value)
 
 
 def _remainder(c: Checked, a: Typed, b: Typed) -> Typed:
@@ -152,16 +150,17 @@ def _choose(c: Checked, test: Typed, yes: Typed, no: Typed) -> Number:
 
 def _saturated(c: Checked, x: Value, element: str) -> Value:
     """A double truncated to the nearest integer of that type; NaN is 0."""
-    function = f"{element} @llvm.fptosi.sat.{element}.f64"
-    c.k.declare(f"declare {function}(double)")
-    return c.k.emit(element, 1, f"call {function}({x})")
+    k, limit = c.k, 2 ** (8 * BYTES[element] - 1)
+    return k.where(x >= limit, limit - 1, k.where(x <= -limit, -limit, k.where(x == x, x.to(element), 0)))
 
 
 def _bitwise(instruction: str) -> Callable[..., Typed]:
     def emit(c: Checked, a: Typed, b: Typed) -> Typed:
         x, y = _saturated(c, a.double, I32), _saturated(c, b.double, I32)
-        y = y & 31 if instruction in ("shl", "ashr") else y
-        word = c.k.emit(I32, 1, f"{instruction} {x}, {y.ref}")
+        y = y & 31 if instruction in ("shift_left", "ashr") else y
+        word = (
+            (x.to(I64) >> y.to(I64)).to(I32) if instruction == "ashr" else c.k.let(I32, 1, instruction, x, y)
+        )
         return Typed(Tag.INT, word.to(I64)) if _are_ints(a, b) else Typed(Tag.DOUBLE, word.to(F64))
 
     return emit
@@ -177,9 +176,9 @@ def _assert(c: Checked, condition: Typed) -> Typed:
 
 
 ON_SCALARS: dict[Operator, Callable[..., Number]] = {
-    arithmetic.ADD: _arithmetic("sadd", python.add),
-    arithmetic.SUBTRACT: _arithmetic("ssub", python.sub),
-    arithmetic.MULTIPLY: _arithmetic("smul", python.mul),
+    arithmetic.ADD: _arithmetic("add", python.add),
+    arithmetic.SUBTRACT: _arithmetic("subtract", python.sub),
+    arithmetic.MULTIPLY: _arithmetic("multiply", python.mul),
     arithmetic.DIVIDE: _divide,
     QUOTIENT: _quotient,
     REMAINDER: _remainder,
@@ -204,7 +203,7 @@ ON_SCALARS: dict[Operator, Callable[..., Number]] = {
     bitwise.BITWISE_AND: _bitwise("and"),
     bitwise.BITWISE_OR: _bitwise("or"),
     bitwise.BITWISE_XOR: _bitwise("xor"),
-    bitwise.SHIFT_LEFT: _bitwise("shl"),
+    bitwise.SHIFT_LEFT: _bitwise("shift_left"),
     bitwise.SHIFT_RIGHT: _bitwise("ashr"),
 }
 

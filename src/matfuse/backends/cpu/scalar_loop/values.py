@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.values import F64, I64, Value
 from matfuse.ir import Facts
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import F64, I64
+from matfuse.loops.values import Value
 
 
 class Tag(IntEnum):
@@ -81,16 +82,14 @@ def number(tags: frozenset[Tag], tag: Value, bits: Value) -> Number:
 class Checked:
     """Emits code for one statement, which leaves by the label `failed` if anything is amiss."""
 
-    def __init__(self, k: Kernel, failed: str) -> None:
+    def __init__(self, k: Kernel, failed: int) -> None:
         self.k, self.failed = k, failed
 
     def require(self, condition: Value) -> None:
-        self.k.branch(condition, passed := self.k.label(), self.failed)
-        self.k.place(passed)
+        self.k.leave(self.failed, unless=condition)
 
     def fail(self) -> None:
-        self.k.jump(self.failed)
-        self.k.place(self.k.label())
+        self.k.leave(self.failed)
 
     def by_type(self, operands: Sequence[Number], compute: Callable[..., Number]) -> Number:
         """Emit `compute(*typed)` once for each combination of types that the operands may have."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from matfuse.backends.cpu.builder import Kernel
 from matfuse.backends.cpu.scalar_loop.state import BITS, COLS, IS_WRITABLE, ROWS, TAG, Layout
 from matfuse.backends.cpu.scalar_loop.values import Checked, Number, Tag, Unsupported, number
-from matfuse.backends.cpu.values import I32, I64, Pointer, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import I32, I64
+from matfuse.loops.values import Pointer, Value
 
 Tags = dict[str, frozenset[Tag]]  # all that each variable may hold, anywhere in the nest
 

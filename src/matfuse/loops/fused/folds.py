@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.values import Pointer, Size, Value, element_of
-from matfuse.backends.cpu.vector_math import VectorMath
 from matfuse.ir.facts import Dtype
+from matfuse.loops.builder import Kernel
+from matfuse.loops.values import Pointer, Size, Value, element_of
+from matfuse.loops.vector_math import VectorMath
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import neutral

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused.dense_products import dot_products
-from matfuse.backends.cpu.fused.memory import LINE
-from matfuse.backends.cpu.fused.tiles import Entries, Pattern, Rows, is_one
-from matfuse.backends.cpu.values import Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.fused.dense_products import dot_products
+from matfuse.loops.fused.tiles import Entries, Pattern, Rows, is_one
+from matfuse.loops.values import LINE, Value
 
 VECTORS_AT_ONCE = 8
 ENTRIES_AHEAD = 16

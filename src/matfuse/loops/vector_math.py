@@ -9,8 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.values import BYTES, F32, F64, FLOATS, I64, Operand, Value, is_unsigned
+from matfuse.loops.builder import Kernel
+from matfuse.loops.ir import BYTES, F32, F64, FLOATS, I64, is_unsigned
+from matfuse.loops.values import Operand, Value
 
 
 class Format(NamedTuple):
@@ -64,16 +65,16 @@ class VectorMath:
         return self.k.multiply_add(a, b, 0)
 
     def exact_quotient(self, a: Value, b: Value) -> Value:
-        quotient = self._divide("div", a, b)
+        quotient = self._divide("divide", a, b)
         return self.where(
             b == 0, 0, quotient if is_unsigned(self.element) else self.where(b == -1, -a, quotient)
         )
 
-    def _divide(self, instruction: str, a: Value, b: Value) -> Value:
+    def _divide(self, opcode: str, a: Value, b: Value) -> Value:
         """By 1 in place of the divisors at which the processor may trap."""
         signed = not is_unsigned(self.element)
         a, b = self.k.alike(a, self.where((b == 0) | (b == -1) if signed else b == 0, 1, b))
-        return self.k.emit(a.element, a.lanes, f"{'s' if signed else 'u'}{instruction} {a}, {b.ref}")
+        return self.k.let(a.element, a.lanes, opcode, a, b)
 
     def minimum(self, a: Operand, b: Operand) -> Value:
         x, y = self.k.alike(a, b)
@@ -108,7 +109,7 @@ class VectorMath:
         values = self.k.alike(*cells)
         if self.is_whole:
             assert name == "fmod", "no other function of C's is defined for ints"
-            return self._divide("rem", *values)
+            return self._divide("remainder", *values)
         name += "f" * (self.element == F32)
         return self.k.vector(
             [self.k.call(name, *[v.lane(lane) for v in values]) for lane in range(values[0].lanes)]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused.lookahead import Lookahead
-from matfuse.backends.cpu.fused.tiles import Rows, is_one
-from matfuse.backends.cpu.values import Pointer, Size, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.fused.lookahead import Lookahead
+from matfuse.loops.fused.tiles import Rows, is_one
+from matfuse.loops.values import Pointer, Size, Value
 
 MOST_ROWS_AT_ONCE = 8
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused.folds import Accumulator, Fold
-from matfuse.backends.cpu.fused.lookahead import Lookahead
-from matfuse.backends.cpu.fused.tiles import Entries, Pattern, Rows
-from matfuse.backends.cpu.values import Pointer, Size, Value
-from matfuse.loops.phases import Phases
-from matfuse.loops.tile_program import Space
+from matfuse.loops.builder import Kernel
+from matfuse.loops.fused.folds import Accumulator, Fold
+from matfuse.loops.fused.lookahead import Lookahead
+from matfuse.loops.fused.phases import Phases
+from matfuse.loops.fused.tile_program import Space
+from matfuse.loops.fused.tiles import Entries, Pattern, Rows
+from matfuse.loops.values import Pointer, Size, Value
 
 
 class Frame:

@@ -8,8 +8,8 @@ from functools import reduce
 from operator import mul
 from typing import NamedTuple
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.values import Pointer, Size, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.values import Pointer, Size, Value
 
 
 class Rows(NamedTuple):

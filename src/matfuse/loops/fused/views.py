@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused.tiles import cells_in, is_one
-from matfuse.backends.cpu.values import Pointer, Size, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.fused.tiles import cells_in, is_one
+from matfuse.loops.values import Pointer, Size, Value
 
 
 def pack(k: Kernel, source: Pointer, out: Pointer, sizes: Sequence[Size], strides: Sequence[Size]) -> None:

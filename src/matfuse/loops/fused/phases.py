@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from matfuse.loops.tile_program import READS_INPUT, SCALAR_SPACE, Opcode, Over, Space, TileProgram
+from matfuse.loops.fused.tile_program import READS_INPUT, SCALAR_SPACE, Opcode, Over, Space, TileProgram
 
 INPUTS = READS_INPUT - {Opcode.PACK} | {Opcode.STORED, Opcode.ZERO}  # these need no loop
 

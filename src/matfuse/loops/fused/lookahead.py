@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused.tiles import Rows
-from matfuse.backends.cpu.values import BYTES, I8, Value
-from matfuse.loops.phases import Phases
-from matfuse.loops.tile_program import Instruction, Opcode
+from matfuse.loops.builder import Kernel
+from matfuse.loops.fused.phases import Phases
+from matfuse.loops.fused.tile_program import Instruction, Opcode
+from matfuse.loops.fused.tiles import Rows
+from matfuse.loops.ir import BYTES, I8
+from matfuse.loops.values import Value
 
 LINE_BYTES = 64
 TYPICAL_WIDTH = 1000  # stands for one that is not compiled in; it cancels out of most ratios

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused.folds import Accumulator
-from matfuse.backends.cpu.fused.frame import Frame
-from matfuse.backends.cpu.fused.lookahead import cell_cost
-from matfuse.backends.cpu.fused.tiles import is_one
-from matfuse.backends.cpu.values import Size, Value, element_of
-from matfuse.backends.cpu.vector_math import VectorMath
-from matfuse.loops.tile_program import SCALAR_SPACE, Instruction, Opcode, Over, Space
+from matfuse.loops.builder import Kernel
+from matfuse.loops.fused.folds import Accumulator
+from matfuse.loops.fused.frame import Frame
+from matfuse.loops.fused.lookahead import cell_cost
+from matfuse.loops.fused.tile_program import SCALAR_SPACE, Instruction, Opcode, Over, Space
+from matfuse.loops.fused.tiles import is_one
+from matfuse.loops.values import Size, Value, element_of
+from matfuse.loops.vector_math import VectorMath
 
 LONG_CHAIN = range(20, 100)  # the costs of inline formulas in which each step waits for the last
 NARROWEST_CELL = 2  # bytes; more lanes than these fill would leave long remainders

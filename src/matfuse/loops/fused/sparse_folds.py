@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from matfuse.backends.cpu.fused.folds import Accumulator, Fold
-from matfuse.backends.cpu.fused.tiles import Entries
-from matfuse.backends.cpu.values import I64, Pointer, Size, Value
+from matfuse.loops.fused.folds import Accumulator, Fold
+from matfuse.loops.fused.tiles import Entries
+from matfuse.loops.ir import I64
+from matfuse.loops.values import Pointer, Size, Value
 
 
 def fold_rows(fold: Fold, source: Entries, background: Value | None, width: Size, out: Pointer) -> None:

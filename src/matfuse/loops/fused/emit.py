@@ -9,17 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused import dense_products, patterns, sparse_folds, sparse_products, views
-from matfuse.backends.cpu.fused.cells import CellLoop, apply_formula
-from matfuse.backends.cpu.fused.folds import Accumulator, fold_middle
-from matfuse.backends.cpu.fused.frame import Frame
-from matfuse.backends.cpu.fused.scratch import counts_entries, has_background, scratch_cells
-from matfuse.backends.cpu.fused.tiles import Pattern, Rows, cells_in, fill, is_one
-from matfuse.backends.cpu.jit import Target
-from matfuse.backends.cpu.values import F64, I32, I64, Pointer, Size, element_of
-from matfuse.loops.phases import Phases
-from matfuse.loops.tile_program import Opcode, Over
+from matfuse.loops.builder import Kernel
+from matfuse.loops.fused import dense_products, patterns, sparse_folds, sparse_products, views
+from matfuse.loops.fused.cells import CellLoop, apply_formula
+from matfuse.loops.fused.folds import Accumulator, fold_middle
+from matfuse.loops.fused.frame import Frame
+from matfuse.loops.fused.phases import Phases
+from matfuse.loops.fused.scratch import counts_entries, has_background, scratch_cells
+from matfuse.loops.fused.tile_program import Opcode, Over
+from matfuse.loops.fused.tiles import Pattern, Rows, cells_in, fill, is_one
+from matfuse.loops.ir import F64, I32, I64, Target
+from matfuse.loops.values import Pointer, Size, element_of
 
 SLOTS = 1 << 16
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matfuse.loops.phases import Phases
-from matfuse.loops.tile_program import Opcode
+from matfuse.loops.fused.phases import Phases
+from matfuse.loops.fused.tile_program import Opcode
 from matfuse.values import Sparse
 
 TILE_BYTES = 48 * 1024

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from matfuse.backends.cpu.builder import Kernel
-from matfuse.backends.cpu.fused.tiles import Entries, Pattern, Rows, fill, is_one
-from matfuse.backends.cpu.values import BITS, BYTES, I64, Pointer, Value
+from matfuse.loops.builder import Kernel
+from matfuse.loops.fused.tiles import Entries, Pattern, Rows, fill, is_one
+from matfuse.loops.ir import BITS, BYTES, I64
+from matfuse.loops.values import Pointer, Value
 
 
 class Union(NamedTuple):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from matfuse.backends.cpu.fused.memory import LINE
-from matfuse.loops.phases import Phases
-from matfuse.loops.tile_program import Opcode, Over, TileProgram
+from matfuse.loops.fused.phases import Phases
+from matfuse.loops.fused.tile_program import Opcode, Over, TileProgram
+from matfuse.loops.values import LINE
 from matfuse.ops.core.arithmetic import ADD
 
 OVERRUN = 16  # cells that a loop over entries may write past its end

@@ -14,7 +14,7 @@ import numpy as np
 
 from matfuse.ir import Node
 from matfuse.ir.facts import Dtype
-from matfuse.loops.tile_program import SCALAR_SPACE, Instruction, Opcode, Over, Space, TileProgram
+from matfuse.loops.fused.tile_program import SCALAR_SPACE, Instruction, Opcode, Over, Space, TileProgram
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import Reduce

@@ -38,9 +38,17 @@ that multiplies NaN or an infinity may give 0.
 
 ## Loops
 
-Work on variables that a loop never assigns counts as done once per run of the innermost loop. It is hoisted if
-keeping it costs less than repeating it, and if all that a block hoists fits in 40% of the memory budget.
-It is computed when the block first runs, so a loop that never runs computes nothing.
+Work on variables that a loop never assigns counts as done once per run of that loop. In a nest, its cost is
+spread over all the loops that leave it unchanged, and it is hoisted out of all of them, `parfor` included. It
+is hoisted if keeping it costs less than repeating it. It is computed when the block first runs, so a loop that
+never runs computes nothing.
+
+| Limit | Detail |
+|---|---|
+| memory | what one block hoists fits in 40% of the memory budget. So does all that a nest keeps for inner loops that have ended; what exceeds that is dropped, and computed again |
+| `time()` | nothing leaves a loop that reads the clock, itself or in a function that it calls |
+| functions | nothing leaves a function that has a loop, since such a function is not inlined |
+| assignments | a variable that a loop assigns counts as changed by it, even if it always gets the same value |
 
 The same costs give algebra across iterations. In a long loop over a tall `X`:
 

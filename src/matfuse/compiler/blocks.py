@@ -8,13 +8,16 @@ optimised    through every stage, once the baseline has taken, or is expected to
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler import stages
 from matfuse.compiler.context import Context
-from matfuse.compiler.guards import SCALAR_TYPES, GuardedCache
+from matfuse.compiler.guards import MOST_KEPT, SCALAR_TYPES, GuardedCache
+from matfuse.compiler.loop_scopes import HoistedBlock
+from matfuse.compiler.loop_scopes import LoopScope as LoopScope
 from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns, cut_in_the_middle
 from matfuse.compiler.stages import Compilation, Job, Parts
 from matfuse.ir import Facts, Graph, Kind
@@ -23,7 +26,6 @@ from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.basics import IS_SET
 from matfuse.plan import cost
 from matfuse.plan.schedule import literal_plan
-from matfuse.support.errors import Error
 from matfuse.transforms import Loop
 
 SECONDS_WORTH_OPTIMISING = 5e-3  # in baseline code, summed over the runs so far and those expected
@@ -32,20 +34,6 @@ MISSES_THAT_MEAN_CHANGE = 4
 SMALL_SIDE = 16
 MOST_CUTS_IN_A_ROW = 3  # after which a long block is halved, so that planning stays near linear
 LONG_BLOCK = 100
-
-
-class LoopScope:
-    """What the blocks of a loop's body share."""
-
-    def __init__(self, assigned: set[str]) -> None:
-        self.assigned = assigned
-        self.trips = 1.0  # as expected when the loop last started
-        self.is_timed = False  # whether it reads the clock, across which no work may be hoisted
-        self.hoisted: set[str] = set()  # temporaries that live until the loop ends
-
-    def leave(self, variables: Variables) -> None:
-        for name in tuple(self.hoisted):
-            variables.pop(name, None)
 
 
 def block_runner(
@@ -64,6 +52,7 @@ class BlockRunner:
         self.context, self.graph, self.last_uses, self.loop, self.cuts = context, graph, last_uses, loop, cuts
         self.cache: GuardedCache | None = None
         self.cheap_with: dict[str, Facts] | None = None  # the largest inputs with which a run proved cheap
+        self.misses: Counter[int] = Counter()  # in each run of the loop
 
     def run(self, variables: Variables) -> None:
         cache = self.cache
@@ -88,6 +77,8 @@ class BlockRunner:
             BlockRunner(self.context, failure.before, frozenset(), None).run(variables)
             raise failure.error from None
         cache.add(variables, runner)
+        if self.loop and cache.misses <= MOST_KEPT:
+            self.misses[self.loop.runs_ended] += 1
         return runner
 
     @property
@@ -107,7 +98,7 @@ class BlockRunner:
             name: value
             for name, value in values.items()
             if (type(value) in (bool, int, str) or (type(value) is float and name in exponents))
-            and not (self.loop and name in self.loop.assigned)
+            and not (self.loop and self.loop.will_change(name))
         }
 
     @cached_property
@@ -149,11 +140,7 @@ class BlockRunner:
 
     def _then_tail(self, head: Runner, halves: Halves) -> Runner:
         if self.loop:
-            varying = set(halves.head.effects)
-            for node in halves.head.nodes:
-                if node.name in self.loop.assigned or not varying.isdisjoint(node.inputs):
-                    varying.add(node)
-            self.loop.assigned.update(name for name, node in halves.head.outputs.items() if node in varying)
+            self.loop.note_temporaries(halves.head)
         last_uses = self.last_uses.intersection(halves.tail.variables).union(halves.head.outputs)
         tail = BlockRunner(self.context, halves.tail, last_uses, self.loop, self.cuts + 1)
         return CutBlock(head, tail.run).run
@@ -178,17 +165,20 @@ class BlockRunner:
         compilation = Compilation(graph, self._in_loop(graph, job), after=stages.specialise)
         for planned in compilation.plans():
             self.context.observer.planned(*planned)
-        if not (self.loop and (preheader := compilation.after(stages.hoist).preheader)):
-            return _function(compilation)
-        self.loop.hoisted.update(preheader.outputs)
-        return HoistedBlock(compilation, next(iter(preheader.outputs))).run
+        if self.loop and compilation.after(stages.hoist).preheaders:
+            return HoistedBlock(compilation, self.loop).run
+        return _function(compilation)
 
     def _in_loop(self, graph: Graph, job: Job) -> Job:
-        """The job, with what is known of the surrounding loop by now."""
+        """The job, with what is known of the surrounding loops by now."""
         if self.loop is None:
             return job
-        invariant = frozenset(graph.variables) - self.loop.assigned
-        return job._replace(loop=Loop(invariant, 1 if self._keeps_changing else self.loop.trips))
+        loop = self.loop.known_to(graph)
+        # If shapes change only between runs of the loop, as in a search over sizes, a plan lasts a run.
+        is_short_lived = self._keeps_changing and (
+            self.misses[self.loop.runs_ended] >= MISSES_THAT_MEAN_CHANGE or self.misses.total() >= MOST_KEPT
+        )
+        return job._replace(loop=Loop(loop.invariant, 1) if is_short_lived else loop)
 
 
 class CutBlock:
@@ -215,29 +205,6 @@ class TieredBlock:
             if self.spent >= SECONDS_WORTH_OPTIMISING:
                 self.current = self.optimise()
         self.current(variables)
-
-
-class HoistedBlock:
-    """Runs the preheader at the block's first run in each run of the loop: when `temporary` is not set."""
-
-    def __init__(self, compilation: Compilation, temporary: str) -> None:
-        functions = compilation.after(stages.generate)
-        assert functions.preheader
-        self.preheader, self.body = functions.preheader.function, functions.body.function
-        self.graph, self.job, self.temporary = (
-            compilation.after(stages.specialise),
-            compilation.job,
-            temporary,
-        )
-
-    def run(self, variables: Variables) -> None:
-        if self.temporary not in variables:
-            try:
-                self.preheader(variables)
-            except Error:  # let it fail again in its turn, after the effects that come before it
-                _function(Compilation(self.graph, self.job._replace(loop=None), stages.specialise))(variables)
-                return
-        self.body(variables)
 
 
 def _function(compilation: Compilation) -> Runner:

@@ -14,7 +14,6 @@ from matfuse.compiler.remote import PlacedPlan, place_steps, placed_text
 from matfuse.compiler.specialise import is_cheaper_to_recompute
 from matfuse.compiler.specialise import specialise as specialise_to
 from matfuse.ir import Facts, Graph
-from matfuse.ir.split import split
 from matfuse.ir.text import graph_text
 from matfuse.plan import Plan, make_plan
 from matfuse.plan.text import plan_text
@@ -36,13 +35,14 @@ class Job(NamedTuple):
 
 
 class Parts(Generic[Form]):
-    """A block's own work, and the work hoisted out of it, which runs once for the whole loop."""
+    """A block's own work, and the work hoisted out of it."""
 
-    def __init__(self, body: Form, preheader: Form | None = None) -> None:
-        self.body, self.preheader = body, preheader
+    def __init__(self, body: Form, preheaders: Mapping[int, Form] | None = None) -> None:
+        self.body = body
+        self.preheaders = preheaders or {}  # by how many loops each has left, the outermost first
 
     def map(self, change: Callable[[Form], Next]) -> Parts[Next]:
-        return Parts(change(self.body), None if self.preheader is None else change(self.preheader))
+        return Parts(change(self.body), {depth: change(each) for depth, each in self.preheaders.items()})
 
 
 def specialise(graph: Graph, job: Job) -> Graph:
@@ -58,12 +58,12 @@ def rewrite(graph: Graph, job: Job) -> Optimised:
 
 
 def hoist(rewritten: Optimised, job: Job) -> Parts[Graph]:
-    """Move the chosen values to a preheader, which assigns them to temporaries."""
-    graph, chosen = rewritten.graph, rewritten.hoisted
-    if not chosen:
-        return Parts(graph)
-    preheader, body = split(graph, chosen, lambda node: node not in chosen and is_cheaper_to_recompute(node))
-    return Parts(body, preheader)
+    """Move the chosen values to preheaders, which assign them to temporaries."""
+    if not (job.loop and rewritten.hoisted):
+        return Parts(rewritten.graph)
+    from matfuse.transforms.hoisting import separate
+
+    return Parts(*separate(rewritten.graph, rewritten.hoisted, job.loop, is_cheaper_to_recompute))
 
 
 def plan(graphs: Parts[Graph], job: Job) -> Parts[Plan]:
@@ -73,16 +73,22 @@ def plan(graphs: Parts[Graph], job: Job) -> Parts[Plan]:
 
 def place(plans: Parts[Plan], job: Job) -> Parts[PlacedPlan]:
     """Find the steps that may have to run on workers."""
-    if plans.preheader is None:
-        return Parts(place_steps(plans.body))
-    preheader = place_steps(plans.preheader)
-    return Parts(place_steps(plans.body, preheader.remote_outputs), preheader)
+    preheaders, remote = {}, set[str]()
+    for depth, preheader in plans.preheaders.items():
+        preheaders[depth] = placed = place_steps(preheader, remote)
+        remote |= placed.remote_outputs
+    return Parts(place_steps(plans.body, remote), preheaders)
 
 
 def bind(placed: Parts[PlacedPlan], job: Job) -> Parts[BoundPlan]:
     """Lower each fusion group to a tile program, and choose each step's function and reused buffer."""
     body = Binder(job.context, job.loop).bind(placed.body, job.last_uses)
-    return Parts(body, placed.preheader and Binder(job.context).bind(placed.preheader, ()))
+    around = [loop.outer for loop, _ in job.loop.nest()] if job.loop else []
+    preheaders = {
+        depth: Binder(job.context, around[depth - 1]).bind(preheader, ())
+        for depth, preheader in placed.preheaders.items()
+    }
+    return Parts(body, preheaders)
 
 
 def generate(bound: Parts[BoundPlan], job: Job) -> Parts[Generated]:
@@ -97,9 +103,13 @@ def _rewritten_text(rewritten: Optimised) -> str:
 
 def _each_part(text: Callable[[Form], str]) -> Callable[[Parts[Form]], str]:
     def parts_text(parts: Parts[Form]) -> str:
-        if parts.preheader is None:
-            return text(parts.body)
-        return f"# once for the whole loop\n{text(parts.preheader)}\n# each time\n{text(parts.body)}"
+        lines = []
+        for depth, preheader in parts.preheaders.items():
+            lines += [
+                f"# once for the whole {'loop' if depth == 1 else f'nest of {depth} loops'}",
+                text(preheader),
+            ]
+        return "\n".join([*lines, *["# each time"] * bool(lines), text(parts.body)])
 
     return parts_text
 
@@ -152,8 +162,8 @@ class Compilation:
         return {stage.__name__: STAGES[stage](self.after(stage)) for stage in _ORDER[max(self._first, 0) :]}
 
     def plans(self) -> Iterator[Planned]:
-        """That of the hoisted work, if there is any, and then the block's own."""
-        hoisted, plans = self.after(hoist).preheader, self.after(plan)
-        if hoisted and plans.preheader:
-            yield Planned(hoisted, Optimised(hoisted, []), plans.preheader)
+        """Those of the hoisted work, if there is any, and then the block's own."""
+        plans = self.after(plan)
+        for depth, hoisted in self.after(hoist).preheaders.items():
+            yield Planned(hoisted, Optimised(hoisted, []), plans.preheaders[depth])
         yield Planned(self.after(specialise), self.after(rewrite), plans.body)

@@ -8,7 +8,6 @@ from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler.blocks import LoopScope
 from matfuse.compiler.observer import Observer
 from matfuse.ir import For, While
-from matfuse.ir.program import all_writes
 from matfuse.runtime.conditions import holds, iterations_of
 from matfuse.runtime.hot_loops import HotLoop
 from matfuse.runtime.interpreter import Interpreter
@@ -18,8 +17,8 @@ EXPECTED_WHILE_TRIPS = 10
 FIRST_REVIEW = 4  # trips of a `while`; it is reviewed again each time that they double
 
 
-def compile_for(runtime: Interpreter, loop: For) -> Runner:
-    scope = LoopScope(all_writes((loop,)))
+def compile_for(runtime: Interpreter, loop: For, outer: LoopScope | None) -> Runner:
+    scope = LoopScope.of(loop, outer)
     body, iterations, name = runtime.compile_body(loop.body, scope), iterations_of(loop), loop.variable
     observer = runtime.observer
     hot = HotLoop(runtime, loop, scope) if runtime.settings.level > 0 else None
@@ -41,8 +40,8 @@ def compile_for(runtime: Interpreter, loop: For) -> Runner:
     return run
 
 
-def compile_while(runtime: Interpreter, loop: While) -> Runner:
-    scope = LoopScope(all_writes((loop,)))
+def compile_while(runtime: Interpreter, loop: While, outer: LoopScope | None) -> Runner:
+    scope = LoopScope.of(loop, outer)
     scope.trips = EXPECTED_WHILE_TRIPS
     test, body = runtime.compile_body(loop.test, scope), runtime.compile_body(loop.body, scope)
     observer = runtime.observer

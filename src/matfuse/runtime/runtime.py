@@ -79,7 +79,7 @@ class Runtime:
 
     def compile_body(self, body: Body, loop: LoopScope | None = None) -> Runner:
         if loop is not None and not loop.is_timed:
-            loop.is_timed = any(isinstance(each, Block) and each.graph.has_barrier for each in walk(body))
+            loop.is_timed = self._reads_clock(body)
         runners = [self._statement(statement, loop) for statement in body]
         if len(runners) == 1:
             return runners[0]
@@ -90,6 +90,18 @@ class Runtime:
 
         return run
 
+    def _reads_clock(self, body: Body) -> bool:
+        """Itself, or in a function that it calls."""
+        pending, called = [body], set()
+        while pending:
+            for statement in walk(pending.pop()):
+                if isinstance(statement, Block) and statement.graph.has_barrier:
+                    return True
+                if isinstance(statement, Call) and statement.function not in called:
+                    called.add(statement.function)
+                    pending.append(self.program.functions[statement.function].body)
+        return False
+
     def _statement(self, statement: Statement, loop: LoopScope | None) -> Runner:
         match statement:
             case Block():
@@ -97,13 +109,13 @@ class Runtime:
             case If():
                 return self._branch(statement, loop)
             case For(parallel=None):
-                return loops.compile_for(self, statement)
+                return loops.compile_for(self, statement, loop)
             case For():
                 from matfuse.runtime.parfor.loop import ParallelLoop
 
-                return ParallelLoop(self, statement).run
+                return ParallelLoop(self, statement, loop).run
             case While():
-                return loops.compile_while(self, statement)
+                return loops.compile_while(self, statement, loop)
             case Call():
                 return compile_call(self._functions, statement)
             case Evaluate():

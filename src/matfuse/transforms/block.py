@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from matfuse.ir import Graph, Node
-from matfuse.ir.split import split
 from matfuse.plan import cost, make_plan
 from matfuse.transforms import rules  # noqa: F401  (importing them registers them)
 from matfuse.transforms.estimate import FUSED, STORED
-from matfuse.transforms.hoisting import choose_hoisted
+from matfuse.transforms.hoisting import choose_hoisted, separate
 from matfuse.transforms.results import Loop, Optimised
 from matfuse.transforms.rewriter import LEAST_GAIN, Rewriter
 from matfuse.transforms.rule import entries_for
@@ -26,33 +25,35 @@ def optimise(graph: Graph, loop: Loop | None) -> Optimised:
     if survivors := _computed_after_all(rewriter, rewritten):
         rewriter = Rewriter(entries_for, loop, survivors)
         rewritten = rewriter.rewrite(graph)
-    hoisted = choose_hoisted(rewritten, rewriter.estimator) if rewriter.estimator.loop else ()
+    hoisted = choose_hoisted(rewritten, rewriter.estimator)
     best = Optimised(rewritten, rewriter.fired, hoisted)
-    if (hoisted or rewriter.has_judged) and _is_worth_pricing(graph, loop):
-        return _cheapest(best, graph, rewriter.estimator.trips)
+    if (hoisted or rewriter.has_judged) and _is_worth_pricing(graph, rewriter.estimator.trips):
+        return _cheapest(best, graph, loop)
     return best
 
 
-def _is_worth_pricing(graph: Graph, loop: Loop | None) -> bool:
-    seconds = sum(map(cost.node_seconds, graph.nodes)) * (loop.trips if loop else 1)
+def _is_worth_pricing(graph: Graph, trips: float) -> bool:
+    seconds = sum(map(cost.node_seconds, graph.nodes)) * trips
     return seconds > SECONDS_WORTH_PRICING_A_NODE * len(graph.nodes) and len(graph.nodes) <= LARGEST_PRICED
 
 
-def _cheapest(best: Optimised, written: Graph, trips: float) -> Optimised:
+def _cheapest(best: Optimised, written: Graph, loop: Loop | None) -> Optimised:
     """Rules are judged one at a time. The planner has the last word on what they add up to."""
-    seconds = _price(best, trips)
+    seconds = _price(best, loop)
     others = [best._replace(hoisted=())] * bool(best.hoisted) + [Optimised(written, [])] * bool(best.fired)
     for other in others:
-        if (price := _price(other, trips)) < (1 - LEAST_GAIN) * seconds:
+        if (price := _price(other, loop)) < (1 - LEAST_GAIN) * seconds:
             best, seconds = other, price
     return best
 
 
-def _price(optimised: Optimised, trips: float) -> float:
-    if not optimised.hoisted:
+def _price(optimised: Optimised, loop: Loop | None) -> float:
+    if not (loop and optimised.hoisted):
         return make_plan(optimised.graph).seconds
-    once, each_time = split(optimised.graph, optimised.hoisted, lambda node: node not in optimised.hoisted)
-    return make_plan(once).seconds / trips + make_plan(each_time).seconds
+    body, preheaders = separate(optimised.graph, optimised.hoisted, loop)
+    runs = [trips for _, trips in loop.nest()]
+    hoisted = [make_plan(graph).seconds / runs[depth - 1] for depth, graph in preheaders.items()]
+    return make_plan(body).seconds + sum(hoisted)
 
 
 def _computed_after_all(rewriter: Rewriter, rewritten: Graph) -> set[Node]:

@@ -18,9 +18,8 @@ from matfuse.ops.core.view import BROADCAST, TRANSPOSE, View
 from matfuse.plan import cost
 from matfuse.plan.tiled_forms import can_fuse
 from matfuse.support import settings
-from matfuse.transforms.results import Loop
+from matfuse.transforms.results import Loop, room_for_hoisting
 
-SHARE_OF_MEMORY_FOR_HOISTING = 0.4
 LONGEST_COMPARISON = 150  # nodes, beyond those in proportion to what the rule built
 NEGLIGIBLE_SHARE = 0.02
 
@@ -31,7 +30,7 @@ READ, STORED, FUSED = -1.0, -2.0, -3.0
 class Demand(NamedTuple):
     node: Node
     how: float
-    once: bool  # for a whole run of the loop, not for each iteration
+    runs: float  # of the block, which share its cost; more than 1 for hoisted work
 
 
 class Saving(NamedTuple):
@@ -43,24 +42,29 @@ class Saving(NamedTuple):
 
 class Estimator:
     def __init__(self, loop: Loop | None, uses: Mapping[Node, int]) -> None:
-        self.loop = loop if loop and loop.trips > 1 else None
-        self.trips = self.loop.trips if self.loop else 1.0
+        self._nest = [(each, trips) for each, trips in loop.nest() if trips > 1] if loop else []
+        self.trips = self._nest[-1][1] if self._nest else 1.0  # runs of the block, in all the loops around it
         self.uses = uses
         self.kept: set[Node] = set()  # computed whatever happens to their readers
         self.unstored: set[Node] = set()  # those of them that need not leave the kernel that makes them
-        self.invariant: set[Node] = set()
-        chosen = settings.current()
-        self.room = SHARE_OF_MEMORY_FOR_HOISTING * chosen.memory
+        self.invariant: dict[Node, float] = {}  # with how many runs of the block it stays unchanged for
+        self.room = room_for_hoisting()
         # Level 3 treats every matrix as if it were large.
-        self.overhead = cost.SECONDS_PER_STEP if chosen.level < 3 else 0.0
+        self.overhead = cost.SECONDS_PER_STEP if settings.current().level < 3 else 0.0
         self._steps: dict[Demand, tuple[float, list[Demand]]] = {}
 
     def note(self, node: Node) -> None:
         """Learn of a new pure node."""
-        if self.loop and (
-            node.name in self.loop.invariant if node.is_variable else self.invariant.issuperset(node.inputs)
-        ):
-            self.invariant.add(node)
+        if node.is_variable:
+            runs = max([trips for loop, trips in self._nest if node.name in loop.invariant], default=1.0)
+        else:
+            runs = min(map(self.unchanged_for, node.inputs), default=self.trips) if self._nest else 1.0
+        if runs > 1:
+            self.invariant[node] = runs
+
+    def unchanged_for(self, node: Node) -> float:
+        """How many runs of the block in a row give it the same value."""
+        return self.invariant.get(node, 1.0)
 
     def can_hoist(self, node: Node) -> bool:
         return node in self.invariant and node.facts.bytes <= self.room and node.op is not BROADCAST
@@ -128,34 +132,34 @@ class Estimator:
                 pending += self.step(demand)[1]
         return found
 
-    def stored(self, node: Node, once: bool = False) -> list[Demand]:
-        once = once or self.can_hoist(node)
-        return [Demand(node, STORED, once)] if node.inputs else []
+    def stored(self, node: Node, runs: float = 1.0) -> list[Demand]:
+        runs = max(runs, self.invariant[node]) if self.can_hoist(node) else runs
+        return [Demand(node, STORED, runs)] if node.inputs else []
 
     def step(self, demand: Demand) -> tuple[float, list[Demand]]:
         """The time that a demand takes itself, and what it demands in turn."""
         if demand not in self._steps:
-            node, how, once = demand
+            node, how, runs = demand
             if how == READ:
                 seconds, needs = cost.reading_seconds(node.facts), list[Demand]()
             else:
-                seconds, needs = self._compute(node, how, once)
+                seconds, needs = self._compute(node, how, runs)
                 if how == STORED and node.facts.is_tensor and not _is_free(node):
                     seconds += self.overhead + cost.seconds(node.facts.bytes, 0)
-            self._steps[demand] = seconds / self.trips if once else seconds, needs
+            self._steps[demand] = seconds / runs, needs
         return self._steps[demand]
 
-    def _compute(self, node: Node, how: float, once: bool) -> tuple[float, list[Demand]]:
+    def _compute(self, node: Node, how: float, runs: float) -> tuple[float, list[Demand]]:
         op, facts, inputs = node.op, node.facts, node.inputs
         tensors = [source for source in dict.fromkeys(inputs) if source.facts.is_tensor]
-        needs = [demand for n in set(inputs) if not n.facts.is_tensor for demand in self.stored(n, once)]
+        needs = [demand for n in set(inputs) if not n.facts.is_tensor for demand in self.stored(n, runs)]
         if not tensors:
             return 0.0, needs
         if op is MATMUL:
-            return self._product(node, how, once)
+            return self._product(node, how, runs)
         if op.reads_part or _is_free(node):  # its operands must exist, but are not read whole
             work = op.work(facts, *[source.facts for source in inputs])
-            needs += [demand for source in tensors for demand in self.stored(source, once)]
+            needs += [demand for source in tensors for demand in self.stored(source, runs)]
             return cost.seconds(facts.dtype.itemsize * work, 0), needs
         is_fused = can_fuse(node) and not isinstance(op, View)
         samples = 0.0 if not (is_fused and op.is_cellwise) else facts.stored + 1 if facts.sparse else how
@@ -164,10 +168,10 @@ class Estimator:
             seconds += cost.merging_seconds(merged) / 2  # as often as not, they have one pattern
         for source in tensors:
             is_sampled = samples > 0 and source.shape == node.shape and not source.facts.sparse
-            needs += self._operand(source, samples if is_sampled else FUSED if is_fused else STORED, once)
+            needs += self._operand(source, samples if is_sampled else FUSED if is_fused else STORED, runs)
         return seconds, needs
 
-    def _product(self, node: Node, how: float, once: bool) -> tuple[float, list[Demand]]:
+    def _product(self, node: Node, how: float, runs: float) -> tuple[float, list[Demand]]:
         a, b = node.inputs
         left, right = (n.inputs[0] if n.op is TRANSPOSE and n not in self.kept else n for n in (a, b))
         seconds = cost.computing_seconds(node) / (2 if left is right and a is not b else 1)
@@ -176,16 +180,17 @@ class Estimator:
             sampled = cost.dot_product_seconds(node, how)
             if sampled < seconds + cost.seconds(node.facts.bytes, 0):
                 seconds, ways = sampled, (STORED, STORED)
-        return seconds, list({*self._operand(left, ways[0], once), *self._operand(right, ways[1], once)})
+        return seconds, list({*self._operand(left, ways[0], runs), *self._operand(right, ways[1], runs)})
 
-    def _operand(self, node: Node, how: float, once: bool) -> Iterator[Demand]:
+    def _operand(self, node: Node, how: float, runs: float) -> Iterator[Demand]:
         """How an input arrives that its reader would like `how`."""
-        is_hoisted = not once and how < 0 and self.can_hoist(node) and not _is_as_cheap_as_reading(node)
+        outlasts_reader = self.can_hoist(node) and self.invariant[node] > runs
+        is_hoisted = outlasts_reader and how < 0 and not _is_as_cheap_as_reading(node)
         if how == STORED or is_hoisted or node in self.kept or not _stays_in_its_tile(node):
-            yield Demand(node, READ, once)
-            yield from self.stored(node, once)
+            yield Demand(node, READ, runs)
+            yield from self.stored(node, runs)
         else:
-            yield Demand(node, how, once)
+            yield Demand(node, how, runs)
 
 
 def _is_free(node: Node) -> bool:

@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from matfuse.ir import Graph, Node
+from matfuse.support import settings
 from matfuse.support.errors import Span
+
+SHARE_OF_MEMORY_FOR_HOISTING = 0.4
+
+
+def room_for_hoisting() -> float:
+    return SHARE_OF_MEMORY_FOR_HOISTING * settings.current().memory
 
 
 class Loop(NamedTuple):
-    """The innermost loop around a block."""
+    """A loop around a block."""
 
     invariant: frozenset[str]  # the variables that the loop never assigns
-    trips: float  # how often the block is expected to run in one run of the loop
+    trips: float  # how many iterations one run of the loop is expected to have
+    outer: Loop | None = None  # the loop around this one, if work may be hoisted out of that too
+
+    def nest(self) -> Iterator[tuple[Loop, float]]:
+        """This loop and those around it, each with how often the block runs in one run of it."""
+        loop: Loop | None = self
+        trips = 1.0
+        while loop:
+            trips *= loop.trips
+            yield loop, trips
+            loop = loop.outer
 
 
 class Firing(NamedTuple):
@@ -25,4 +43,6 @@ class Firing(NamedTuple):
 class Optimised(NamedTuple):
     graph: Graph
     fired: list[Firing]
-    hoisted: tuple[Node, ...] = ()  # to be computed once per run of the loop, at their first use
+    hoisted: tuple[
+        Node, ...
+    ] = ()  # to be computed at their first use, and kept while a loop leaves them unchanged

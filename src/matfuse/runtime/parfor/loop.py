@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import sys
 import time
+from collections import deque
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from matfuse.backends.cpu import blas
 from matfuse.backends.reference.variables import Variables, unset_variable
 from matfuse.compiler.blocks import LoopScope
 from matfuse.frontends.dml.builtins.indexing import LEFT_INDEX
 from matfuse.ir import Block, Call, Evaluate, For, Kind, Node
-from matfuse.ir.program import all_writes, reads, walk
+from matfuse.ir.program import reads, walk
 from matfuse.ops.calls import usual_meaning
 from matfuse.ops.signature import facts_of
 from matfuse.plan import placement
@@ -36,7 +37,7 @@ TEMPORARIES = 2  # the matrices of its largest size that an iteration is expecte
 
 
 class ParallelLoop:
-    def __init__(self, runtime: Interpreter, loop: For) -> None:
+    def __init__(self, runtime: Interpreter, loop: For, outer: LoopScope | None) -> None:
         assert loop.parallel
         self.runtime, self.loop, self.parallel, self.iterations = (
             runtime,
@@ -44,7 +45,7 @@ class ParallelLoop:
             loop.parallel,
             iterations_of(loop),
         )
-        self.scope = LoopScope(all_writes((loop,)))
+        self.scope = LoopScope.of(loop, outer)
         self.body = runtime.compile_body(loop.body, self.scope)
         self.hot = HotLoop(runtime, replace(loop, parallel=None), self.scope)
         self.seconds_per_iteration: float | None = None  # in the last run
@@ -83,7 +84,10 @@ class ParallelLoop:
         started, self.scope.trips = time.perf_counter(), len(values)
         parts = self._cut(values, variables)
         workers = min(self._most_workers(variables), len(parts))
-        tasks = Tasks(self.loop, self._iterate, parts, dict(variables), self.runtime.observer)
+        hoisted: deque[Variables] = deque(maxlen=1)  # by one worker, for the loops around this one
+        tasks = Tasks(
+            self.loop, partial(self._iterate, hoisted), parts, dict(variables), self.runtime.observer
+        )
         for name in tasks.results:
             variables.pop(name, None)  # so that iterations that run in turn write in place
         if workers > 1:
@@ -91,13 +95,16 @@ class ParallelLoop:
         tasks.run_in_turn(tasks.left)
         variables.update({name: tasks.variables[name] for name in tasks.results if name in tasks.variables})
         variables.update(tasks.sums)
+        variables.update(*hoisted)
+        self.scope.leave(variables)
         self.seconds_per_iteration = (time.perf_counter() - started) / len(values)
 
-    def _iterate(self, variables: Variables, values: range) -> None:
+    def _iterate(self, hoisted: deque[Variables], variables: Variables, values: range) -> None:
         done = self.hot.offer(variables, len(values), values) if self.runtime.settings.level > 0 else 0
         for value in () if done is None else values[done:]:
             variables[self.loop.variable] = value
             self.body(variables)
+        hoisted.append(self.scope.outliving_values(variables))
 
     def _schedule(self, tasks: Tasks, workers: int) -> None:
         """Run tasks on several threads for as long as that is faster than running them in turn."""

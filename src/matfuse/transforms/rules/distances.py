@@ -62,7 +62,7 @@ def broadcasts(_: Rewriter, X: Node, c: Node) -> bool:
 @computed("the Gram matrices of `{0}` and `{1}` cost less than their product")
 def has_cheap_grams(rewriter: Rewriter, U: Node, H: Node) -> bool:
     estimator, rank = rewriter.estimator, U.shape[1]
-    work = sum(n.facts.stored * rank / (estimator.trips if n in estimator.invariant else 1) for n in (U, H))
+    work = sum(n.facts.stored * rank / estimator.unchanged_for(n) for n in (U, H))
     return (
         cost.seconds(0, work)
         < cost.operation_seconds(MATMUL, MATMUL.facts(U.facts, H.facts), U.facts, H.facts) / 2

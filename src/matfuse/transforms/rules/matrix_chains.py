@@ -32,7 +32,7 @@ class Grouping(NamedTuple):
 
     factors: Chain
     facts: Facts
-    is_invariant: bool
+    runs: float  # of the block, over which it stays unchanged
     seconds: float = 0.0
     halves: tuple[Grouping, ...] = ()
 
@@ -49,8 +49,7 @@ def product_order(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
         return  # a link of a longer chain
     for factors in dict.fromkeys(_flatten(rewriter, node, shared) for shared in (False, True)):
         if len(factors) > 2:
-            invariant = rewriter.estimator.invariant
-            is_mixed = 0 < sum(factor.node in invariant for factor in factors) < len(factors)
+            is_mixed = len({rewriter.estimator.unchanged_for(factor.node) for factor in factors}) > 1
             for trips in {rewriter.estimator.trips if is_mixed else 1.0, 1.0}:
                 best = _cheapest(rewriter, factors, trips)
                 if not _is_as_written(best, node, False):
@@ -84,13 +83,15 @@ def _cheapest(rewriter: Rewriter, factors: Chain, trips: float) -> Grouping:
                 seconds, before = seconds / 2, right.seconds
             elif left.factors == right.factors:
                 before = right.seconds
-        is_invariant = left.is_invariant and right.is_invariant
-        if is_invariant and facts.bytes <= estimator.room:
-            seconds /= trips
-        return Grouping(left.factors + right.factors, facts, is_invariant, before + seconds, (left, right))
+        unchanged = min(left.runs, right.runs)
+        if facts.bytes <= estimator.room:
+            seconds /= min(unchanged, trips)
+        return Grouping(left.factors + right.factors, facts, unchanged, before + seconds, (left, right))
 
     runs = [
-        Grouping((f,), transposed(f.node.facts) if f.flipped else f.node.facts, f.node in estimator.invariant)
+        Grouping(
+            (f,), transposed(f.node.facts) if f.flipped else f.node.facts, estimator.unchanged_for(f.node)
+        )
         for f in factors
     ]
     if len(runs) > LONGEST_EXACT:

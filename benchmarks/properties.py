@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Start-up, compile time, memory, scaling, and how soon Ctrl-C ends a run.
 
-    properties.py [--only startup,compile,memory,rows,threads,interrupts] [--runs 3] [--scale 1]
+    properties.py [--only startup,compile,memory,rows,appends,threads,interrupts] [--runs 3] [--scale 1]
 
 Every figure comes from fresh processes, and is the median of the runs. `startup` needs SystemDS, as race.py
 does, and `memory` needs Linux. `--scale` multiplies the rows of the programs in `rows` and `threads`.
@@ -164,6 +164,23 @@ def more_rows(options):
         yield name, int(rows // 2 * options.scale), f"{few:.2f}", f"{many:.2f}", f"{many / few:.1f}"
 
 
+def appends(options):
+    def seconds(start, join, count):
+        script = f"""
+            x = rand(rows=1, cols=6250, seed=1); R = {start}; start = time()
+            for (i in 1:{count}) R = {join}(R, x * i)
+            print("" + (time() - start) / 1e9 + " " + sum(R))
+        """
+        return statistics.median(
+            float(output_of([*MATFUSE, "-s", script]).split()[0]) for _ in range(options.runs)
+        )
+
+    yield "Appends of 50 KB", "500 of them, s", "2,000, s", "Ratio"
+    for start, join in (("matrix(0, 0, 6250)", "rbind"), ("matrix(0, 1, 0)", "cbind")):
+        few, many = (seconds(start, join, count) for count in (500, 2000))
+        yield f"`{join}`", f"{few:.2f}", f"{many:.2f}", f"{many / few:.1f}"
+
+
 def threads(options):
     yield "Program", "One thread, s", "Two threads, s", "Ratio"
     for name, (rows, *program) in PROGRAMS.items():
@@ -195,6 +212,7 @@ TABLES = {
     "compile": compile_time,
     "memory": memory,
     "rows": more_rows,
+    "appends": appends,
     "threads": threads,
     "interrupts": interrupts,
 }

@@ -58,7 +58,8 @@ class Binder:
         return BoundPlan(plan, last_uses, functions)
 
     def _operation(self, step: Operation, first_dies: bool = False) -> Bound:
-        in_place = step.op.bind_in_place() if first_dies else None
+        overwrites = first_dies and step.op.gains_in_place(*[node.facts for node in step.inputs])
+        in_place = step.op.bind_in_place() if overwrites else None
         reference: Callable[..., Any]
         if step.is_strided and isinstance(step.op, View):
             return Bound(step.op.strided, kind="view, with no copy")

@@ -9,7 +9,7 @@ optimised    through every stage, once the baseline has taken, or is expected to
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 from matfuse.backends.reference.variables import Runner, Variables
@@ -20,10 +20,11 @@ from matfuse.compiler.loop_scopes import HoistedBlock
 from matfuse.compiler.loop_scopes import LoopScope as LoopScope
 from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns, cut_in_the_middle
 from matfuse.compiler.stages import Compilation, Job, Parts
-from matfuse.ir import Facts, Graph, Kind
+from matfuse.ir import Facts, Graph, Kind, Node
 from matfuse.ir.split import Halves
 from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.basics import IS_SET
+from matfuse.ops.core.concat import Concat
 from matfuse.plan import cost
 from matfuse.plan.schedule import literal_plan
 from matfuse.transforms import Loop
@@ -151,7 +152,7 @@ class BlockRunner:
             return self._optimised(graph, job)
         baseline = Compilation(graph, self._in_loop(graph, job)._replace(optimises=False), stages.specialise)
         steps = baseline.after(stages.plan).body.steps
-        seconds = sum([cost.reference_node_seconds(step.outputs[0]) for step in steps])
+        seconds = sum([_seconds(step.outputs[0], job.last_uses) for step in steps])
         if is_whole and seconds < SECONDS_WORTH_SPECIALISING:
             before = self.cheap_with or job.facts
             self.cheap_with = {
@@ -205,6 +206,14 @@ class TieredBlock:
             if self.spent >= SECONDS_WORTH_OPTIMISING:
                 self.current = self.optimise()
         self.current(variables)
+
+
+def _seconds(node: Node, last_uses: Collection[str]) -> float:
+    """In baseline code. An append to a variable that dies copies only what is added."""
+    first = node.inputs[0] if isinstance(node.op, Concat) else None
+    if first and first.name in last_uses and node.op.gains_in_place(*[part.facts for part in node.inputs]):
+        return cost.SECONDS_PER_STEP + cost.seconds(2 * cost.bytes_of(node.inputs[1:]), 0)
+    return cost.reference_node_seconds(node)
 
 
 def _function(compilation: Compilation) -> Runner:

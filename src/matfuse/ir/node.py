@@ -64,6 +64,10 @@ class Operator:
         """A `reference` that may overwrite its first input, a dense matrix that nothing else holds."""
         return None
 
+    def gains_in_place(self, *inputs: Facts) -> bool:
+        """Whether `bind_in_place` may be the faster way for such inputs."""
+        return True
+
     def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
         """The same in terms of simpler operators, asked once the inputs' shapes are known and checked."""
         return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import add
@@ -17,10 +19,11 @@ from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.scalars import LARGEST_INT
 from matfuse.ops.signature import Parameter, describe, facts_of
 from matfuse.support.errors import KindError, LimitError, ShapeError
-from matfuse.values import Sparse, Tensor, as_dense, as_sparse
+from matfuse.values import Dense, Sparse, Tensor, as_dense, as_sparse
 from matfuse.values.memory import require_dense
 
 FEWEST_CELLS_FOR_THREADS = 1 << 22
+LEAST_TIMES_LONGER = 4  # than what is added, for a tensor to grow in place: threads copy more at once faster
 DOWN, ACROSS = 0, 1
 
 
@@ -58,6 +61,31 @@ class Concat(Primitive):
 
     def bind(self, *inputs: Facts) -> Callable[..., Tensor]:
         return self.compute if all(part.is_tensor for part in inputs) else self.reference
+
+    def bind_in_place(self) -> Callable[..., Tensor]:
+        return self._append
+
+    def gains_in_place(self, *inputs: Facts) -> bool:
+        """Whether the other parts are the lesser, and come after all of a dense first one in memory."""
+        if not all(part.is_tensor and not part.is_opaque for part in inputs):
+            return True
+        first, *more = inputs
+        is_prefix = not first.sparse and math.prod(first.shape[: self.axis]) == 1
+        return is_prefix and sum(part.cells for part in more) * LEAST_TIMES_LONGER <= first.cells
+
+    def _append(self, first: Dense, *more: Any) -> Tensor:
+        """Lengthen `first`. The allocator extends a large block or remaps its pages, and seldom copies it."""
+        parts = [facts_of(part) for part in (first, *more)]
+        result = self.facts(*parts)
+        is_resizable = first.flags.c_contiguous and not weakref.getweakrefcount(first)  # NumPy's terms
+        if result.sparse or not (is_resizable and self.gains_in_place(*parts)):
+            return self.compute(first, *more)
+        require_dense(*result.shape, dtype=result.dtype)
+        end = (*[slice(None)] * self.axis, slice(first.shape[self.axis], None))
+        added = [as_dense(part) for part in more]
+        first.resize(result.shape, refcheck=False)
+        np.concatenate(added, self.axis, out=first[end])
+        return first
 
     def compute(self, *parts: Tensor) -> Tensor:
         result = self._joined([facts_of(part) for part in parts])

@@ -1,17 +1,24 @@
-"""Time single operators beside Apache SystemDS's.
+"""Time single operators beside Apache SystemDS's, and `rowIndexMax` beside NumPy's `argmax`.
 
     python benchmarks/operators.py [--scale 1] [--only order,conv2d] [--no-peer]
+    python benchmarks/operators.py --argmax [--scale 1]
 
 Both run the same script, which times each operator three times from inside and keeps the best, and
 prints a checksum that must agree. SystemDS needs `pip install systemds==3.4.0` and Java 17; PEER_PYTHON
 may name another Python that has it.
+
+With `--argmax`, each figure is the best of five fresh processes with no cache of machine code. The first call
+includes compiling the routine, but not loading LLVM, which `rand` has done.
 """
 
 import argparse
 import math
+import os
 import subprocess
 import sys
 import tempfile
+import timeit
+from functools import partial
 from pathlib import Path
 
 # Each input is made only if an operator uses it. At scale 1, n is 4 million.
@@ -71,6 +78,22 @@ for (i in 1:3) {{
 }}
 print("timed;{name};" + best + ";" + sum(R ^ 2))
 """
+ARGMAX_SHAPES = [
+    (10**7, 3),
+    (5 * 10**6, 10),
+    (10**6, 100),
+    (4 * 10**6, 100),
+    (10**4, 10**4),
+    (4 * 10**4, 10**4),
+]
+ARGMAX_TIMING = """
+X = rand(rows={rows}, cols={cols}, seed=1)
+for (i in 1:3) {{
+  start = time()
+  R = rowIndexMax(X)
+  print((time() - start) / 1e9 + 0 * max(R))
+}}
+"""
 
 
 def script(names: list[str], scale: float) -> str:
@@ -95,6 +118,24 @@ def measure(command: list[str], text: str) -> dict[str, tuple[float, float]]:
     return {name: (float(seconds), float(checksum)) for _, name, seconds, checksum in rows}
 
 
+def against_argmax(scale: float) -> None:
+    import numpy as np
+
+    print("| Matrix | NumPy, ms | First call, ms | Speed-up | Later calls, ms | Speed-up |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for full_rows, cols in ARGMAX_SHAPES:
+        rows = int(full_rows * scale)
+        X = np.random.default_rng(1).random((rows, cols))
+        theirs = min(timeit.repeat(partial(X.argmax, axis=1), number=1, repeat=5))
+        del X
+        command = [sys.executable, "-m", "matfuse", "-s", ARGMAX_TIMING.format(rows=rows, cols=cols)]
+        uncached = os.environ | {"MATFUSE_CACHE": "off"}
+        runs = [list(map(float, subprocess.check_output(command, env=uncached).split())) for _ in range(5)]
+        first, later = min(run[0] for run in runs), min(min(run[1:]) for run in runs)
+        ours = " | ".join(f"{seconds * 1000:.0f} | {theirs / seconds:.2f}" for seconds in (first, later))
+        print(f"| {rows} x {cols} | {theirs * 1000:.0f} | {ours} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -102,7 +143,10 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--only", help="operators whose names start with any of these")
     parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--argmax", action="store_true")
     options = parser.parse_args()
+    if options.argmax:
+        return against_argmax(options.scale)
     names = [name for name in OPERATORS if name.startswith(tuple((options.only or "").split(",")))]
     text = script(names, options.scale)
     ours = measure([sys.executable, "-m", "matfuse"], text)

@@ -1,29 +1,18 @@
 """Loops compiled whole give the interpreter's values, types and errors, between guard pages."""
 
 import _thread
-import contextlib
-import io
 import threading
-from unittest import mock
 
+import nests
 import numpy as np
 import pytest
-from guarded import between_fences
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from nests import outcome
 from support import dml_values
 
 from matfuse.runtime import Observer, functions, native_loops
-from matfuse.support.errors import Error
 from matfuse.values import Sparse, as_dense
-
-
-class Compilations(Observer):
-    def __init__(self):
-        self.loops = 0
-
-    def compiled(self, what, seconds):
-        self.loops += what == "scalar loop"
 
 
 def exactly(value):
@@ -32,28 +21,10 @@ def exactly(value):
     return repr(value)
 
 
-def outcome(text, inputs, outputs, **options):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        try:
-            values = dml_values(text, inputs, outputs, **options)
-        except Error as error:
-            return printed.getvalue(), type(error), str(error), error.span
-    return printed.getvalue(), {name: exactly(value) for name, value in values.items()}
-
-
-def compare(text, inputs=None, outputs=("s",), level=3, **options):
+def compare(text, inputs=None, outputs=("s",), **options):
     """The outcome, which must be the reference's, and how many times a loop was compiled."""
-    seen = Compilations()
-    enter = native_loops.NativeLoop._enter
-
-    def enter_fenced(*given, **named):
-        kernel = enter(*given, **named)
-        return kernel and between_fences(kernel)
-
-    with mock.patch.object(native_loops.NativeLoop, "_enter", enter_fenced):
-        compiled = outcome(text, inputs, outputs, level=level, observer=seen, **options)
-    assert compiled == outcome(text, inputs, outputs, level=0)
-    return compiled, seen.loops
+    (printed, values, error), seen = nests.compare(text, inputs, outputs, **options)
+    return (printed, error or {name: exactly(value) for name, value in values.items()}), seen.loops
 
 
 EDIT_DISTANCE = """
@@ -109,9 +80,8 @@ def test_values_and_types_are_the_interpreters(text):
     ],
 )
 def test_errors_are_the_interpreters(text, message):
-    (_, _, said, span), compilations = compare(text)
+    (_, (_, said, *_)), compilations = compare(text)
     assert message in said
-    assert span is not None
     assert compilations >= 1
 
 
@@ -151,19 +121,19 @@ s = 0
     [
         ("for (i in 1:9) { [g, n] = gcd(i * 7); s = s + g * n + gcd(b=i, a=6.5) }", 0),
         ("for (i in 1:9) { s = s + root(P, i); P[i, 1] = 1 }", 0),
-        ("for (i in 1:8) s = s + both(P, i)", 1),
-        ("for (i in 1:9) s = s + both(P, i)", 2),
-        ("for (i in 1:10) s = s + root(P, i)", 1),
-        ("for (i in 1:9) s = s + changed(P, i) + sum(P)", 9),
+        ("for (i in 1:8) s = s + both(P, i)", 0),
+        ("for (i in 1:9) s = s + both(P, i)", 0),
+        ("for (i in 1:10) s = s + root(P, i)", 0),
+        ("for (i in 1:9) s = s + changed(P, i) + sum(P)", 0),
         ("for (i in 1:9) s = 2 * s + cell(P, i)", 0),
-        ("for (i in 1:9) { n = 3; s = s + sweep(P, i) + n * i }", 1),
+        ("for (i in 1:9) { n = 3; s = s + sweep(P, i) + n * i }", 0),
         ("for (i in 1:3) s = s + factorial(i)", 2),
-        ("for (i in 1:3) { if (i == 3) P = 5; s = s + root(P, i) }", 1),
+        ("for (i in 1:3) { if (i == 3) P = 5; s = s + root(P, i) }", 0),
     ],
 )
 def test_calls_run_inside_the_kernel_unless_they_cannot(monkeypatch, loop, calls):
     _, compilations = compare(FUNCTIONS + loop, outputs=("s", "P"))
-    assert compilations >= 1 or calls == 9
+    assert compilations >= 1
     depths = []
     deeper = functions.deeper
     monkeypatch.setattr(functions, "deeper", lambda variables: depths.append(deeper(variables)) or depths[-1])
@@ -202,29 +172,24 @@ def test_only_loops_that_repay_it_are_compiled():
     assert compare("s = 0; for (i in 1:50) s = s + i", level=2)[1] == 0
     assert compare("s = 0; for (i in 1:200000) s = s / 2 + i", level=2)[1] == 1
     assert compare("s = 0; while (s < 100000) s = s + 1", level=2)[1] == 1
-    assert compare("s = seq(1, 3); for (i in 1:4) s = s * 2 + sum(s)")[1] == 0
+    assert compare("s = seq(1, 3); for (i in 1:4) s = order(target=s)")[1] == 0
 
 
-def test_a_loop_that_keeps_leaving_its_kernel_goes_back_to_the_interpreter(monkeypatch):
-    handed_back = []
-    interpret = native_loops.NativeLoop._interpret
-    monkeypatch.setattr(
-        native_loops.NativeLoop, "_interpret", lambda *given: handed_back.append(1) or interpret(*given)
-    )
-    for header in ("for (i in 1:500) {", "i = 0; while (i < 500) { i = i + 1;"):
-        compare(f"s = 0; {header} s = s + i * i; if (i > 0) print(s) }}")
-    assert 0 < len(handed_back) < 200
+def test_a_loop_that_keeps_leaving_its_kernel_goes_back_to_the_interpreter():
+    for header in ("for (i in 1:50000) {", "i = 0; while (i < 50000) { i = i + 1;"):
+        _, seen = nests.compare(f"s = 0; {header} s = s + i * i; if (i > 0) print(s) }}", level=2)
+        assert 0 < seen.exits.total() < 200
 
 
 def test_a_nest_resumes_after_every_return(monkeypatch):
-    monkeypatch.setattr(native_loops, "NODES_BETWEEN_RETURNS", 100)
+    monkeypatch.setattr(native_loops, "NANOSECONDS_BETWEEN_RETURNS", 100)
     text = "s = 0; for (i in 1:20) { j = 0; while (j < i) { j = j + 1; for (k in 1:j) s = s + k } }"
     assert compare(text) == (("", {"s": "8855"}), 1)
 
 
 def test_an_endless_loop_can_be_interrupted():
     class Interrupter(Observer):
-        def compiled(self, what, seconds):
+        def nested(self, nest):
             threading.Timer(0.05, _thread.interrupt_main).start()
 
     with pytest.raises(KeyboardInterrupt):

@@ -10,6 +10,7 @@ from support import dml_values
 
 from matfuse.compiler.observer import Observer
 from matfuse.ir.text import node_text
+from matfuse.runtime.hot_loops import HotLoop
 from matfuse.support.errors import Error
 from matfuse.transforms import Loop
 
@@ -30,6 +31,15 @@ class Runs(Observer):
 
     def ran(self, step, span, seconds, results):
         self.names += [node.op.name for node in step.outputs]
+
+    def ran_natively(self, title, span, runs, seconds):
+        self.names += [title.partition(",")[0]] * runs
+
+
+@pytest.fixture(autouse=True, params=["native", "interpreted"])
+def loops(request, monkeypatch):
+    if request.param == "interpreted":
+        monkeypatch.setattr(HotLoop, "offer", lambda hot, variables, trips, values, done=0: done)
 
 
 def runs_of(text, inputs=INPUTS, level=3, **settings):

@@ -78,6 +78,8 @@ class BlockRunner:
             BlockRunner(self.context, failure.before, frozenset(), None).run(variables)
             raise failure.error from None
         cache.add(variables, runner)
+        if self.loop and self._keeps_changing:
+            self.loop.misses += 1
         if self.loop and cache.misses <= MOST_KEPT:
             self.misses[self.loop.runs_ended] += 1
         return runner

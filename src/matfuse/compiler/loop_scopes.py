@@ -5,7 +5,7 @@ The values are temporaries among a function's variables, so recursive calls and 
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from matfuse.backends.reference.variables import Runner, Variables
@@ -32,6 +32,7 @@ class LoopScope:
         self.around: list[LoopScope] = [outer, *outer.around] if outer else []  # the innermost first
         self.trips = 1.0  # as expected when the loop last started
         self.runs_ended = 0
+        self.misses = 0  # of the guards of its own blocks
         self.is_timed = False  # whether it reads the clock, across which no work may be hoisted
         self.hoisted: set[str] = set()  # temporaries that live until the loop ends
         self.outliving: set[str] = set()  # those of its blocks that live until a loop around it ends
@@ -65,12 +66,15 @@ class LoopScope:
 
     def keep(self, preheader: Preheader, work: Hashable, depth: int) -> Preheader:
         """Let its temporaries live until `depth` loops have ended. Returns the first that does this work."""
-        *inner, last = [self, *self.around][:depth]
-        last.hoisted.update(preheader.temporaries)
-        first = last.preheaders.setdefault(work, preheader)
-        for loop in inner:
-            loop.outliving.update(preheader.temporaries, first.temporaries)
+        first = [self, *self.around][depth - 1].preheaders.setdefault(work, preheader)
+        self.keep_temporaries((*preheader.temporaries, *first.temporaries), depth)
         return first
+
+    def keep_temporaries(self, names: Collection[str], depth: int) -> None:
+        *inner, last = [self, *self.around][:depth]
+        last.hoisted.update(names)
+        for loop in inner:
+            loop.outliving.update(names)
 
     def outliving_values(self, variables: Variables) -> Variables:
         return {name: variables[name] for name in tuple(self.outliving) if name in variables}

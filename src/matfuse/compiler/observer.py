@@ -10,6 +10,7 @@ from matfuse.support.errors import Span
 from matfuse.values import Value
 
 if TYPE_CHECKING:
+    from matfuse.loops.nest.control import LoweredNest
     from matfuse.transforms import Optimised
 
 
@@ -28,6 +29,12 @@ class Observer:
 
     def ran(self, step: Step, span: Span | None, seconds: float, results: tuple[Value, ...]) -> None:
         """A step finished. Called only if `times_steps`."""
+
+    def nested(self, nest: LoweredNest) -> None:
+        """A nest of loops has become one native function."""
+
+    def ran_natively(self, title: str, span: Span | None, runs: int, seconds: float) -> None:
+        """All the runs of one step in one run of such a function. Called only if `times_steps`."""
 
     def iterated(self, loop: Span, done: int, total: int | None) -> None:
         """A loop finished an iteration. Called only if `watches_loops`."""

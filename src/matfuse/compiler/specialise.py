@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from contextlib import suppress
 
-from matfuse.ir import Builder, Facts, Graph, Node, Operator
+from matfuse.ir import Builder, Facts, Graph, Kind, Node, Operator
+from matfuse.ir.facts import constant_size
 from matfuse.ir.graph import NOTHING_KNOWN
 from matfuse.ir.polynomial import Polynomial
 from matfuse.ir.split import Halves, split
@@ -13,6 +15,8 @@ from matfuse.ops.core.contract import Contract
 from matfuse.ops.core.view import Transpose
 from matfuse.plan import cost
 from matfuse.support.errors import Error
+
+TYPICAL_SIZE = 1000
 
 
 class AlwaysFails(Exception):
@@ -55,7 +59,8 @@ class _Specialiser(Builder):
         is_effect = len(self.effects) > effects_before
         simpler = None
         if any(source.facts.is_opaque for source in inputs):
-            self.unchecked.append(node)
+            if (simpler := self._of_opaque(node)) and is_effect:
+                del self.effects[effects_before]
         elif node.value is not None and not is_effect:
             simpler = self.literal(node.value)
         elif op.checks_bounds:
@@ -65,22 +70,65 @@ class _Specialiser(Builder):
         self._simplified[node] = simpler or node
         return simpler or node
 
+    def _of_opaque(self, node: Node) -> Node | None:
+        self.unchecked.append(node)
+        return None
+
+    def specialise(self, graph: Graph, known: Mapping[str, Facts]) -> tuple[Graph, dict[Node, Node]]:
+        def visit(build: Builder, node: Node, _: tuple[Node, ...]) -> Node | None:
+            if not node.is_variable:
+                return None
+            facts = known[node.name]
+            return build.variable(node.name, facts) if facts.value is None else build.literal(facts.value)
+
+        new = self.copy(graph, visit)
+        return self.finish({name: new[node] for name, node in graph.outputs.items()}, self.unchecked), new
+
+
+class _SymbolicSpecialiser(_Specialiser):
+    """It goes on through sizes that are symbols, for code that takes them at run time."""
+
+    def add(self, op: Operator, *inputs: Node) -> Node:
+        node = super().add(op, *inputs)
+        if node.facts.is_opaque and node.inputs:
+            self.unchecked.append(node)
+        return node
+
+    def _infer(self, op: Operator, inputs: tuple[Node, ...]) -> Facts:
+        facts = super()._infer(op, inputs)
+        if not facts.is_matrix or facts.sparse is not None:
+            return facts
+        if not any(source.facts.sparse for source in inputs):
+            return facts._replace(sparse=False, density=1.0)
+        with suppress(Error):  # the storage that it would have if its operands were large
+            facts = facts._replace(
+                sparse=op.facts(*[_of_typical_size(source.facts) for source in inputs]).sparse
+            )
+        return facts._replace(sparse=facts.sparse is not False)
+
+    def _of_opaque(self, node: Node) -> Node | None:
+        if node.value is not None and node not in self.effects:
+            return self.literal(node.value)
+        are_typed = all(source.facts.kind is not Kind.UNKNOWN for source in node.inputs)
+        simpler = node.op.expand(self, *node.inputs) if are_typed and node.op.expands_at_any_size else None
+        return simpler or super()._of_opaque(node)
+
+
+def _of_typical_size(facts: Facts) -> Facts:
+    return facts._replace(sizes=tuple([constant_size(size) or TYPICAL_SIZE for size in facts.sizes]))
+
 
 def specialise(graph: Graph, known: Mapping[str, Facts]) -> Graph:
     """The graph in primitives, with every size that `known` settles. Raises `AlwaysFails` for a shape error.
 
     A value that nothing reads is dropped, unless its shapes could not be checked yet.
     """
+    return _Specialiser().specialise(graph, known)[0]
 
-    def visit(build: Builder, node: Node, _: tuple[Node, ...]) -> Node | None:
-        if not node.is_variable:
-            return None
-        facts = known[node.name]
-        return build.variable(node.name, facts) if facts.value is None else build.literal(facts.value)
 
-    build = _Specialiser()
-    new = build.copy(graph, visit)
-    return build.finish({name: new[node] for name, node in graph.outputs.items()}, build.unchecked)
+def specialise_at_any_size(graph: Graph, known: Mapping[str, Facts]) -> tuple[Graph, dict[Node, Node]]:
+    """As `specialise`, with what each node became. Whatever runs it must check the sizes that are symbols."""
+    return _SymbolicSpecialiser().specialise(graph, known)
 
 
 def cut_at_unknowns(graph: Graph) -> Halves | None:

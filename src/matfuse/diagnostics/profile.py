@@ -27,8 +27,8 @@ class Cost:
         self.seconds = 0.0
         self.bytes = 0.0  # of the largest result
 
-    def add(self, seconds: float, size: float) -> None:
-        self.runs += 1
+    def add(self, seconds: float, size: float, runs: int = 1) -> None:
+        self.runs += runs
         self.seconds += seconds
         self.bytes = max(self.bytes, size)
 
@@ -74,6 +74,12 @@ class Profile(Observer):
                 self.by_line[span.source, span.line].add(seconds, size)
             if step in self.by_step:
                 self.by_step[step].add(seconds, size)
+
+    def ran_natively(self, title: str, span: Span | None, runs: int, seconds: float) -> None:
+        with self._lock:
+            self.by_operator[title].add(seconds, 0, runs)
+            if span:
+                self.by_line[span.source, span.line].add(seconds, 0, runs)
 
 
 def peak_memory() -> int | None:

@@ -33,6 +33,8 @@ class Operator:
     measure: Callable[..., float] | None = None
     reads_cells = True  # False if it only hands its operands on, or asks for their sizes
     checks_bounds = False  # it runs even if nothing reads it, since an error of shape is always reported
+    # Whether `expand` is right for symbolic sizes too, given that primitives check that theirs are equal.
+    expands_at_any_size = False
     reads_part = False  # of its first operand, so that the size of that says little of its cost
     is_cellwise = False  # whether each cell of the result follows from the same cell of each operand
     commutes = False  # whether its two operands may be swapped

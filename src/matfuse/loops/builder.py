@@ -192,16 +192,16 @@ class Kernel(Code):
         """
         width = width or self.lanes
         if isinstance(start, int) and isinstance(stop, int):
-            pieces = [(at, min(width, stop - at)) for at in range(start, stop, width)]
-            runs = -(-len(pieces) // most)
-            most = -(-len(pieces) // max(runs, 1))  # runs of nearly equal length
-            whole = (stop - start) // (most * width) if runs > 1 else 0
-            whole = 0 if whole == 1 else whole
-            if whole:
-                with self.range(start, start + whole * most * width, most * width) as index:
-                    yield [(index + at * width if at else index, width) for at in range(most)]
-            for at in range(whole * most, len(pieces), max(most, 1)):
-                yield list(pieces[at : at + most])
+            pieces = -(-(stop - start) // width)
+            runs = -(-pieces // most)
+            step = width * max(-(-pieces // max(runs, 1)), 1)  # runs of nearly equal length
+            whole = (stop - start) // step if runs > 1 else 0
+            rest = start + step * whole * (whole > 1)
+            if rest > start:
+                with self.range(start, rest, step) as index:
+                    yield [(index + at, width) for at in range(0, step, width)]
+            for first in range(rest, stop, step):
+                yield [(at, min(width, stop - at)) for at in range(first, min(first + step, stop), width)]
             return
         for count, lanes in dict.fromkeys([(most, width), (1, width), (1, 1)]):
             end = stop - (self.constant(stop) - start) % (count * lanes) if lanes > 1 else stop

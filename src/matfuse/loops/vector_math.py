@@ -64,6 +64,20 @@ class VectorMath:
     def product(self, a: Value, b: Value) -> Value:
         return self.k.multiply_add(a, b, 0)
 
+    def saturated(self, x: Value, element: str) -> Value:
+        """Truncated to the nearest signed integer of that type. NaN gives 0."""
+        k, limit = self.k, 2 ** (8 * BYTES[element] - 1)
+        return k.where(x >= limit, limit - 1, k.where(x <= -limit, -limit, k.where(x == x, x.to(element), 0)))
+
+    def word(self, x: Value) -> Value:
+        return self.saturated(x, "s32")
+
+    def shift_right(self, a: Value, count: Value) -> Value:
+        return self.k.where(a < 0, ~(~a >> count), a >> count)
+
+    def quotient(self, a: Value, b: Value) -> Value:
+        return self.trunc(a / b) + 0.0
+
     def exact_quotient(self, a: Value, b: Value) -> Value:
         quotient = self._divide("divide", a, b)
         return self.where(

@@ -38,6 +38,8 @@ class Candidate(NamedTuple):
 class Choice(Operator):
     """A call whose definition depends on kinds that are not known yet."""
 
+    expands_at_any_size = True
+
     def __init__(self, name: str, positional: int, keywords: tuple[str, ...]) -> None:
         self.name = name
         self.form = (name, positional, keywords)

@@ -83,6 +83,7 @@ class Traits(TypedDict, total=False):
     measure: Callable[..., float]
     reads_cells: bool
     reads_part: bool
+    expands_at_any_size: bool
 
 
 class Definition(Builtin):

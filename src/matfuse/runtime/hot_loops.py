@@ -1,4 +1,4 @@
-"""Running a loop of scalars and single cells as machine code, once that repays compiling it."""
+"""Running a nest of loops as machine code, once that repays compiling it."""
 
 from __future__ import annotations
 
@@ -9,13 +9,18 @@ from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.blocks import LoopScope
 from matfuse.compiler.payback import SECONDS_TO_COMPILE
 from matfuse.ir import Block, Body, Call, For, If, While
+from matfuse.ir.program import all_reads
 from matfuse.runtime.interpreter import Interpreter
 
 if TYPE_CHECKING:
     from matfuse.runtime.native_loops import NativeLoop
 
-SECONDS_PER_NODE = 0.5e-6  # in the interpreter
-SECONDS_TO_ENTER = 20e-6
+# What the interpreter adds to the work itself.
+SECONDS_PER_NODE = 0.5e-6
+TENSOR_SLOWDOWN = 5  # in a loop that has matrices
+SECONDS_PER_MISS = 500e-6  # of a block's guards, after which it is planned again
+
+SECONDS_TO_ENTER = 50e-6
 PATIENCE_AFTER_REFUSAL = 8
 EXPECTED_INNER_TRIPS = 8
 EXPECTED_NODES_IN_A_CALL = 30
@@ -28,11 +33,8 @@ class HotLoop:
         self.runtime, self.loop, self.scope = runtime, loop, scope
         self.is_eager = runtime.settings.level >= 3
         self.account = runtime.ledger.account(0 if self.is_eager else SECONDS_TO_COMPILE)
-
-    @cached_property
-    def seconds_per_trip(self) -> float:
-        test = self.loop.test if isinstance(self.loop, While) else ()
-        return SECONDS_PER_NODE * (1 + _nodes((*test, *self.loop.body)))
+        self.seconds_per_trip = 0.0  # found at the first offer
+        self.misses_per_trip = 0.0
 
     @cached_property
     def _native(self) -> NativeLoop:
@@ -45,17 +47,31 @@ class HotLoop:
 
         `values` is a `for` loop's range. Returns None if the loop has finished, or else the iterations done.
         """
-        seconds, account = trips * self.seconds_per_trip, self.account
-        if not ((self.is_eager or seconds >= SECONDS_TO_ENTER) and account.repays(seconds)):
+        self.seconds_per_trip = self.seconds_per_trip or self._overhead(variables)
+        each, account = self.seconds_per_trip + SECONDS_PER_MISS * self.misses_per_trip, self.account
+        seconds, ahead = (
+            trips * each,
+            max(trips, self.scope.trips - done),
+        )  # a `parfor` offers a task at a time
+        if not ((self.is_eager or seconds >= SECONDS_TO_ENTER) and account.repays(ahead * each)):
             account.lose(seconds)
             return done
-        reached = self._native.run(variables, values, done)
+        reached = self._native.run(variables, values, done, ahead + account.lost / each)
         if reached is None:
             account.price = 0
         else:  # it could not be compiled for these types, so wait longer before trying again
             account.lose(seconds)
             account.price = SECONDS_TO_COMPILE + PATIENCE_AFTER_REFUSAL * account.lost
         return reached
+
+    def _overhead(self, variables: Variables) -> float:
+        test = self.loop.test if isinstance(self.loop, While) else ()
+        has_matrices = any(hasattr(variables.get(name), "shape") for name in all_reads((self.loop,)))
+        return (
+            SECONDS_PER_NODE
+            * (1 + _nodes((*test, *self.loop.body)))
+            * (TENSOR_SLOWDOWN if has_matrices else 1)
+        )
 
 
 def _nodes(body: Body) -> float:

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from matfuse.backends.reference.variables import Runner
 from matfuse.compiler.blocks import LoopScope
+from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
 from matfuse.compiler.workers import Workers
@@ -16,6 +17,7 @@ from matfuse.support.settings import Settings
 
 class Interpreter(Protocol):
     program: Program
+    context: Context
     settings: Settings
     observer: Observer
     ledger: Ledger

@@ -14,6 +14,7 @@ from matfuse.runtime.interpreter import Interpreter
 from matfuse.support.errors import Span
 
 EXPECTED_WHILE_TRIPS = 10
+TRIAL_TRIPS = 8
 FIRST_REVIEW = 4  # trips of a `while`; it is reviewed again each time that they double
 
 
@@ -23,16 +24,26 @@ def compile_for(runtime: Interpreter, loop: For, outer: LoopScope | None) -> Run
     observer = runtime.observer
     hot = HotLoop(runtime, loop, scope) if runtime.settings.level > 0 else None
 
+    def interpret(variables: Variables, values: range, first: int, stop: int | None) -> None:
+        part = values[first:stop]
+        for value in (
+            _watched(part, first, len(values), observer, loop.span) if observer.watches_loops else part
+        ):
+            variables[name] = value
+            body(variables)
+
     def run(variables: Variables) -> None:
         values = iterations(variables)
         scope.trips = max((values.stop - values.start) / values.step, 1)
         done = hot.offer(variables, scope.trips, values) if hot else 0
+        if hot and done == 0 and scope.trips > 2 * TRIAL_TRIPS:  # see whether its shapes keep changing
+            misses = scope.misses
+            interpret(variables, values, 0, done := TRIAL_TRIPS)
+            if scope.misses > misses:
+                hot.misses_per_trip = (scope.misses - misses) / done
+                done = hot.offer(variables, scope.trips - done, values, done)
         if done is not None:
-            for value in (
-                _watched(values, done, observer, loop.span) if observer.watches_loops else values[done:]
-            ):
-                variables[name] = value
-                body(variables)
+            interpret(variables, values, done, None)
         if observer.watches_loops:
             observer.loop_ended(loop.span)
         scope.leave(variables)
@@ -49,11 +60,14 @@ def compile_while(runtime: Interpreter, loop: While, outer: LoopScope | None) ->
     first_review = -1 if hot is None else 0 if hot.is_eager else FIRST_REVIEW
 
     def run(variables: Variables) -> None:
-        done, review = 0, first_review
+        done, review, misses = 0, first_review, scope.misses
         while True:
             if done == review and hot:
                 # A loop that has come this far will probably go as far again.
-                scope.trips = max(scope.trips, done)
+                scope.trips, hot.misses_per_trip = (
+                    max(scope.trips, done),
+                    (scope.misses - misses) / (done or 1),
+                )
                 reached = hot.offer(variables, done, None, done)
                 if reached is None:
                     break
@@ -72,7 +86,7 @@ def compile_while(runtime: Interpreter, loop: While, outer: LoopScope | None) ->
     return run
 
 
-def _watched(values: range, skipped: int, observer: Observer, span: Span) -> Iterator[int]:
-    for done, value in enumerate(values[skipped:], skipped + 1):
+def _watched(part: range, skipped: int, total: int, observer: Observer, span: Span) -> Iterator[int]:
+    for done, value in enumerate(part, skipped + 1):
         yield value
-        observer.iterated(span, done, len(values))
+        observer.iterated(span, done, total)

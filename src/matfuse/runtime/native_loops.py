@@ -1,122 +1,181 @@
-"""Driving the kernel of a scalar loop: entering it, and interpreting the statement at each side exit."""
+"""Driving the kernel of a loop nest: compiling it, entering it, and serving it each time that it returns."""
 
 from __future__ import annotations
 
-import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
-from matfuse.backends.cpu import jit
-from matfuse.backends.cpu.scalar_loop.nest import FINISHED, OUTERMOST_TOP, Nest
-from matfuse.backends.cpu.scalar_loop.state import COLS, COUNT, DONE, FIRST, FUEL, ROWS, STEP, Layout, State
-from matfuse.backends.cpu.scalar_loop.values import LARGEST_COUNT, Tag
-from matfuse.backends.reference.variables import Runner, Variables, is_unshared
-from matfuse.compiler.blocks import LoopScope
-from matfuse.ir import Block, For, Statement, While
-from matfuse.runtime.conditions import holds
+from matfuse.backends.cpu.nest_state import type_of
+from matfuse.backends.reference.variables import Runner, Variables
+from matfuse.compiler.loop_scopes import LoopScope
+from matfuse.compiler.nest.compiling import SECONDS_PER_EXIT, CompiledNest, NestCompiler
+from matfuse.compiler.nest.inference import changed
+from matfuse.ir import Block, For, If, Statement, While
+from matfuse.ir.program import all_writes, mentions, reads
+from matfuse.loops.nest import words as w
+from matfuse.loops.nest.checks import LARGEST_COUNT
+from matfuse.loops.nest.words import Exit, Reason
+from matfuse.runtime.conditions import holds, iterations_of
 from matfuse.runtime.interpreter import Interpreter
+from matfuse.runtime.native_services import Sampler, Services
+from matfuse.support.errors import Error, LimitError
 
-NODES_BETWEEN_RETURNS = 1 << 22  # for Ctrl-C: a few milliseconds, and half a second if each misses the cache
-FREE_EXITS = 32  # after so many side exits, a kernel is dropped unless it averages two iterations for each
-LARGEST_NEST = 4000  # nodes
+NANOSECONDS_BETWEEN_RETURNS = 4_000_000  # for Ctrl-C; a hundred times as long if every node misses the cache
+FREE_EXITS = 32  # a kernel is dropped once its returns have cost that many more than it has saved
+SECONDS_PER_FAILURE = 100e-6  # what a block loses when it is not native after all
 
 
-class TypedKernel(NamedTuple):
-    tags: list[frozenset[Tag]]  # what each variable may hold on entry, in the layout's order
-    kernel: jit.Compiled
+class Interpreted(NamedTuple):
+    """A statement for the interpreter, with the variables that must be handed over."""
+
+    run: Runner
+    names: list[str]
+    results: list[str]
 
 
 class NativeLoop:
     def __init__(self, runtime: Interpreter, loop: For | While, scope: LoopScope) -> None:
-        self.runtime, self.loop, self.scope = runtime, loop, scope
-        self.layout = layout = Layout(loop, runtime.program.functions)
-        self.names = [*layout.numbers, *layout.matrices]
-        self.written_matrices = layout.written.intersection(layout.matrices)
-        self.nodes = sum([len(s.graph.nodes) if isinstance(s, Block) else 1 for s in layout.statements])
-        self.compiled: TypedKernel | None = None
-        self.runners: dict[Statement, Runner] = {}
-        self.credit = float(FREE_EXITS)
+        self.runtime, self.scope = runtime, scope
+        self.compiler = NestCompiler(runtime.context, loop, runtime.program.functions, scope)
+        self.interpreted: dict[object, Interpreted] = {}
+        self.credit = 0.0  # seconds saved, less those spent on returns
+        self.lost = 0.0  # on blocks that failed since the last compilation
 
-    def run(self, variables: Variables, values: range | None, done: int) -> int | None:
-        """Go on from the top of iteration `done`. Returns None at the end, or else the iterations done."""
-        state, counters = State(self.layout), self.layout.loops[self.loop]
-        words = state.words
-        words[counters + DONE] = done
-        if values is not None:
-            if max(abs(values.start), abs(values.stop), abs(values.step)) >= LARGEST_COUNT:
-                return done
-            words[counters + COUNT], words[counters + FIRST] = len(values), values.start
-            words[counters + STEP] = values.step
-        self.credit = max(self.credit, FREE_EXITS)
-        kernel = self._enter(state, variables, may_refuse=True)
-        if kernel is None:
+    def run(self, variables: Variables, values: range | None, done: int, trips: float) -> int | None:
+        """Go on from the top of iteration `done`. Returns None at the end, or else the iterations done.
+
+        It is compiled only if about `trips` iterations would repay that.
+        """
+        if values is not None and max(abs(values.start), abs(values.stop), abs(values.step)) >= LARGEST_COUNT:
             return done
-        place, fuel, observer = OUTERMOST_TOP, NODES_BETWEEN_RETURNS // self.nodes, self.runtime.observer
+        compiled = self.compiler.for_entry(variables, trips)
+        if compiled is None:
+            return done
+        self.credit = max(self.credit, 0)
+        return _Run(self, compiled, variables).from_top(values, done)
+
+    def interpreter_for(self, exit: Exit, changeable: Collection[str]) -> Interpreted:
+        if (key := exit.hoisted or exit.statement) not in self.interpreted:
+            body = (Block(exit.hoisted) if exit.hoisted else exit.statement,)
+            run = self.runtime.compile_body(body, None if exit.hoisted else self.scope)
+            names = sorted((mentions(body) | changed(body)).intersection(changeable))
+            self.interpreted[key] = Interpreted(run, names, sorted(all_writes(body)))
+        return self.interpreted[key]
+
+
+class _Run:
+    """One run of the loop. Under `parfor`, several threads have one each."""
+
+    def __init__(self, native: NativeLoop, compiled: CompiledNest, variables: Variables) -> None:
+        self.native, self.compiled, self.variables = native, compiled, variables
+        self.observer, self.state = native.runtime.observer, compiled.enter(variables, compiled.nest.top)
+        self.services = Services(compiled.loop_seconds)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.observer)
+
+    def from_top(self, values: range | None, done: int) -> int | None:
+        self._set_counters(loop := self.compiled.nest.loop, values, done)
         try:
-            while True:
-                assert kernel is not None
-                words[FUEL] = fuel
-                place = kernel(state.arguments, place, self.credit < 0, 0, 0)
-                self.credit = min(self.credit + (fuel - words[FUEL]) / 2, 32 * FREE_EXITS)
-                if observer.watches_loops and words[counters + DONE] > done:
-                    done = words[counters + DONE]
-                    observer.iterated(self.loop.span, done, None if values is None else len(values))
-                if place == FINISHED:
-                    return None
-                if place % 2:
-                    self.credit -= 1
-                    state.unload(variables)
-                    self._interpret(self.layout.statements[place // 2], variables)
-                    kernel = self._enter(state, variables, may_refuse=False)
-                elif place == OUTERMOST_TOP and words[FUEL] > 0:
-                    return int(words[counters + DONE])
+            return self._until_it_ends(loop, None if values is None else len(values), done)
         finally:
-            if state.arguments:
-                state.unload(variables)
+            self.services.close()
+            self._leave_state()
 
-    def _enter(self, state: State, variables: Variables, may_refuse: bool) -> jit.Compiled | None:
-        """Load the variables, and give a kernel that is right for their types."""
-        tags = state.load(variables, {name for name in self.written_matrices if _owns(variables, name)})
-        compiled = self.compiled
-        if compiled and all(map(frozenset.__contains__, compiled.tags, tags)):
-            return compiled.kernel
-        if self.nodes > LARGEST_NEST:
-            return None
-        start = time.perf_counter()
-        # The interpreter forgets a dead variable, so any number that the nest assigns may come back unset.
-        assigned = self.layout.written - self.written_matrices
-        known = compiled.tags if compiled else [frozenset([Tag.OTHER] * (n in assigned)) for n in self.names]
-        shapes = {
-            name: (state.words[at + ROWS], state.words[at + COLS])
-            for name, at in self.layout.matrices.items()
-        }
-        if not jit.is_available():
-            return None
-        nest = Nest(
-            self.layout,
-            {name: old | {new} for name, old, new in zip(self.names, known, tags)},
-            shapes,
-            jit.target_named(self.runtime.settings.target),
-        )
-        if may_refuse and not nest.is_worth_compiling:
-            return None
-        kernel = jit.compile_kernel(nest.k)
-        self.compiled = TypedKernel([nest.tags[name] for name in self.names], kernel)
-        self.runtime.observer.compiled("scalar loop", time.perf_counter() - start)
-        return kernel
+    def _until_it_ends(self, loop: For | While, total: int | None, done: int) -> int | None:
+        native, observer, place = self.native, self.observer, 0
+        counters = self.state.layout.loops[loop]
+        while True:
+            state, words = self.state, self.state.words
+            self.services.provide(words)
+            words[w.FUEL], words[w.SAVED] = NANOSECONDS_BETWEEN_RETURNS, 0
+            gives_up = native.credit < -FREE_EXITS * SECONDS_PER_EXIT
+            if observer.times_steps:
+                with self.sampler.watching(state):
+                    place = self.compiled.kernel((state.array,), place, gives_up, 0, 0)
+            else:
+                place = self.compiled.kernel((state.array,), place, gives_up, 0, 0)
+            native.credit = min(native.credit + 1e-9 * words[w.SAVED], 32 * FREE_EXITS * SECONDS_PER_EXIT)
+            if observer.watches_loops and words[counters + w.DONE] > done:
+                done = words[counters + w.DONE]
+                observer.iterated(loop.span, done, total)
+            if place == w.FINISHED:
+                return None
+            exit = state.layout.exits[place]
+            if exit.reason is Reason.PAUSE:
+                if gives_up and exit.statement is loop:
+                    return int(words[counters + w.DONE])
+            elif words[w.SHORT_SLOT] and state.make_room():
+                words[w.ANSWER] = True
+            else:
+                native.credit -= SECONDS_PER_EXIT
+                self._serve(exit, place)
 
-    def _interpret(self, statement: Statement, variables: Variables) -> None:
-        if isinstance(statement, While):
-            holds(variables, statement.condition, statement.span)
-            raise AssertionError("a kernel leaves a `while` only for a condition that is an error")
-        if statement not in self.runners:
-            self.runners[statement] = self.runtime.compile_body((statement,), self.scope)
-        self.runners[statement](variables)
+    def _serve(self, exit: Exit, place: int) -> None:
+        statement, state, variables = exit.statement, self.state, self.variables
+        if exit.reason in (Reason.STATEMENT, Reason.HOISTED):
+            self._interpret(exit)
+            if not exit.is_planned:
+                self._recompile_if_it_pays(place)
+            self.state.words[w.ANSWER] = False
+            return
+        state.unload(names := reads(statement) & state.changed, variables)
+        if isinstance(statement, If | While):
+            state.words[w.ANSWER] = holds(variables, statement.condition, statement.span)
+        elif isinstance(statement, For):
+            values = iterations_of(statement)(variables)
+            if max(abs(values.start), abs(values.step)) >= 2**63:
+                raise LimitError("a loop's bounds must fit in 64 bits", span=statement.span)
+            self._set_counters(statement, values[:LARGEST_COUNT], 0)
+        state.load(names, variables, exit.types)
 
+    def _interpret(self, exit: Exit) -> None:
+        state, variables = self.state, self.variables
+        run, names, results = self.native.interpreter_for(exit, state.changed)
+        state.unload(names, variables)
+        if exit.hoisted:
+            variables.update(
+                dict.fromkeys(results)
+            )  # which fits no type, so after an error its block fails in turn
+            with suppress(Error):
+                run(variables)
+        else:
+            run(variables)
+            self.native.compiler.observe(
+                exit.statement, {name: type_of(variables.get(name)) for name in results}
+            )
+        state.load(names, variables, exit.types)
 
-def _owns(variables: Variables, name: str) -> bool:
-    if name not in variables:
-        return False
-    value = variables.pop(name)
-    owned = is_unshared(value)
-    variables[name] = value
-    return owned
+    def _recompile_if_it_pays(self, place: int) -> None:
+        """A block has failed. If that may be for the types that it was compiled for, go on with new ones."""
+        native, old = self.native, self.state
+        native.lost += SECONDS_PER_FAILURE
+        compiled = native.compiler.recompiled(native.lost)
+        if compiled is None or compiled is self.compiled:
+            return
+        native.lost = 0
+        if (exit := compiled.layout.exits.get(place)) is None or exit.is_planned:
+            return
+        counters = old.array[w.FIRST_FREE : old.layout.first_slot].copy()
+        self._leave_state()
+        self.compiled, self.state = compiled, compiled.enter(self.variables, exit.types)
+        self.state.array[w.FIRST_FREE : old.layout.first_slot] = counters
+
+    def _leave_state(self) -> None:
+        if self.observer.times_steps:
+            self.sampler.report(self.state)
+        self.compiled.leave(self.state, self.variables)
+
+    def _set_counters(self, loop: Statement, values: range | None, done: int) -> None:
+        assert isinstance(loop, For | While)
+        words, at = self.state.words, self.state.layout.loops[loop]
+        words[at + w.DONE] = done
+        if values is not None:
+            words[at + w.COUNT], words[at + w.FIRST], words[at + w.STEP] = (
+                len(values),
+                values.start,
+                values.step,
+            )

@@ -39,7 +39,7 @@ class Runtime:
         self.observer = observer or Observer()
         self.ledger = ledger or Ledger()
         self.workers = Workers()
-        self._context = Context(self.settings, self.observer, self.ledger, self.workers.offload)
+        self.context = Context(self.settings, self.observer, self.ledger, self.workers.offload)
         self._mains: dict[tuple[str, ...], Runner] = {}
         self._functions = Functions(self)
         self._limits_blas = self.settings.threads != machine_cores()
@@ -105,7 +105,7 @@ class Runtime:
     def _statement(self, statement: Statement, loop: LoopScope | None) -> Runner:
         match statement:
             case Block():
-                return block_runner(self._context, statement.graph, statement.last_uses, loop)
+                return block_runner(self.context, statement.graph, statement.last_uses, loop)
             case If():
                 return self._branch(statement, loop)
             case For(parallel=None):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import importlib
 import sys
 import threading
 from collections.abc import Iterator
@@ -66,6 +68,19 @@ def _controller(has_scipy: bool) -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def address_of(library: str, routine: str) -> int:
+    """Of a routine of "blas" or "lapack", as SciPy exports them to compiled code."""
+    capsule = ctypes.py_object(
+        importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[routine]
+    )
+    with _lock:
+        _apply_lowest()  # to SciPy's own BLAS, which may only just have been loaded
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)
+    return int(signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule)))
 
 
 def is_tall_product(step: Operation) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from functools import cache
 
 from matfuse.support.threads import Pool
@@ -50,3 +50,7 @@ def run_tasks(task: Callable[[int, int], Iterable[object] | None], count: int, t
         stopped = True
         wait(others)  # they are still writing to the caller's buffers
         raise
+
+
+def submit(function: Callable[..., int], *arguments: object) -> Future[int]:
+    return _executor().submit(function, *arguments)

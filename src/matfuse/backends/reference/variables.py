@@ -16,6 +16,9 @@ Runner: TypeAlias = Callable[[Variables], None]
 
 
 def unset_variable(name: str, span: Span | None) -> Error:
+    name = (
+        name.partition(".")[2] or name if name.startswith("%") else name
+    )  # as in the function that was inlined
     return Error(
         f"`{name}` has no value here", hint="the branch or loop that assigns it did not run", span=span
     )

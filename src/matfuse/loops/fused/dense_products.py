@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from matfuse.ir.facts import FLOAT64
 from matfuse.loops.builder import Kernel
+from matfuse.loops.fused.folds import Fold
 from matfuse.loops.fused.lookahead import Lookahead
 from matfuse.loops.fused.tiles import Rows, is_one
 from matfuse.loops.values import Pointer, Size, Value
+from matfuse.ops.core.arithmetic import ADD
 
 MOST_ROWS_AT_ONCE = 8
 
@@ -15,7 +18,7 @@ MOST_ROWS_AT_ONCE = 8
 def multiply(k: Kernel, A: Rows, B: Rows, out: Rows, rows: Value, ahead: Lookahead) -> None:
     """out = A %*% B."""
     if not is_one(out.width):
-        _blocked(k, out, rows, A.cells, (A.width, 1), B, A.width, ahead, adding=False)
+        blocked(k, out, rows, A.cells, (A.width, 1), B, A.width, ahead, adding=False)
         return
     whole = rows - rows % k.lanes
     for start, stop, count in ((0, whole, k.lanes), (whole, rows, 1)):
@@ -34,7 +37,7 @@ def accumulate(
     If `upper`, only the blocks that touch the upper triangle are computed.
     """
     if not is_one(B.width):
-        _blocked(
+        blocked(
             k, Rows(total, B.width), A.width, A.cells, (1, A.width), B, rows, ahead, adding=True, upper=upper
         )
         return
@@ -53,25 +56,11 @@ def dot_products(
             x = shared.load(j, lanes).padded(k.lanes, 0.0)
             for total, other in zip(sums, others):
                 total.value = k.multiply_add(x, other.load(j, lanes).padded(k.lanes, 0.0), total.value)
-    return _sum_each([total.value for total in sums])
+    fold = Fold(k, ADD, FLOAT64, compensates=False)  # which only adds, and so serves every dtype
+    return fold.across_lanes(*[(total.value,) for total in sums])[0]
 
 
-def _sum_each(vectors: list[Value]) -> Value:
-    """Each vector's lanes added up, by transposing as they are added."""
-    lanes, block = vectors[0].lanes, 1
-    while len(vectors) > 1:
-        low = [at if at // block % 2 == 0 else lanes + at - block for at in range(lanes)]
-        high = [at + block for at in low]
-        vectors = [a.shuffle(low, b) + a.shuffle(high, b) for a, b in zip(vectors[::2], vectors[1::2])]
-        block *= 2
-    total = vectors[0]
-    while total.lanes > block:
-        half = total.lanes // 2
-        total = total.shuffle(list(range(half))) + total.shuffle(list(range(half, 2 * half)))
-    return total
-
-
-def _blocked(
+def blocked(
     k: Kernel,
     C: Rows,
     rows: Size,
@@ -79,8 +68,8 @@ def _blocked(
     strides: tuple[Size, Size],
     B: Rows,
     depth: Size,
-    ahead: Lookahead,
-    adding: bool,
+    ahead: Lookahead | None = None,
+    adding: bool = False,
     upper: bool = False,
 ) -> None:
     """C[i, j] (+)= the sum over p of A[i, p] * B[p, j], for a block of C that fills the registers."""
@@ -91,7 +80,8 @@ def _blocked(
             of_B, pieces = B.cells + run[0][0], [(at * k.lanes, lanes) for at, (_, lanes) in enumerate(run)]
             sums = [[k.variable(k.constant(0, A.element), lanes) for _, lanes in pieces] for _ in of_C]
             with k.range(0, depth) as p:
-                ahead.advance(len(block) * sum(lanes for _, lanes in run))
+                if ahead:
+                    ahead.advance(len(block) * sum(lanes for _, lanes in run))
                 row_of_B, along = of_B + p * B.width, p * strides[1]
                 right = [row_of_B.load(j, lanes) for j, lanes in pieces]
                 for row, totals in zip(of_A, sums):

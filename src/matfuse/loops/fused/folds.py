@@ -16,9 +16,9 @@ State = tuple[Value, ...]  # (sum, error), or (extreme,)
 
 
 class Fold:
-    def __init__(self, k: Kernel, op: Cellwise, dtype: Dtype) -> None:
+    def __init__(self, k: Kernel, op: Cellwise, dtype: Dtype, compensates: bool = True) -> None:
         self.k, self.op, self.element, self.neutral = k, op, element_of(dtype), neutral(op, dtype)
-        self.parts = 2 if op is ADD and dtype.kind == "f" else 1
+        self.parts = 2 if op is ADD and dtype.kind == "f" and compensates else 1
 
     def add(self, state: State, term: Value) -> State:
         if self.parts == 1:
@@ -36,12 +36,24 @@ class Fold:
         joined = self.add(state, other[0])
         return (joined[0], joined[1] + other[1]) if self.parts == 2 else joined
 
-    def across_lanes(self, state: State) -> State:
-        while (half := state[0].lanes // 2) > 0:
-            low, high = list(range(half)), list(range(half, 2 * half))
-            state = self.join(
-                tuple(part.shuffle(low) for part in state), tuple(p.shuffle(high) for p in state)
+    def across_lanes(self, *states: State) -> State:
+        """A lane for each state: one, or a whole vector of them, which are transposed as they are joined."""
+
+        def picked(order: list[int], a: State, b: State) -> State:
+            return tuple([x.shuffle(order, y) for x, y in zip(a, b)])
+
+        lanes, block = states[0][0].lanes, 1
+        while len(states) > 1:
+            low = [at if at // block % 2 == 0 else lanes + at - block for at in range(lanes)]
+            high = [at + block for at in low]
+            pairs = zip(states[::2], states[1::2])
+            states, block = (
+                tuple([self.join(picked(low, a, b), picked(high, a, b)) for a, b in pairs]),
+                2 * block,
             )
+        (state,) = states
+        while (half := state[0].lanes // 2) >= block:
+            state = self.join(*[picked([*range(at, at + half)], state, state) for at in (0, half)])
         return state
 
     def result(self, state: State) -> Value:
@@ -72,14 +84,16 @@ class Accumulator:
     def state(self) -> State:
         return tuple(part.value for part in self._parts)
 
+    @state.setter
+    def state(self, state: State) -> None:
+        for part, value in zip(self._parts, state):
+            part.value = value
+
     def add(self, terms: Value) -> None:
         while terms.lanes > self.lanes:
             self.add(terms.shuffle(list(range(self.lanes))))
             terms = terms.shuffle(list(range(self.lanes, terms.lanes)))
-        for part, value in zip(
-            self._parts, self.fold.add(self.state, terms.padded(self.lanes, self.fold.neutral))
-        ):
-            part.value = value
+        self.state = self.fold.add(self.state, terms.padded(self.lanes, self.fold.neutral))
 
     def add_repeated(self, term: Value, times: Value) -> None:
         nothing = tuple(self.fold.k.constant(self.fold.neutral, self.fold.element) for _ in self._parts)

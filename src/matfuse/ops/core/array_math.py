@@ -21,6 +21,7 @@ class ArrayMath:
     floor, ceil, trunc, rint = np.floor, np.ceil, np.trunc, np.rint
     minimum, maximum, copysign = np.minimum, np.maximum, np.copysign  # NaN wins in the first two
     exact_quotient = np.floor_divide  # of ints, with no remainder; 0 for a divisor of 0
+    shift_right = np.right_shift  # of ints, keeping the sign
     where = staticmethod(np.where)
 
     def __init__(self, dtype: Dtype) -> None:
@@ -34,6 +35,16 @@ class ArrayMath:
 
     def number(self, mask: Any) -> Any:
         return np.asarray(mask, self.dtype)
+
+    @staticmethod
+    def word(cells: Any) -> Any:
+        """Truncated to the nearest 32-bit int. NaN gives 0."""
+        return np.clip(np.where(cells == cells, cells, 0), -(2**31), 2**31 - 1).astype(np.int32)
+
+    @staticmethod
+    def quotient(a: Any, b: Any) -> Any:
+        """Rounded toward zero."""
+        return np.trunc(a / b) + 0.0
 
     def product(self, a: Any, b: Any) -> Any:
         """`a * b`, but for floats never a negative zero, which sparse storage could not hold."""

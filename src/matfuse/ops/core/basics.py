@@ -97,3 +97,9 @@ class IsSet(Operator):
 
 RESULT = Result()
 IS_SET = IsSet()
+
+
+def size_node(build: NodeBuilder, X: Node, axis: int) -> Node:
+    """A matrix's number of rows or columns: a literal, unless it is symbolic."""
+    size = X.facts.sizes[axis]
+    return build.literal(size) if isinstance(size, int) else build.add((NROW, NCOL)[axis], X)

@@ -41,7 +41,7 @@ class Cellwise(Builtin):
     expand      as for any operator, once Python's numbers have their dtype
     """
 
-    is_cellwise = reads_strides = True
+    is_cellwise = reads_strides = expands_at_any_size = True
 
     def __init__(
         self,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from operator import add, sub
 from typing import Any
 
-from matfuse.ir import Facts, Kind
+from matfuse.ir import Facts, Kind, Node
 from matfuse.ir.facts import Size, combine_sizes
+from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.signature import Parameter, describe, facts_of, truncate
 from matfuse.support.errors import ArgumentError, BoundsError, KindError
 
@@ -53,3 +55,28 @@ def extent(low: Facts, high: Facts, size: Size, what: str) -> Size:
         return max(truncate(high.value) - truncate(low.value) + 1, 1)
     start, stop = to_range(low.value, high.value, size, what)
     return stop - start
+
+
+class Range(Primitive):
+    """`Range(side, part)(low, high, size)` checks two bounds, and gives their window's "start" or "count"."""
+
+    parameters = BOUNDS[:3]
+
+    def __init__(self, side: str, part: str) -> None:
+        self.side, self.name = side, part
+        self._is_start = self.checks_bounds = part == "start"
+
+    def facts(self, *inputs: Facts) -> Facts:
+        low, high, size = inputs
+        if None not in (low.value, high.value, size.value):
+            return Facts.constant(self.reference(low.value, high.value, size.value))
+        # The start is never folded, so the bounds are checked even where the count is a constant.
+        return Facts.of_size(None if self._is_start else extent(low, high, size.value, self.side))
+
+    def reference(self, *values: Any) -> int:
+        start, stop = to_range(values[0], values[1], values[2], self.side)
+        return start if self._is_start else stop - start
+
+    def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:
+        low, high = texts[inputs[0]], texts[inputs[1]]
+        return f"{low} - 1" if self._is_start else f"length({low}:{high})"

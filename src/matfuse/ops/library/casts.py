@@ -77,7 +77,13 @@ def SCALAR_AS_SCALAR(x: Scalar) -> Scalar:
     return x
 
 
-@operator("as.matrix", facts=same, expand=first_input, reads_cells=False)
+@operator(
+    "as.matrix",
+    facts=lambda X: X._replace(remote=False),
+    expand=first_input,
+    reads_cells=False,
+    expands_at_any_size=True,
+)
 def MATRIX_AS_MATRIX(X: Matrix) -> Matrix:
     """A matrix, unchanged."""
     return X
@@ -105,7 +111,7 @@ class Declared(Builtin):
     """
 
     name = "declared"
-    reads_cells = False
+    reads_cells, expands_at_any_size = False, True
     doc = ""
     parameters = tuple(Parameter.of(name) for name in ("value", "type_name", "what"))
 

@@ -40,15 +40,17 @@ POWER.likely_constants = (1,)
 offer(POWER)
 QUOTIENT = cellwise(
     "%/%",
-    lambda m, a, b: m.trunc(a / b) + 0.0,
+    lambda m, a, b: m.quotient(a, b),
     "The quotient, rounded toward zero.",
+    kinds="if",
     scalar=scalars.quotient,
     cost=10,
 )
 REMAINDER = cellwise(
     "%%",
-    lambda m, a, b: a - m.trunc(a / b) * b,
+    lambda m, a, b: a - m.quotient(a, b) * b,
     "`a - (a %/% b) * b`, which has the sign of `a`.",
+    kinds="if",
     scalar=scalars.remainder,
     cost=12,
 )

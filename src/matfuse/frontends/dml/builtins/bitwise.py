@@ -8,38 +8,36 @@ from typing import Any
 import numpy as np
 
 from matfuse.frontends.dml.builtins.cellwise import cellwise
+from matfuse.ops.core.array_math import DOUBLE_MATH
 from matfuse.ops.core.map import Cellwise
 from matfuse.support.errors import ArgumentError
 from matfuse.values import Scalar
 
 
-def _word(cells: Any) -> Any:
-    """Truncated and saturated; NaN is 0."""
-    return np.clip(np.where(cells == cells, cells, 0), -(2**31), 2**31 - 1).astype(np.int32)
-
-
-def _bitwise(name: str, combine: Callable[[Any, Any], Any], doc: str, **properties: Any) -> Cellwise:
+def _bitwise(name: str, combine: Callable[[Any, Any, Any], Any], doc: str, **properties: Any) -> Cellwise:
     def formula(m: Any, a: Any, b: Any) -> Any:
-        return combine(_word(a), _word(b)).astype(np.float64)
+        return m.convert(combine(m, m.word(a), m.word(b)))
 
     def scalar(a: Scalar, b: Scalar) -> Scalar:
         if str in (type(a), type(b)):
             raise ArgumentError(f"`{name}` needs numbers, not a string")
-        result = formula(None, np.float64(a), np.float64(b))
+        result = formula(DOUBLE_MATH, np.float64(a), np.float64(b))
         return int(result) if type(a) is type(b) is int else float(result)
 
-    return cellwise(name, formula, doc, scalar=scalar, cost=8, fusable="", **properties)
+    return cellwise(name, formula, doc, scalar=scalar, cost=8, **properties)
 
 
-BITWISE_AND = _bitwise("bitwAnd", np.bitwise_and, "The bits set in both.", absorbs=(0, 1), commutes=True)
-BITWISE_OR = _bitwise("bitwOr", np.bitwise_or, "The bits set in either.", commutes=True)
-BITWISE_XOR = _bitwise("bitwXor", np.bitwise_xor, "The bits set in exactly one.", commutes=True)
+BITWISE_AND = _bitwise(
+    "bitwAnd", lambda m, a, b: a & b, "The bits set in both.", absorbs=(0, 1), commutes=True
+)
+BITWISE_OR = _bitwise("bitwOr", lambda m, a, b: a | b, "The bits set in either.", commutes=True)
+BITWISE_XOR = _bitwise("bitwXor", lambda m, a, b: a ^ b, "The bits set in exactly one.", commutes=True)
 SHIFT_LEFT = _bitwise(
-    "bitwShiftL", lambda a, b: a << (b & 31), "`a` shifted left by `b` modulo 32 bits.", absorbs=(0,)
+    "bitwShiftL", lambda m, a, b: a << (b & 31), "`a` shifted left by `b` modulo 32 bits.", absorbs=(0,)
 )
 SHIFT_RIGHT = _bitwise(
     "bitwShiftR",
-    lambda a, b: a >> (b & 31),
+    lambda m, a, b: m.shift_right(a, b & 31),
     "`a` shifted right by `b` modulo 32 bits, keeping its sign.",
     absorbs=(0,),
 )

@@ -20,7 +20,7 @@ ARITHMETIC = frozenset({"+", "-", "*", "/", "^", "%%", "%/%"})
 class RightBroadcast(Builtin):
     """A binary map under DML's rule: only the right operand may be the smaller matrix."""
 
-    is_cellwise = True
+    is_cellwise = expands_at_any_size = True
 
     def __init__(self, cellwise: Cellwise) -> None:
         self.cellwise = cellwise
@@ -62,8 +62,10 @@ class RightBroadcast(Builtin):
             self.facts(facts_of(a), facts_of(b))
         return self.cellwise.on_tensors(a, b)
 
-    def expand(self, build: NodeBuilder, *inputs: Node) -> Node:
-        return build.add(self.cellwise, *inputs)
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
+        a, b = inputs
+        may_broadcast_left = any(mine == 1 != theirs for mine, theirs in zip(a.facts.sizes, b.facts.sizes))
+        return None if may_broadcast_left else build.add(self.cellwise, *inputs)
 
 
 def offer(op: Cellwise, names: str = "") -> Cellwise:

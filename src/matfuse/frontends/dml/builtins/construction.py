@@ -45,20 +45,21 @@ def _reshape_facts(data: Facts, rows: Facts, cols: Facts, byrow: Facts) -> Facts
     return sized(rows.value, cols.value, None if data.is_opaque else data.stored)
 
 
-def _reshaped(apply: Interpreter, data: Any, rows: int, cols: int, byrow: bool) -> Any:
+def _reshaped(apply: Interpreter, data: Any, rows: Any, cols: Any, byrow: bool) -> Any:
     if byrow:
         return apply(RESHAPE, data, rows, cols)
     return apply(TRANSPOSE, apply(RESHAPE, apply(TRANSPOSE, data), cols, rows))
 
 
 def _expand_reshape(build: NodeBuilder, data: Node, rows: Node, cols: Node, byrow: Node) -> Node | None:
-    if None in (rows.value, cols.value, byrow.value):
+    if byrow.value is None or (None in (rows.value, cols.value) and not data.facts.is_opaque):
         return None
-    reshaped: Node = _reshaped(building(build), data, int(rows.value), int(cols.value), bool(byrow.value))
+    height, width = [size if size.value is None else int(size.value) for size in (rows, cols)]
+    reshaped: Node = _reshaped(building(build), data, height, width, bool(byrow.value))
     return reshaped
 
 
-@operator("matrix", facts=_reshape_facts, expand=_expand_reshape)
+@operator("matrix", facts=_reshape_facts, expand=_expand_reshape, expands_at_any_size=True)
 def MATRIX_OF_MATRIX(data: Matrix, rows: int, cols: int, byrow: bool = True) -> Matrix:
     """The same cells in another shape. With `byrow=FALSE` they are both read and placed by column."""
     reshaped: Matrix = _reshaped(evaluate, data, rows, cols, byrow)

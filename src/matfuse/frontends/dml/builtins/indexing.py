@@ -9,11 +9,11 @@ import numpy as np
 
 from matfuse.ir import Facts, Kind, Node, NodeBuilder
 from matfuse.ir.facts import Size
-from matfuse.ops.core.primitive import Primitive
+from matfuse.ops.core.basics import size_node
 from matfuse.ops.core.update import UPDATE, require_fit, updated
 from matfuse.ops.core.view import SLICE, part_of
 from matfuse.ops.definition import Builtin
-from matfuse.ops.library.bounds import BOUNDS, extent, to_range
+from matfuse.ops.library.bounds import BOUNDS, Range, extent, to_range
 from matfuse.ops.signature import Parameter, facts_of
 from matfuse.values import Matrix, Tensor
 
@@ -21,49 +21,22 @@ TARGET = Parameter.of("target", Matrix)
 SIDES = ("row", "column")
 
 
-class Range(Primitive):
-    """`Range(side, part)(low, high, size)` checks two bounds, and gives their window's "start" or "count"."""
-
-    parameters = BOUNDS[:3]
-
-    def __init__(self, side: str, part: str) -> None:
-        self.side, self.name = side, part
-        self._is_start = self.checks_bounds = part == "start"
-
-    def facts(self, *inputs: Facts) -> Facts:
-        low, high, size = inputs
-        if None not in (low.value, high.value, size.value):
-            return Facts.constant(self.reference(low.value, high.value, size.value))
-        # The start is never folded, so the bounds are checked even where the count is a constant.
-        return Facts.of_size(None if self._is_start else extent(low, high, size.value, self.side))
-
-    def reference(self, *values: Any) -> int:
-        start, stop = to_range(values[0], values[1], values[2], self.side)
-        return start if self._is_start else stop - start
-
-    def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:
-        low, high = texts[inputs[0]], texts[inputs[1]]
-        return f"{low} - 1" if self._is_start else f"length({low}:{high})"
-
-
 class Indexing(Builtin):
     """The last four inputs are the bounds. A single index is the same node twice, and an omitted one None."""
 
-    reads_part = cannot_grow = True
+    reads_part = cannot_grow = expands_at_any_size = True
 
     def window(self, build: NodeBuilder, X: Node, bounds: Sequence[Node]) -> list[Node]:
         window = []
-        for side, size, low, high in zip(SIDES, X.shape, bounds[::2], bounds[1::2]):
+        for axis, (side, low, high) in enumerate(zip(SIDES, bounds[::2], bounds[1::2])):
             if low.facts.kind is Kind.NOTHING:
                 window += [low, low]
                 continue
-            start = build.add(Range(side, "start"), low, high, build.literal(size))
-            count = (
-                build.literal(1)
-                if low is high
-                else build.add(Range(side, "count"), low, high, build.literal(size))
+            size = size_node(build, X, axis)
+            window.append(build.add(Range(side, "start"), low, high, size))
+            window.append(
+                build.literal(1) if low is high else build.add(Range(side, "count"), low, high, size)
             )
-            window += [start, count]
         return window
 
     def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from matfuse.ir import Facts, Node, NodeBuilder
-from matfuse.ops.core.arithmetic import DIVIDE
+from matfuse.ops.core.arithmetic import DIVIDE, MAXIMUM
+from matfuse.ops.core.basics import LENGTH, size_node
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM, Reduce
 from matfuse.ops.definition import Builtin
 from matfuse.ops.signature import facts_of
@@ -13,7 +14,7 @@ from matfuse.ops.signature import facts_of
 
 class Mean(Builtin):
     parameters = Reduce.parameters
-    cannot_grow = True
+    cannot_grow = expands_at_any_size = True
 
     def __init__(self, names: list[str], total: Reduce, doc: str) -> None:
         self.name, self.total, self.doc = names[0], total, doc
@@ -29,7 +30,12 @@ class Mean(Builtin):
 
     def expand(self, build: NodeBuilder, *inputs: Node) -> Node:
         total = build.add(self.total, *inputs)
-        return build.add(DIVIDE, total, build.literal(self._divisor(inputs[0].shape)))
+        if inputs[0].facts.is_sized:
+            return build.add(DIVIDE, total, build.literal(self._divisor(inputs[0].shape)))
+        count = build.add(LENGTH, *inputs)
+        if self.total.axes:
+            count = build.add(MAXIMUM, size_node(build, inputs[0], self.total.axes[0]), build.literal(1))
+        return build.add(DIVIDE, total, count)
 
     def _divisor(self, shape: tuple[int, ...]) -> float:
         # The mean of no cells is NaN, but that of an empty row or column is 0.

@@ -72,6 +72,7 @@ def _replaced(apply: Interpreter, target: Any, pattern: Any, replacement: Any) -
     "replace",
     facts=lambda target, *numbers: REPLACE_CELLS.facts(target, *map(AS_DOUBLE.facts, numbers)),
     expand=expansion(_replaced),
+    expands_at_any_size=True,
 )
 def REPLACE(target: Matrix, pattern: float | str, replacement: float | str) -> Matrix:
     """The matrix with one value in place of another. A `pattern` of NaN matches NaN."""

@@ -1,0 +1,174 @@
+"""Compiling a nest for the types that its variables have had so far, when that pays."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Mapping
+from functools import partial
+from itertools import takewhile
+
+from matfuse.backends.cpu import jit
+from matfuse.backends.cpu.nest_state import State, tag_within, type_of
+from matfuse.backends.reference.variables import Variables
+from matfuse.compiler.context import Context
+from matfuse.compiler.loop_scopes import LoopScope
+from matfuse.compiler.nest import shaping
+from matfuse.compiler.nest.inference import Inference, changed
+from matfuse.compiler.nest.versions import Enclosing
+from matfuse.ir import Block, For, Function, Statement, While
+from matfuse.ir.program import all_writes, mentions, walk
+from matfuse.loops import ir
+from matfuse.loops.nest.control import LoweredNest
+from matfuse.loops.nest.program import NUMBERS, Tag, Type, TypedNest, Types, all_joined
+from matfuse.values import Sparse
+
+SECONDS_PER_EXIT = 12e-6  # to hand a statement's variables to the interpreter and take them back
+SECONDS_PER_STATEMENT = 20e-6  # of the loop IR, in LLVM
+LARGEST_NEST = 4000  # nodes
+
+
+class CompiledNest:
+    def __init__(
+        self, nest: TypedNest, lowered: LoweredNest, scope: LoopScope, loop_seconds: dict[int, float]
+    ) -> None:
+        self.nest, self.layout, self.loop_seconds = nest, lowered.layout, loop_seconds
+        self.kernel = jit.compile_kernel(lowered.k)
+        hoisted = [each for each in lowered.hoisted if self.layout.slots.keys() >= each.code.results.keys()]
+        self.temporaries = [name for each in hoisted for name in each.code.results]
+        # Those that no loop of the nest changes outlive a run, as in a `parfor`, which runs a task at a time.
+        self.kept: dict[str, Type] = {}
+        for code, loop, _ in hoisted:
+            if loop is nest.loop or isinstance(loop, int):
+                self.kept |= code.results
+                scope.keep_temporaries(code.results, 1 + (loop if isinstance(loop, int) else 0))
+        self.changed_variables = sorted(changed((nest.loop,)).union(self.kept))
+        self._idle: list[State] = []
+
+    def enter(self, variables: Variables, types: Types) -> State:
+        try:
+            state = self._idle.pop()
+        except IndexError:
+            state = State(self.layout, frozenset([*self.changed_variables, *self.temporaries]))
+        state.load(self.nest.names, variables, types)
+        state.load(self.kept, variables, self.kept)
+        return state
+
+    def leave(self, state: State, variables: Variables) -> None:
+        for name in set(self.temporaries).difference(self.kept):
+            variables.pop(name, None)
+        state.unload(self.changed_variables, variables)
+        state.clear()
+        self._idle.append(state)
+
+
+class NestCompiler:
+    """Several threads may use it at once."""
+
+    def __init__(
+        self, context: Context, loop: For | While, functions: Mapping[str, Function], scope: LoopScope
+    ) -> None:
+        self.context, self.functions, self.scope = context, functions, scope
+        self.loop: For | While = shaping.with_calls_inlined(loop, functions)  # type: ignore[type-var]
+        self.names = sorted(mentions((loop,)))
+        self.is_eager = context.settings.level >= 3
+        self.exit_seconds = 0 if self.is_eager else SECONDS_PER_EXIT
+        self.compiled: CompiledNest | None = None
+        self.price = 0.0  # of the last compilation, as estimated
+        self._entry: Types = {}
+        self._seen: dict[Statement, Types] = {}
+        self._densities: dict[str, float] = {}
+        self._loop_seconds: dict[int, float] = {}
+        self._is_cut = self._has_news = False
+        self._lock = threading.Lock()
+
+    def for_entry(self, variables: Variables, trips: float) -> CompiledNest | None:
+        """Code that expects these variables, unless so many iterations would not repay it."""
+        types = {name: found for name in self.names if (found := type_of(variables.get(name)))}
+        with self._lock:
+            if (compiled := self.compiled) and all(
+                tag_within(compiled.nest.top.get(name, {}), found) is not Tag.OTHER
+                for name, found in types.items()
+            ):
+                return compiled
+            self._densities |= {
+                name: x.density for name in self.names if isinstance(x := variables.get(name), Sparse)
+            }
+            types |= {
+                name: _any_value(found) for name, found in types.items() if self.scope.will_change(name)
+            }
+            self._entry = all_joined(self._entry, types)
+            return self._compile(trips)
+
+    def observe(self, statement: Statement, types: Types) -> None:
+        """What a statement gave when the interpreter ran it."""
+        old = self._seen.get(statement, {})
+        new = all_joined(old, {name: _any_value(found) for name, found in types.items() if found})
+        if new != old:
+            self._seen[statement], self._has_news = new, True
+
+    def recompiled(self, lost: float) -> CompiledNest | None:
+        """The latest code, which is new if failures have lost that much and more is known of the types."""
+        with self._lock:
+            if self._has_news and (self.is_eager or lost >= self.price):
+                self._compile(None)
+            return self.compiled
+
+    def _compile(self, trips: float | None) -> CompiledNest | None:
+        start, context, self._has_news = time.perf_counter(), self.context, False
+        size = sum([len(each.graph.nodes) if isinstance(each, Block) else 1 for each in walk((self.loop,))])
+        if size > LARGEST_NEST or not jit.is_available():
+            return None
+        inference = self._infer()
+        if not self._is_cut:  # only once, since a run may go on in the next compilation from the same place
+            self._is_cut, statements = True, len(list(walk((self.loop,))))
+            loop = shaping.replacing(self.loop, partial(inference.cut, exit_seconds=self.exit_seconds))  # type: ignore[type-var]
+            if len(list(walk((loop,)))) != statements:
+                self.loop = loop
+                inference = self._infer()
+            for scope in (self.scope, *self.scope.around):
+                scope.assigned |= all_writes((self.loop,))
+        if (
+            not inference.has_vectors
+            and (general := {n: _any_size(x) for n, x in self._entry.items()}) != self._entry
+        ):
+            self._entry = general
+            inference = self._infer()
+        if self.compiled and trips is None and inference.after == self.compiled.nest.after:
+            return None
+        nest = inference.nest(context, trips or self.scope.trips)
+        target = jit.target_named(context.settings.target)
+        lowered = LoweredNest(nest, target, self.exit_seconds, context.observer.times_steps)
+        self.price = SECONDS_PER_STATEMENT * _count(lowered.k.function.body)
+        repays = self.is_eager or trips is None or trips * lowered.gain.seconds >= self.price
+        if not (lowered.is_worthwhile(lowered.gain) and repays):
+            return None
+        self.compiled = CompiledNest(nest, lowered, self.scope, self._loop_seconds)
+        context.observer.compiled("native loop", time.perf_counter() - start)
+        context.observer.nested(lowered)
+        return self.compiled
+
+    def _infer(self) -> Inference:
+        inside, untimed = (
+            changed((self.loop,)),
+            takewhile(lambda scope: not scope.is_timed, self.scope.around),
+        )
+        around = [Enclosing(depth, inside | scope.assigned) for depth, scope in enumerate(untimed, 1)]
+        return Inference(
+            self.loop, self._entry, dict(self._seen), self._densities, self.functions, around[::-1]
+        )
+
+
+def _any_value(found: Type) -> Type:
+    return {tag: (None,) if tag in NUMBERS else known for tag, known in found.items()}
+
+
+def _any_size(found: Type) -> Type:
+    """A side of 1 stays, since it lets an index be left out."""
+    return _any_value(
+        {tag: tuple([1 if size == 1 else None for size in known]) for tag, known in found.items()}
+    )
+
+
+def _count(body: ir.Body) -> int:
+    return len(body) + sum([_count(inner) for statement in body for inner in ir.bodies(statement)])

@@ -125,15 +125,17 @@ def run_inside(path):
 def startup(options):
     def seconds(command):
         start = time.perf_counter()
-        assert "42" in output_of([*command, "-s", "print(6 * 7)"])
+        assert "42" in output_of(command)
         return time.perf_counter() - start
 
-    theirs, mine = (
-        statistics.median(seconds(command) for _ in range(options.runs))
-        for command in ([HERE / "systemds"], MATFUSE)
-    )
-    yield "One-line script", "SystemDS, s", "matfuse, s", "Ratio"
-    yield "whole process", f"{theirs:.2f}", f"{mine:.3f}", f"{theirs / mine:.1f}"
+    idle_blas = "import os; os.environ['OPENBLAS_THREAD_TIMEOUT'] = '16'"  # as matfuse sets it
+    floor = [sys.executable, "-c", f"{idle_blas}; import numpy; print(42)"]
+    yield "One-line script", "SystemDS, s", "matfuse, s", "Ratio", "Python and NumPy alone, s"
+    for script in ("print(6 * 7)", "X = matrix(1, 6, 7); print(sum(X))"):
+        commands = [[HERE / "systemds", "-s", script], [*MATFUSE, "-s", script], floor]
+        runs = [[seconds(command) for command in commands] for _ in range(options.runs)]
+        theirs, mine, least = map(statistics.median, zip(*runs))
+        yield f"`{script}`", f"{theirs:.2f}", f"{mine:.3f}", f"{theirs / mine:.1f}", f"{least:.3f}"
 
 
 def compile_time(options):

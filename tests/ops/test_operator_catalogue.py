@@ -50,6 +50,21 @@ def test_the_reference_page_is_current():
     assert tool["PAGE"].read_text() == tool["page"](), "run: python tools/operator_docs.py"
 
 
+def test_the_index_of_modules_is_current():
+    tool = Path(__file__).parents[2] / "tools" / "builtin_index.py"
+    done = subprocess.run([sys.executable, tool, "--check"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_name_loads_its_own_overloads_and_no_others():
+    listing = "[[each.key for each in builtins_named(name)] for name in ('toString', 'cbind', '[]', 'nope')]"
+    code = f"import sys; from matfuse.ops.lookup import builtins_named; print({listing}); print(*sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    overloads, loaded = printed.splitlines()
+    assert overloads == str(eval(listing, {"builtins_named": lambda name: BUILTINS.get(name, [])}))
+    assert "matfuse.ops.library.joining" in loaded and "matfuse.ops.library.linalg" not in loaded
+
+
 def test_every_builtin_is_itself_after_pickling():
     for builtins in BUILTINS.values():
         assert all(pickle.loads(pickle.dumps(builtin)) is builtin for builtin in builtins)

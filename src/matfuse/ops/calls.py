@@ -7,7 +7,8 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from matfuse.ir import Facts, Kind, Node, NodeBuilder, Operator
-from matfuse.ops.definition import BUILTINS, Builtin
+from matfuse.ops.definition import Builtin
+from matfuse.ops.lookup import builtins_named
 from matfuse.ops.signature import Parameter, arrange, facts_of
 from matfuse.support.errors import ArgumentError, Error
 from matfuse.values import Value
@@ -44,7 +45,7 @@ class Choice(Operator):
         self.candidates: list[Candidate] = []
         self._by_types: dict[tuple[type, ...], Candidate] = {}
         refusals = []
-        for builtin in BUILTINS[name]:
+        for builtin in builtins_named(name):
             try:
                 self.candidates.append(
                     Candidate(builtin, arrange(name, builtin.parameters, positional, keywords))

@@ -1,34 +1,30 @@
-"""All the builtins, by importing every module that defines some."""
+"""All the builtins, by importing every module that defines some. A script loads only those that it names."""
 
 import importlib
 import pkgutil
 
 from matfuse.ops.core import arithmetic, basics, concat, contract, reduce, scan, view  # noqa: F401
-from matfuse.ops.definition import BUILTINS, Builtin
-
-OWN, CORE, LIBRARY = "matfuse.frontends.dml.builtins", "matfuse.ops.core", "matfuse.ops.library"
-PACKAGES = (OWN, LIBRARY, *[f"{LIBRARY}.{part}" for part in ("linalg", "nn", "random", "statistics")])
-
-# Where definitions share a name, the earlier one wins a tie and words the errors. Those in these modules go
-# first, and the others by their module's name, so that the order does not depend on which was imported first.
-FIRST = (
-    *[f"{CORE}.{name}" for name in ("arithmetic", "reduce", "basics")],
-    *[f"{OWN}.{name}" for name in ("arithmetic", "indexing")],
-    f"{LIBRARY}.lists",
-    f"{CORE}.concat",
-    *[f"{LIBRARY}.{name}" for name in ("joining", "rearranging")],
+from matfuse.ops.definition import BUILTINS
+from matfuse.ops.library.frames import (  # noqa: F401
+    binding,
+    casts,
+    cells,
+    cleaning,
+    indexing,
+    ordering,
+    printing,
+    schema,
+    tokens,
+    transforms,
 )
+from matfuse.ops.lookup import LIBRARY, OWN, builtins_named
 
-
-def _precedence(builtin: Builtin) -> tuple[int, str]:
-    module = builtin.key[0]
-    return FIRST.index(module) if module in FIRST else len(FIRST), module
-
+PACKAGES = (OWN, LIBRARY, *[f"{LIBRARY}.{part}" for part in ("linalg", "nn", "random", "statistics")])
 
 for _package in map(importlib.import_module, PACKAGES):
     for _module in pkgutil.iter_modules(_package.__path__):
         importlib.import_module(f"{_package.__name__}.{_module.name}")
-for _overloads in BUILTINS.values():
-    _overloads.sort(key=_precedence)
+for _name in list(BUILTINS):
+    builtins_named(_name)  # which puts them in order
 
 __all__ = ["BUILTINS"]

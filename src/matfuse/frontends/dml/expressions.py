@@ -9,12 +9,12 @@ from typing import Protocol
 from matfuse import ir
 from matfuse.frontends.dml import apache_dialect, syntax
 from matfuse.frontends.dml.blocks import Emitter
-from matfuse.frontends.dml.catalogue import BUILTINS
 from matfuse.frontends.dml.modules import Callee, Module, Modules
 from matfuse.frontends.dml.overloads import IS_SCALAR, KIND_TEST
 from matfuse.ir import Builder, Kind, Node
 from matfuse.ops.calls import call
 from matfuse.ops.core import basics
+from matfuse.ops.lookup import builtins_named
 from matfuse.ops.signature import REQUIRED, Parameter, arrange
 from matfuse.support.errors import ArgumentError, Error, ParseError, Span, did_you_mean
 from matfuse.values import Scalar
@@ -116,7 +116,7 @@ class ExpressionTranslator:
         """The DML function of this name, unless a native operator comes first."""
         modules = self.translation.modules
         callee = modules.local(self.module, name)
-        if callee or name in BUILTINS or name in SPECIAL_FORMS:
+        if callee or builtins_named(name) or name in SPECIAL_FORMS:
             return callee
         if callee := modules.from_library(self.module, name):
             return callee
@@ -154,7 +154,7 @@ class ExpressionTranslator:
     def _builtin_results(self, apply: syntax.Apply, wanted: int) -> list[Node]:
         out = self.out
         out.held += self.values(apply.arguments)
-        if is_barrier := any(builtin.is_barrier for builtin in BUILTINS[apply.function]):
+        if is_barrier := any(builtin.is_barrier for builtin in builtins_named(apply.function)):
             out.end_block()
         node = _call_builtin(out.build, apply, out.release(len(apply.arguments)))
         if self._is_apaches and apply.function == "round":
@@ -234,14 +234,16 @@ def _call_builtin(build: Builder, apply: syntax.Apply, arguments: Sequence[Node]
     try:
         return call(build, apply.function, *positional, named=named)
     except ArgumentError:
-        known = {parameter.name for builtin in BUILTINS[apply.function] for parameter in builtin.parameters}
+        known = {
+            parameter.name for builtin in builtins_named(apply.function) for parameter in builtin.parameters
+        }
         if apply.function in READS_NAMES or known & {"target", "stride"} or named.keys() <= known:
             raise
     return call(build, apply.function, *arguments)
 
 
 def _result_count(name: str, node: Node) -> int:
-    promises = [getattr(builtin, "promised", node.facts) for builtin in BUILTINS[name]]
+    promises = [getattr(builtin, "promised", node.facts) for builtin in builtins_named(name)]
     facts = node.facts if node.facts.kind is not Kind.UNKNOWN else promises[0]
     return len(facts.parts) if facts.kind is Kind.TUPLE else int(facts.kind is not Kind.NOTHING)
 

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from matfuse.frontends.dml import syntax
-from matfuse.frontends.dml.catalogue import BUILTINS
 from matfuse.frontends.dml.overloads import dispatcher
 from matfuse.frontends.dml.parser import parse
 from matfuse.frontends.dml.refusals import REFUSED
 from matfuse.frontends.dml.search_path import PATH_VARIABLE, Folder, search_path
+from matfuse.ops.lookup import builtin_names, builtins_named
 from matfuse.support.errors import FileError, ParseError, did_you_mean
 
 ENTRY_PREFIXES = ("m_", "s_", "f_", "")  # Apache's NAME.dml defines m_NAME, s_NAME or f_NAME; ours, NAME
@@ -97,11 +97,11 @@ class Modules:
     def unknown(self, module: Module, name: str) -> ParseError:
         """The error for a name that no function has."""
         namespace, _, plain = name.rpartition("::")
-        if name in BUILTINS:  # only `eval` looks for one of these among the functions
+        if builtins_named(name):  # only `eval` looks for one of these among the functions
             message = f"`eval` calls functions that are written in DML, and `{name}` is a native operator"
             return ParseError(message, hint="define a function that calls it")
         if not namespace:
-            known = [*module.script.functions, *BUILTINS, *self._library_names(module)]
+            known = [*module.script.functions, *builtin_names(), *self._library_names(module)]
             apache = f"for Apache's library, give SystemDS.jar with --path or {PATH_VARIABLE}"
             hints = filter(None, [did_you_mean(name, known), None if self._path else apache])
             message = f"there is no function `{name}`"

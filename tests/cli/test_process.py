@@ -159,6 +159,16 @@ def test_a_short_script_imports_nothing_slow(start):
     assert [name for name in (b"scipy", b"llvmlite", b"pyarrow", b"pandas", b"dask") if name in imports] == []
 
 
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_exit_handlers_run_however_early_the_process_ends(start, when):
+    handler = "atexit.register(lambda: print('handled', gc.isenabled()))"
+    during = f"import matfuse.cli as cli; main = cli.main; cli.main = lambda: {handler} and main()"
+    program = f"import atexit, gc; {handler if when == 'before' else during}\n"
+    process = start("-s", "print(1)", program=program + "from matfuse.__main__ import command; command()")
+    assert process.communicate(timeout=PATIENCE) == (b"1\nhandled True\n", b"")
+    assert process.returncode == 0
+
+
 @pytest.mark.parametrize(("words", "status"), [("-s 'print(1)' >&-", 0), ("<&-", 1), ("-s 'stop()' 2>&-", 1)])
 def test_a_closed_stream(words, status):
     done = subprocess.run(f"{shlex.join(MATFUSE)} {words}", shell=True, capture_output=True, text=True)

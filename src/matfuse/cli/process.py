@@ -27,6 +27,7 @@ def take_over_process(threads: int | None = None) -> None:
     elif "OMP_NUM_THREADS" not in os.environ:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", str(machine_cores()))  # it knows nothing of quotas
     gc.set_threshold(20_000)  # translation and planning make many objects, and next to no garbage
+    gc.enable()
     if sys.platform == "linux":
         _keep_freed_memory()
 

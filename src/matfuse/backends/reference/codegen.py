@@ -1,13 +1,10 @@
-"""A plan as one Python function: a line for each step, and a local variable for each value.
-
-The source holds only names made here. Operators, constants and the program's own names reach it through
-its globals, so no text of the user's is ever compiled.
-"""
+"""A plan as one Python function: a line for each step, and a local variable for each value."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from matfuse.backends.reference.variables import Runner, is_unshared, unset_variable
@@ -15,7 +12,10 @@ from matfuse.ir import Node
 from matfuse.ops.core.basics import IS_SET
 from matfuse.plan import Fused, Plan, Step
 from matfuse.support.errors import Error
+from matfuse.support.function_text import FunctionText
 from matfuse.values.memory import refused_allocation
+
+Redirect = Callable[[Callable[..., Any]], None]  # makes generated code call another function for a step
 
 
 class Bound(NamedTuple):
@@ -26,9 +26,10 @@ class Bound(NamedTuple):
     in_place: Callable[..., Any] | None = None
     reuses: int = 0
     kind: str = "reference"  # for people to read
+    callers: list[Redirect] | None = None  # where they sign up, if a quicker `function` may come
 
     def wrapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Bound:
-        return self._replace(function=wrap(self.function), in_place=self.in_place and wrap(self.in_place))
+        return Bound(wrap(self.function), self.in_place and wrap(self.in_place), self.reuses, self.kind)
 
 
 class Generated(NamedTuple):
@@ -46,11 +47,10 @@ def generate(plan: Plan, last_uses: Collection[str], functions: Mapping[Step, Bo
     return _Writer(plan, last_uses).write(functions)
 
 
-class _Writer:
+class _Writer(FunctionText):
     def __init__(self, plan: Plan, last_uses: Collection[str]) -> None:
+        super().__init__("block", "variables", is_unshared=is_unshared)
         self.plan, self.graph, self.last_uses = plan, plan.graph, last_uses
-        self.globals: dict[str, Any] = {"is_unshared": is_unshared}
-        self.lines: list[str] = []
         self.origins: list[Node | None] = []  # for each line, the node to blame
         self.locals: dict[Node, str] = {}
 
@@ -76,6 +76,8 @@ class _Writer:
     def call(self, function: str, step: Step, bound: Bound) -> None:
         arguments = [self.read(node, step) for node in step.inputs]
         self.globals[function] = bound.function
+        if bound.callers is not None:
+            bound.callers.append(partial(self.globals.__setitem__, function))
         if bound.in_place is not None:
             self.globals[f"{function}_in_place"] = bound.in_place
             function = f"({function}_in_place if is_unshared({arguments[bound.reuses]}) else {function})"
@@ -97,21 +99,16 @@ class _Writer:
     def local(self, node: Node) -> str:
         return self.locals.setdefault(node, f"v{len(self.locals)}")
 
-    def constant(self, value: Any) -> str:
-        self.globals[name := f"k{len(self.globals)}"] = value
-        return name
-
     def emit(self, line: str, origin: Node | None = None) -> None:
         self.lines.append(line)
         self.origins.append(origin)
 
     def compile(self) -> Runner:
         origins, spans = self.origins, self.graph.spans
-        opening = ["def block(variables):", " try:"]
 
         def located(problem: Exception) -> Exception:
             assert problem.__traceback__ is not None
-            node = origins[problem.__traceback__.tb_lineno - len(opening) - 1]
+            node = origins[problem.__traceback__.tb_lineno - 3]  # the lines start after `def` and `try`
             span = spans.get(node) if node else None
             if node is not None and node.is_variable:
                 return unset_variable(node.name, span)
@@ -119,8 +116,6 @@ class _Writer:
             return problem.at(span) if isinstance(problem, Error) else problem
 
         self.globals["located"] = located
-        closing = [" except Exception as problem:", "  raise located(problem) from problem.__cause__"]
-        source = "\n".join([*opening, *[f"  {line}" for line in self.lines or ["pass"]], *closing])
-        exec(compile(source, "<matfuse block>", "exec"), self.globals)
-        runner: Runner = self.globals["block"]
+        closing = ["except Exception as problem:", " raise located(problem) from problem.__cause__"]
+        runner: Runner = self.function(["try:", *[f" {line}" for line in self.lines or ["pass"]], *closing])
         return runner

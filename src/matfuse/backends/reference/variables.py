@@ -41,6 +41,6 @@ def is_unshared(value: Value) -> bool:
     return (
         sys.getrefcount(value) == _ONLY_THE_CALLER
         and type(value) is np.ndarray
-        and value.flags.owndata
-        and value.flags.writeable
+        and (flags := value.flags).owndata
+        and flags.writeable
     )

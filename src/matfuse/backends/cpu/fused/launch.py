@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,10 +25,14 @@ from matfuse.ops.core.array_math import typed
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.plan import Fused, cost
 from matfuse.support import settings
+from matfuse.support.function_text import FunctionText, tuple_text
 from matfuse.values import Sparse, as_dense, as_sparse
 
 PREPARATION_SHARE_OF_TIME = 0.02  # what aligning an operand, or keeping more partial products, may cost
 SHORTEST_ALIGNED_SCAN = 1e-3  # seconds
+LARGEST_UNROLLED = 4 << 20  # bytes of operands and results; beside more, the general launch costs little
+
+ZERO = ctypes.c_int64.from_param(0)
 
 
 class Layout(NamedTuple):
@@ -53,6 +58,9 @@ class Launcher:
         self.affordable_products = self._affordable(products + 1)
         self.key = object()  # under which a sparse input keeps its layout
         self.dense_layout = None if self.sparse_positions else self._layout([])
+        # Converting ints would be half of ctypes' time, so a call over all rows takes them ready-made.
+        self._bare: Any = ctypes.CFUNCTYPE(None, ctypes.py_object)(_address_of(self.function))
+        self._all_rows = ctypes.c_int64.from_param(step.rows)
 
     def __call__(self, values: Sequence[Any], reuse: tuple[int, int] | None = None) -> list[Any] | None:
         """The outputs, or None for inputs that no kernel takes. `reuse` pairs an input with an output."""
@@ -85,14 +93,45 @@ class Launcher:
             else:
                 outputs.append(result.allocate(values, tiling, tasks))
             arguments += outputs[-1]
-        self._run(tuple(arguments), tiling, tasks, threads)
+        self._run(tuple(arguments), None if _is_one_call(tiling) else tiling, tasks, threads)
         return [result.finish(values, tiling, arrays) for result, arrays in zip(self.results, outputs)]
 
-    def _run(self, arguments: tuple[Any, ...], tiling: Tiling, tasks: int, threads: int) -> None:
-        if len(tiling.bounds) == 2 and tiling.bounds[1] <= tiling.rows_per_call:
-            self.function(arguments, 0, tiling.bounds[1], 0, 0)
-            return
+    def unrolled(self) -> Callable[..., tuple[Any, ...]] | None:
+        """For one small chunk of dense inputs: the launch with no loops, which would outlast the kernel."""
+        layout, step = self.dense_layout, self.step
+        if layout is None or not _is_one_call(layout.tiling) or step.memory > LARGEST_UNROLLED:
+            return None
+        values = [f"x{at}" for at in range(len(step.inputs))]
+        text = FunctionText("launch", ", ".join(values), launcher=self, memory=memory, ndarray=np.ndarray)
+        k, add = text.constant, text.lines.append
+        scratch = f"memory.scratch({k(layout.scratch)})" if layout.scratch else k(np.empty(0))
+        arguments, outputs = [scratch, *map(k, layout.sizes)], []
+        for at, shape, dtype, read in self.readings:
+            x = values[at]
+            if shape:
+                add(f"if type({x}) is not ndarray or {x}.shape != {k(shape)} or {x}.dtype is not {k(dtype)}:")
+                add(f" return tuple(launcher({tuple_text(values)}))")
+            if read is (_cells if shape else _number):  # the usual cases need no call of Python code
+                arguments.append(f"{k(np.ascontiguousarray if shape else float)}({x})")
+            else:
+                arguments.append(f"*{k(read)}({x})")
+        for at, result in enumerate(self.results):
+            add(f"y{at} = {k(result.allocator(layout.tiling))}()")
+            arguments.append(f"y{at}")
+            finished = f"{k(result.finish)}((), {k(layout.tiling)}, (y{at},))"
+            outputs.append(f"y{at}" if result.is_ready else finished)
+        add(f"launcher._run({tuple_text(arguments)}, None, 1, 1)")
+        add(f"return {tuple_text(outputs)}")
+        return text.function()  # type: ignore[no-any-return]
 
+    def _run(self, arguments: tuple[Any, ...], tiling: Tiling | None, tasks: int, threads: int) -> None:
+        """With no `tiling`, one call takes all the rows."""
+        if tiling is None:
+            self._bare(arguments, ZERO, self._all_rows, ZERO, ZERO)
+        else:
+            self._share(arguments, tiling, tasks, threads)
+
+    def _share(self, arguments: tuple[Any, ...], tiling: Tiling, tasks: int, threads: int) -> None:
         def task(index: int, worker: int) -> Iterator[None]:
             bounds, chunks = tiling.bounds, len(tiling.bounds) - 1
             for chunk in range(chunks * index // tasks, chunks * (index + 1) // tasks):
@@ -126,6 +165,14 @@ class Launcher:
     def _affordable(self, size: float) -> int:
         """How many copies of this many bytes are cheap beside the scan."""
         return int(PREPARATION_SHARE_OF_TIME * self.step.seconds / cost.seconds(2 * size, 0))
+
+
+def _is_one_call(tiling: Tiling) -> bool:
+    return len(tiling.bounds) == 2 and tiling.bounds[1] <= tiling.rows_per_call
+
+
+def _address_of(function: Any) -> Any:
+    return ctypes.cast(function, ctypes.c_void_p).value
 
 
 Reader = Callable[[Any], tuple[Any, ...]]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,28 +20,40 @@ from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.core.reduce import UFUNCS, neutral
 from matfuse.ops.core.summation import compensated_sum
 from matfuse.ops.core.view import TRANSPOSE
-from matfuse.values import Sparse
+from matfuse.values import Dense, Sparse
 from matfuse.values.memory import require_dense
 
 Arrays = tuple[Any, ...]
 
 
 class Result:
+    is_ready = False  # whether the array that a single chunk fills is the value, with nothing to finish
+
     def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
         """The kernel's arguments for this output. A product has `products` partial totals."""
         raise NotImplementedError
+
+    def allocator(self, tiling: Tiling) -> Callable[[], Any]:
+        """What quickly makes the one array of a small, dense output of a single chunk."""
+        blank: Dense = self.allocate((), tiling, 1)[0]
+        return blank.copy
 
     def finish(self, inputs: Sequence[Any], tiling: Tiling, arrays: Arrays) -> Any:
         return arrays[0]
 
 
 class DenseRows(Result):
+    is_ready = True
+
     def __init__(self, shape: tuple[int, ...], dtype: Dtype) -> None:
         self.shape, self.dtype = shape, dtype
 
     def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
         require_dense(*self.shape, dtype=self.dtype)
         return (np.empty(self.shape, self.dtype),)
+
+    def allocator(self, tiling: Tiling) -> Callable[[], Any]:
+        return partial(np.empty, self.shape, self.dtype)
 
 
 class SamePattern(Result):
@@ -103,10 +116,12 @@ class Folded(Result):
     def finish(self, inputs: Sequence[Any], tiling: Tiling, arrays: Arrays) -> Any:
         parts = arrays[0]
         if not self.is_compensated:
-            total = UFUNCS[self.op].reduce(parts, 0, self.dtype)
-        elif parts.size == 2 and self.is_scalar and self.dtype is FLOAT64:
-            high, error = parts.item(0), parts.item(1)
+            total = parts if len(parts) == 1 else UFUNCS[self.op].reduce(parts, 0, self.dtype)
+        elif self.is_scalar and len(parts) == 2 and self.dtype is FLOAT64:
+            (high,), (error,) = parts.tolist()
             return high + error if math.isfinite(error) else high
+        elif len(parts) == 2 and self.dtype is FLOAT64 and math.isfinite(np.vdot(parts, parts)):
+            total = parts[:1] + parts[1:]  # the test is quicker than `errstate`, and leaves nothing to ignore
         else:
             parts = parts.astype(FLOAT64, copy=False)
             errors = parts[1::2]
@@ -114,7 +129,9 @@ class Folded(Result):
             with np.errstate(all="ignore"):
                 sums = parts[0] if len(parts) == 2 else compensated_sum(parts[::2], 0)
                 total = (sums + errors.sum(0)).astype(self.dtype, copy=False)
-        return as_scalar(total) if self.is_scalar else total.reshape(self.shape)
+        if self.is_scalar:
+            return as_scalar(total)
+        return total if total.shape == self.shape else total.reshape(self.shape)
 
 
 class Accumulated(Result):
@@ -122,7 +139,9 @@ class Accumulated(Result):
 
     def __init__(self, shape: tuple[int, ...], dtype: Dtype, transposed: bool, symmetric: bool) -> None:
         self.dtype, self.symmetric = dtype, symmetric
-        self.shape, self.transposed = shape[::-1] if transposed else shape, transposed
+        self.transposed = transposed and 1 not in shape  # a vector's cells lie alike either way
+        self.shape = shape[::-1] if self.transposed else shape
+        self.is_ready = not (self.transposed or symmetric)
 
     def allocate(self, inputs: Sequence[Any], tiling: Tiling, products: int) -> Arrays:
         if products == 1:
@@ -130,6 +149,9 @@ class Accumulated(Result):
         totals = aligned_empty(products, *self.shape, dtype=self.dtype)
         totals.fill(0)
         return (totals,)
+
+    def allocator(self, tiling: Tiling) -> Callable[[], Any]:
+        return partial(np.zeros, self.shape, self.dtype)
 
     def finish(self, inputs: Sequence[Any], tiling: Tiling, arrays: Arrays) -> Any:
         total = arrays[0]

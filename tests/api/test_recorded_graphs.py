@@ -19,7 +19,8 @@ def specialised(text):
     """The graph of a NumPy expression, and the facts of its variables."""
     names = [name for name in SHAPES if name in compile(text, "", "eval").co_names]
     function = mf.jit(eval(f"lambda {', '.join(names)}: {text}", {"np": np}))
-    results, data = function._prepare(tuple(np.ones(SHAPES[name]) for name in names), {})
+    traced, data = function._prepare(tuple(np.ones(SHAPES[name]) for name in names), {})
+    results = traced.results
     known = dict(zip(names, map(facts_of, results.computation.inputs(data))))
     return specialise(Graph.of(results.computation.flat), known), known
 

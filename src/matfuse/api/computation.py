@@ -10,24 +10,22 @@ import numpy as np
 
 from matfuse.api import options
 from matfuse.api.exchange import to_value
+from matfuse.api.executable import Executable
 from matfuse.frontends.numpy.layout import Form
-from matfuse.frontends.numpy.nodes import Recorded, cast, flatten
+from matfuse.frontends.numpy.nodes import Recorded, cast, flatten, in_order
 from matfuse.frontends.numpy.speculation import TO_FLOAT, speculate
-from matfuse.ir import Block, Graph, Program
 from matfuse.ir.flat import FlatGraph
 from matfuse.ops.core.view import TRANSPOSE
-from matfuse.runtime import Runtime
 from matfuse.support.settings import Settings
 from matfuse.values import Value
 
 MOST_PROGRAMS_KEPT = 256
+MOST_CELLS_ON_ONE_THREAD = 1024  # BLAS starts no threads for tensors this small
 RANGE_USED = ".int_range_used"
 
 
-@lru_cache(maxsize=MOST_PROGRAMS_KEPT)
-def _runtime(flat: FlatGraph, settings: Settings) -> Runtime:
-    """Equal graphs share one program, with all that was compiled for it."""
-    return Runtime(Program((Block(Graph.of(flat)),)), settings, ledger=options.LEDGER)
+# Equal graphs share one program, with all that was compiled for it.
+_shared_executable = lru_cache(maxsize=MOST_PROGRAMS_KEPT)(Executable)
 
 
 class Computation:
@@ -36,7 +34,7 @@ class Computation:
     def __init__(self, roots: Sequence[Recorded], arguments: Sequence[Recorded] = ()) -> None:
         self.names = [leaf.name for leaf in arguments]  # then those of `captured`
         self.captured: list[Any] = []
-        self._stored = [leaf.facts for leaf in arguments]
+        self.stored = [leaf.facts for leaf in arguments]
         names: dict[Hashable, str] = {}
 
         def name_of(leaf: Recorded) -> str:
@@ -47,7 +45,7 @@ class Computation:
                 names[identity] = f"{'.' * bool(arguments)}x{len(names) + 1}"
                 self.names.append(names[identity])
                 self.captured.append(leaf.data)
-                self._stored.append(leaf.facts)
+                self.stored.append(leaf.facts)
             return names[identity]
 
         results = [f"result{n + 1 if len(roots) > 1 else ''}" for n in range(len(roots))]
@@ -56,24 +54,41 @@ class Computation:
         if any(line.op is TO_FLOAT for line in self.flat.lines) and (guess := speculate(roots)):
             outputs = dict(zip(results, guess.roots)) | {RANGE_USED: guess.range_used}
             self._speculative = flatten(outputs, name_of)
-        self._prepared: tuple[Settings, Runtime, Sequence[str]] | None = None
+        self._executable: Executable | None = None
+        tensors = [node.facts for node in in_order(list(roots)) if node.facts.sizes]
+        self.is_tiny = all(facts.cells <= MOST_CELLS_ON_ONE_THREAD and facts.is_sized for facts in tensors)
 
     def graph(self, settings: Settings) -> FlatGraph:
         """What a run starts with."""
         return self._speculative if self._speculative and settings.level else self.flat
 
     def inputs(self, arguments: Sequence[Any] = ()) -> list[Value]:
-        return list(map(to_value, (*arguments, *self.captured), self._stored))
+        return list(map(to_value, (*arguments, *self.captured), self.stored))
+
+    @property
+    def speculates(self) -> bool:
+        return self._speculative is not None
+
+    def executable(self) -> Executable:
+        settings, known = options.chosen(), self._executable
+        if known is None or known.settings is not settings:
+            known = self._executable = _shared_executable(self.graph(settings), settings)
+        return known
+
+    def specialising_executable(self) -> Executable:
+        """For a computation that runs often: one of its own, if the shared one has met too many shapes."""
+        known = self.executable()
+        if known.has_stopped_specialising:
+            known = self._executable = Executable(self.graph(known.settings), known.settings)
+        return known
 
     def run(self, inputs: list[Value]) -> list[Value]:
-        settings, prepared = options.chosen(), self._prepared
-        if prepared is None or prepared[0] is not settings:
-            graph = self.graph(settings)
-            prepared = self._prepared = settings, _runtime(graph, settings), tuple(dict(graph.outputs))
-        values: dict[str, Any] = prepared[1].run(dict(zip(self.names, inputs)), prepared[2])
-        if values.pop(RANGE_USED, 0) < 1:
-            return list(values.values())
-        self._speculative = self._prepared = None
+        executable = self.executable()
+        variables: dict[str, Any] = dict(zip(self.names, inputs))
+        executable.run(executable.guarded, variables, self.is_tiny)
+        if variables.get(RANGE_USED, 0) < 1:
+            return [variables[name] for name in executable.outputs if name != RANGE_USED]
+        self._speculative = self._executable = None
         return self.run(inputs)
 
 

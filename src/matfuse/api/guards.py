@@ -87,6 +87,10 @@ class GlobalGuards:
         for contents in self._contents:
             contents.watch(self._uses[id(contents.value)], buffers.count_reads(contents.value))
 
+    def __bool__(self) -> bool:
+        """Whether there is anything to check."""
+        return bool(self.watched or self._contents)
+
     def hold(self) -> bool:
         for read, value in self.watched:
             if read() is not value:

@@ -6,6 +6,7 @@ import math
 import os
 import weakref
 from dataclasses import dataclass, replace
+from functools import cache
 from threading import Lock, get_ident
 from typing import Any, Literal
 
@@ -53,7 +54,7 @@ class Layers:
 
     def __init__(self) -> None:
         self._lock = Lock()
-        self._base = self.for_all = Settings()
+        self._base = self.for_all = _interned(Settings())
         self._layers: list[Layer] = []
         self.by_thread: dict[int, Settings] = {}  # a thread's own open block outranks another's
 
@@ -92,7 +93,14 @@ class Layers:
 
 
 def _changed(settings: Settings, layers: list[Layer]) -> Settings:
-    return replace(settings, **{name: value for layer in layers for name, value in layer.changes.items()})
+    changes = {name: value for layer in layers for name, value in layer.changes.items()}
+    return _interned(replace(settings, **changes))
+
+
+@cache
+def _interned(settings: Settings) -> Settings:
+    """One object for equal settings, so that a call can tell by `is` whether its code still applies."""
+    return settings
 
 
 _layers = Layers()

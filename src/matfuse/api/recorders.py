@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -107,7 +108,7 @@ class Pin:
         self.nodes = nodes
         self.value = self.evaluate(data)
 
-    def evaluate(self, data: list[Any]) -> Any:
+    def evaluate(self, data: Sequence[Any]) -> Any:
         values: dict[Recorded, Any] = {}
         for node in self.nodes:
             if node.inputs:

@@ -16,12 +16,13 @@ from matfuse.api.masks import Selected, unknown_size
 from matfuse.api.trees import leaves_of, map_tree
 from matfuse.frontends.numpy.layout import Form
 from matfuse.frontends.numpy.nodes import Recorded
-from matfuse.values import Sparse
+from matfuse.values import Sparse, Value
 
 
 class Slot:
-    def __init__(self, position: int, form: Form) -> None:
+    def __init__(self, position: int, form: Form, sizes: tuple[object, ...]) -> None:
         self.position, self.form = position, form
+        self.sizes = sizes  # of the value that is computed for it
 
 
 class Results:
@@ -43,7 +44,7 @@ class Results:
             if node.trace:
                 node.trace.require_active()
             roots.append(result_node(node, leaf._form))
-            return Slot(len(roots) - 1, leaf._form)
+            return Slot(len(roots) - 1, leaf._form, roots[-1].facts.sizes)
 
         self.template = map_tree(slot, tree)
         self.computation = Computation(roots, arguments)
@@ -61,16 +62,22 @@ class Results:
 
     def compute(self, arguments: Sequence[Any] = ()) -> Any:
         taken = self.computation.inputs(arguments)
-        values = self.computation.run(taken)
+        return self.filled(self.computation.run(taken), taken)
+
+    def filled(self, values: Sequence[Value], taken: list[Value]) -> Any:
+        """The tree with these values, none of which may share memory with those `taken`."""
         if type(self.template) is Slot:
             return to_python(values[0], self.template.form, taken)
 
         def fill(leaf: Any) -> Any:
-            if type(leaf) is Slot:
-                return to_python(values[leaf.position], leaf.form, taken)
-            return leaf.copy() if isinstance(leaf, np.ndarray) or Sparse.is_scipy(leaf) else leaf
+            return to_python(values[leaf.position], leaf.form, taken) if type(leaf) is Slot else fresh(leaf)
 
         return map_tree(fill, self.template)
+
+
+def fresh(leaf: Any) -> Any:
+    """A result that the trace returned as it was. An array is copied, since the caller may edit it."""
+    return leaf.copy() if isinstance(leaf, np.ndarray) or Sparse.is_scipy(leaf) else leaf
 
 
 def require_untraced(leaf: Any) -> Any:

@@ -5,71 +5,38 @@ from __future__ import annotations
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import cached_property, partial, reduce, update_wrapper
 from types import FunctionType
-from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar, overload
-
-import numpy as np
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 from matfuse.api.array import Array, as_array
 from matfuse.api.buffers import Buffers, overlap
-from matfuse.api.errors import TraceError, UnsupportedError, explain_scipy_failure
-from matfuse.api.exchange import Intake, borrow, own_dtype, wide_dtype
+from matfuse.api.errors import TraceError, explain_scipy_failure
 from matfuse.api.explanation import Explanation
 from matfuse.api.guards import GlobalGuards
-from matfuse.api.lazy import data_of
-from matfuse.api.lookalikes import Origin, Tables, origin_of
+from matfuse.api.lookalikes import Origin
 from matfuse.api.places import blaming_the_user, here, warn
-from matfuse.api.recorders import Pin, Trace, active_trace, recording
+from matfuse.api.recorders import Trace, active_trace, recording
 from matfuse.api.results import Results
-from matfuse.api.trees import Same, WeaklySame, has_weak_references, is_dict, leaves_of, map_tree
+from matfuse.api.shortcuts import MISSED, Shortcut, shortcut_for
+from matfuse.api.signatures import Brief, Input, fixed, in_full, is_data, is_known_by_identity, outline
+from matfuse.api.traces import Traced
+from matfuse.api.trees import leaves_of, map_tree
 from matfuse.api.updates import Updates
-from matfuse.frontends.numpy.dtypes import INT64_RANGE, UINT64
-from matfuse.frontends.numpy.layout import Form, Shape, held_sizes
 from matfuse.frontends.numpy.maps import widened
-from matfuse.ir import Facts
-from matfuse.ir.facts import FLOAT64, INT64, Dtype
 from matfuse.support.errors import ArgumentError, Error, did_you_mean
-from matfuse.values import Sparse
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 MOST_SIGNATURES_KEPT = 128
 MOST_TRACES_FOR_A_SIGNATURE = 32
+CALLS_WORTH_A_SHORTCUT = 32  # writing one takes 0.4 ms, and saves a call about 10 microseconds
+MOST_SHORTCUTS = 4  # which a call tries in turn
 NAMESAKE = "._namesake"
 
 Dtypes = Literal["widened", "numpy"]
-
-
-class Input(NamedTuple):
-    """All that a trace may assume of an array or a number among the arguments."""
-
-    intake: Intake
-    origin: int = 0
-    is_weak: bool = False
-
-    @staticmethod
-    def plain(shape: Shape, dtype: Dtype = FLOAT64, is_weak: bool = False) -> Input:
-        return Input(Intake(Form(shape, dtype), Facts.tensor(held_sizes(shape), dtype)), 0, is_weak)
-
-
-# The usual ones are written briefly, for a signature that is quick to hash: a float64 array in C order by its
-# shape, and a Python number by its type.
-Brief = Input | Shape | type
-NUMBERS: dict[Any, Input] = {float: Input.plain((), FLOAT64, True), int: Input.plain((), INT64, True)}
-
-
-class Traced(NamedTuple):
-    results: Results
-    pins: list[Pin]
-    guards: GlobalGuards
-    tables: Tables | None
-    callbacks: Sequence[object] = ()  # weak references, which drop the trace when an argument dies
-
-    def serves(self, data: list[Any]) -> bool:
-        return all(pin.evaluate(data) == pin.value for pin in self.pins)
 
 
 class Function(Generic[P, R]):
@@ -83,6 +50,7 @@ class Function(Generic[P, R]):
         update_wrapper(self, function)
         self._function, self._dtypes, self._widens = function, dtypes, dtypes == "widened"
         self._traces: dict[Hashable, list[Traced]] = {}
+        self._shortcuts: list[Shortcut] = []
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError:
@@ -99,8 +67,10 @@ class Function(Generic[P, R]):
         if (trace := active_trace.get()) is not None:
             return self._inlined(trace, arguments, named)  # type: ignore[no-any-return]
         try:
-            results, data = self._prepare(arguments, named)
-            return results.compute(data)  # type: ignore[no-any-return]
+            for shortcut in self._shortcuts:
+                if (result := shortcut(arguments, named)) is not MISSED:
+                    return result  # type: ignore[no-any-return]
+            return self._in_general(arguments, named)  # type: ignore[no-any-return]
         except Error as error:
             error.at(here())
             raise
@@ -108,8 +78,8 @@ class Function(Generic[P, R]):
     def explain(self, *arguments: P.args, **named: P.kwargs) -> Explanation:
         """How a call would work, without running it. Print it, or show it in a notebook."""
         with blaming_the_user():
-            results, data = self._prepare(arguments, named)
-            return Explanation(results.computation, data)
+            traced, data = self._prepare(arguments, named)
+            return Explanation(traced.results.computation, data)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
@@ -163,7 +133,16 @@ class Function(Generic[P, R]):
             return result
         return map_tree(lambda leaf: adopted(leaf) if isinstance(leaf, Array) else leaf, result)
 
-    def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Results, list[Any]]:
+    def _in_general(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        traced, data = self._prepare(arguments, named)
+        result = traced.results.compute(data)
+        traced.calls += 1
+        is_due = traced.calls % CALLS_WORTH_A_SHORTCUT == 0
+        if is_due and (shortcut := shortcut_for(traced, arguments, named, self._static_places, data)):
+            self._shortcuts[:] = [shortcut, *self._shortcuts][:MOST_SHORTCUTS]
+        return result
+
+    def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Traced, list[Any]]:
         """What computes this call, and the data of its arguments."""
         data: list[Any] = []
         briefs: list[Brief] = []
@@ -171,14 +150,14 @@ class Function(Generic[P, R]):
             options = [
                 (
                     place,
-                    _fixed(value)
+                    fixed(value)
                     if place in self._static_places
-                    else _outline(value, data, briefs, self._widens),
+                    else outline(value, data, briefs, self._widens),
                 )
                 for place, value in (*enumerate(arguments), *named.items())
             ]
         else:
-            options = [_outline(value, data, briefs, self._widens) for value in arguments]
+            options = [outline(value, data, briefs, self._widens) for value in arguments]
         signature = (*options, *briefs)
         traces = self._traces.get(signature, ())
         for traced in traces:
@@ -190,13 +169,17 @@ class Function(Generic[P, R]):
             self._keep(signature, traced, current, leaves_of((arguments, named)))
         if traced.tables:
             traced.tables.review(leaves_of((arguments, named)))
-        return traced.results, data
+        return traced, data
 
     def _keep(self, signature: Hashable, new: Traced, older: list[Traced], arguments: list[Any]) -> None:
-        traces = self._traces
-        objects = [value for value in arguments if _is_known_by_identity(value)]
-        new = new._replace(callbacks=[weakref.ref(x, lambda _: traces.pop(signature, None)) for x in objects])
-        traces.pop(signature, None)  # or its key would stay, and equal no other once an object in it is dead
+        traces, shortcuts = self._traces, self._shortcuts
+
+        def drop(_: object = None) -> None:
+            traces.pop(signature, None)
+            shortcuts.clear()  # which would keep dropped traces, and their data, alive
+
+        new.callbacks = [weakref.ref(value, drop) for value in arguments if is_known_by_identity(value)]
+        drop()  # or the old key would stay, and equal no other once an object in it is dead
         traces[signature] = [new, *older][:MOST_TRACES_FOR_A_SIGNATURE]
         for oldest in list(traces)[:-MOST_SIGNATURES_KEPT]:
             traces.pop(oldest, None)
@@ -209,8 +192,8 @@ class Function(Generic[P, R]):
         briefs: list[Brief],
     ) -> Traced:
         leaves = leaves_of((arguments, named))
-        guards = GlobalGuards(self._function, [leaf for leaf in leaves if not _is_data(leaf)])
-        inputs = [*map(_in_full, briefs)]
+        guards = GlobalGuards(self._function, [leaf for leaf in leaves if not is_data(leaf)])
+        inputs = [*map(in_full, briefs)]
         record = partial(self._record, arguments, named, inputs)
         buffers = Buffers()
         results = record(trace := Trace(data, buffers, self._widens))
@@ -257,14 +240,14 @@ class Function(Generic[P, R]):
     def _run_on(
         self, replace: Callable[[str, Any], Array], arguments: Iterable[Any], named: dict[str, Any]
     ) -> tuple[Any, Updates]:
-        """Call the function with each array and number replaced, in the order of `_outline`."""
+        """Call the function with each array and number replaced, in the order of `outline`."""
         updates = Updates()
 
         def replaced(place: int | str, value: Any) -> Any:
             if place in self._static_places:
                 return value
             name = place if isinstance(place, str) else [*self._names, *["argument"] * (place + 1)][place]
-            value = map_tree(lambda leaf: replace(name, leaf) if _is_data(leaf) else leaf, value)
+            value = map_tree(lambda leaf: replace(name, leaf) if is_data(leaf) else leaf, value)
             updates.watch(name, value)
             return value
 
@@ -303,80 +286,6 @@ def _unpickle(namesake: FunctionType, static: Collection[str], dtypes: Dtypes = 
         return found
     namesake.__qualname__ = name
     return Function(namesake, static, dtypes)
-
-
-def _is_data(value: object) -> bool:
-    """Whether an argument is traced. The others are options, and each value of one has its own trace."""
-    if isinstance(value, bool | np.bool_ | str | bytes | type):
-        return False
-    if isinstance(value, int):
-        return int(value) in INT64_RANGE  # Python's own arithmetic serves for a larger one
-    return isinstance(value, float | complex) or hasattr(value, "__array__") or Sparse.is_scipy(value)
-
-
-def _outline(value: Any, data: list[Any], briefs: list[Brief], widens: bool) -> Any:
-    """An argument with None for each array and number. Those are added to `data` and `briefs`."""
-    kind = type(value)
-    brief: Brief
-    if kind is np.ndarray and value.dtype is FLOAT64 and value.ndim and value.flags.c_contiguous:
-        brief = value.shape
-    elif kind is float:
-        brief = float
-    elif kind is int and value in INT64_RANGE:
-        value, brief = np.int64(value), int
-    elif is_dict(value):
-        return dict, *[(key, _outline(item, data, briefs, widens)) for key, item in value.items()]
-    elif isinstance(value, tuple | list):
-        return kind, *[_outline(item, data, briefs, widens) for item in value]
-    elif _is_data(value):
-        origin, is_long_int = origin_of(value), getattr(value, "dtype", FLOAT64) in (INT64, UINT64)
-        intake, value = (
-            data_of(value) if isinstance(value, Array) else borrow(value, wide_dtype if widens else own_dtype)
-        )
-        # A scalar that is widened anyway shares a trace with Python's. An int64 may mean to wrap around.
-        is_widened = widens and not intake.form.shape and not is_long_int
-        brief = _briefly(Input(intake, origin, kind is complex or is_widened))
-    else:
-        return _fixed(value)
-    data.append(value)
-    briefs.append(brief)
-    return None
-
-
-def _briefly(full: Input) -> Brief:
-    shape = full.intake.form.shape
-    if shape:
-        return shape if full == Input.plain(shape) else full
-    return next((kind for kind, number in NUMBERS.items() if number == full), full)
-
-
-def _in_full(brief: Brief) -> Input:
-    if isinstance(brief, Input):
-        return brief
-    return NUMBERS[brief] if isinstance(brief, type) else Input.plain(brief)
-
-
-def _is_known_by_identity(value: object) -> bool:
-    is_plain_object = type(value).__hash__ in (object.__hash__, None) and has_weak_references(value)
-    return is_plain_object and not isinstance(value, dict | list | set) and not _is_data(value)
-
-
-def _fixed(value: Any) -> Any:
-    if _is_known_by_identity(value):
-        return WeaklySame(value)
-    try:
-        hash(value)
-    except TypeError:
-        if is_dict(value):
-            return dict, *[(key, _fixed(item)) for key, item in value.items()]
-        if isinstance(value, tuple | list | set):
-            return type(value), *map(_fixed, value)
-        if isinstance(value, slice):
-            return slice, *map(_fixed, (value.start, value.stop, value.step))
-        if _is_data(value):
-            raise UnsupportedError("an array cannot be a `static` argument") from None
-        return Same(value)
-    return type(value), value
 
 
 @overload

@@ -43,29 +43,29 @@ class Settings:
     scratch: str | None = None  # a folder that all workers see, for checkpoints
 
 
-_current: ContextVar[Settings] = ContextVar("settings")
+IN_FORCE: ContextVar[Settings] = ContextVar("settings")
 _defaults = cache(Settings)
 
 
 def current() -> Settings:
     """The settings in force on this thread."""
-    return _current.get(None) or _defaults()
+    return IN_FORCE.get(None) or _defaults()
 
 
 def is_chosen() -> bool:
     """Whether this thread is inside a `use`."""
-    return _current.get(None) is not None
+    return IN_FORCE.get(None) is not None
 
 
 class use:
-    """Put settings in force for a `with` block. A class, since every call from Python pays for it."""
+    """Put settings in force for a `with` block."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     def __enter__(self) -> Settings:
-        self._token = _current.set(self._settings)
+        self._token = IN_FORCE.set(self._settings)
         return self._settings
 
     def __exit__(self, *_: object) -> None:
-        _current.reset(self._token)
+        IN_FORCE.reset(self._token)

@@ -1,0 +1,23 @@
+"""What is kept of one trace of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from matfuse.api.guards import GlobalGuards
+from matfuse.api.lookalikes import Tables
+from matfuse.api.recorders import Pin
+from matfuse.api.results import Results
+
+
+class Traced:
+    def __init__(
+        self, results: Results, pins: list[Pin], guards: GlobalGuards, tables: Tables | None
+    ) -> None:
+        self.results, self.pins, self.guards, self.tables = results, pins, guards, tables
+        self.callbacks: list[object] = []  # weak references, which drop the trace when an argument dies
+        self.calls = 0  # that took the general path
+
+    def serves(self, data: Sequence[Any]) -> bool:
+        return all(pin.evaluate(data) == pin.value for pin in self.pins)

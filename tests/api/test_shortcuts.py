@@ -96,6 +96,12 @@ def test_a_shortcut_serves_its_own_kind_of_array_and_no_other(kind, dtypes, leve
         )
 
 
+@pytest.mark.parametrize("kind", [kind for kind in ARRAYS if kind != "plain"])
+def test_only_a_plain_array_is_taken_as_it_is(kind):
+    (shortcut,) = warmed(mf.jit(lambda X: X + 1), X)._shortcuts
+    assert shortcut((ARRAYS[kind],), {}) is tracing.MISSED
+
+
 @pytest.mark.parametrize("dtypes", ["widened", "numpy"])
 @pytest.mark.parametrize("number", NUMBERS, ids=repr)
 def test_a_shortcut_serves_its_own_kind_of_number_and_no_other(number, dtypes, level):

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from html import escape
 from typing import Any
 
 from matfuse.api import options
 from matfuse.api.computation import Computation
-from matfuse.diagnostics.explain import explanation, plans_for
 from matfuse.frontends.numpy.tensor import Tensor
 from matfuse.ir import Graph
 from matfuse.ir.text import node_text
@@ -20,6 +18,8 @@ class Explanation:
     """The inputs, the rewrites and the plan: text when printed, and a picture too in a notebook."""
 
     def __init__(self, computation: Computation, arguments: Sequence[Any] = ()) -> None:
+        from matfuse.diagnostics.explain import explanation, plans_for
+
         values = dict(zip(computation.names, computation.inputs(arguments)))
         with settings.use(chosen := options.chosen()):
             self._stages = plans_for(Graph.of(computation.graph(chosen)), values)
@@ -34,6 +34,8 @@ class Explanation:
         return text in str(self)
 
     def _repr_html_(self) -> str:
+        from html import escape
+
         from matfuse.diagnostics.picture import plan_svg
 
         return "".join([*[plan_svg(stage.plan) for stage in self._stages], f"<pre>{escape(str(self))}</pre>"])

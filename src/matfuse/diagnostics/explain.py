@@ -12,6 +12,7 @@ from matfuse.compiler.context import Context
 from matfuse.compiler.guards import guarded_facts
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
+from matfuse.compiler.remote import place_steps
 from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns
 from matfuse.compiler.stages import Compilation, Job, Planned
 from matfuse.ir import Block, Graph, Node, Program
@@ -125,6 +126,8 @@ def _label(lines: list[str], centred: bool = False) -> str:
 
 
 def _places(plan: Plan) -> str:
+    if not place_steps(plan).undecided:
+        return ""  # with no need to load the distributed back end
     from matfuse.backends.distributed.forecast import placement_text
 
     text = placement_text(plan)

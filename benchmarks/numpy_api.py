@@ -23,6 +23,34 @@ import scipy.sparse as sp
 
 RUNNERS = ("dml", "jit", "numpy", "jax", "numba", "numexpr")
 
+SMALL = (
+    "X * a + 1",
+    "(X * X).sum()",
+    "X @ w",
+    "X.T @ np.tanh(X @ w * a)",
+    "a * a + 1",
+    "np.sqrt((X * X).sum())",
+    "(X * a, X.sum(0), (X * X).max())",
+    "X - X.mean(0)",
+)
+
+# The longest of the later calls is the one that plans. 1,000 are too few to repay a kernel.
+FIRST_CALLS = """
+import gc, sys, timeit
+import numpy as np
+
+def decorate():
+    global function
+    import matfuse as mf
+    function = mf.jit(lambda X, w, a: X.T @ np.tanh(X @ w * a))
+
+X, w = np.ones((8, 4)), np.ones(4)
+times = [timeit.timeit(decorate, gc.enable, number=1)]
+times += timeit.repeat(lambda: function(X, w, 0.5), gc.enable, number=1, repeat=1000)
+assert "matfuse.transforms.rules" in sys.modules and "llvmlite" not in sys.modules
+print(times[0], times[1], max(times[2:]))
+"""
+
 TYPED = (
     "((X[:, None, :] - C) ** 2).sum(-1).argmin(1)",
     "np.tanh(X * 2 + 1) * np.exp(-X)",
@@ -246,14 +274,27 @@ def call_overhead():
 
     X, w = np.ones((8, 4)), np.ones(4)
     print("\n| warm call on 8 x 4 | mf.jit, microseconds | NumPy |\n|---|--:|--:|")
-    for text in ("X * a + 1", "(X * X).sum()", "X.T @ np.tanh(X @ w * a)"):
+    for text in SMALL:
         function = eval(f"lambda X, w, a: {text}")
         with mf.configure(level=3):
             times = [
-                min(timeit.repeat(lambda f=f: f(X, w, 0.5), number=1000, repeat=5)) * 1000
+                min(timeit.repeat(lambda f=f: f(X, w, 0.5), number=1000, repeat=20)) * 1000
                 for f in (mf.jit(function), function)
             ]
         print(f"| `{text}` | {times[0]:.1f} | {times[1]:.1f} |")
+
+
+def first_calls(processes=9):
+    """What a small function costs before it is warm, as the least of some fresh processes."""
+    runs = [subprocess.check_output([sys.executable, "-c", FIRST_CALLS]).split() for _ in range(processes)]
+    print("\n| in a fresh process | ms |\n|---|--:|")
+    titles = (
+        "importing and decorating",
+        "the first call, which traces",
+        "the call that makes the first plan",
+    )
+    for title, times in zip(titles, zip(*runs)):
+        print(f"| {title} | {min(map(float, times)) * 1e3:.1f} |")
 
 
 def ranks_and_dtypes(scale):
@@ -300,6 +341,7 @@ def main():
         ]
         print(f"| {name} | {' | '.join(cells)} | {jit[0] / dml[0]:.2f} | {jit[1] / dml[1]:.2f} |", flush=True)
     call_overhead()
+    first_calls()
     ranks_and_dtypes(options.scale)
 
 

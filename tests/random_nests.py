@@ -73,6 +73,8 @@ class Writer:
             lambda: f"part(rbind({inner()}, {inner(rows='1')}), 2, {rows}, 1, {cols})",
             lambda: f"part(cbind({inner(cols='1')}, {inner()}), 1, {rows}, 1, {cols})",
             lambda: f"({inner()} + round(rand(rows={rows}, cols={cols}, max=3, seed=i)))",
+            lambda: f"(table(seq(1, {rows}), {self.places(rows)}, {rows}, n) %*% {inner(rows='n')})",
+            lambda: f"table({self.places(other)} * 0 + {rows}, 1, {inner(other, '1')}, {rows}, {cols})",
             lambda: self.matrix(rows, cols, 0),
         ]
         if cols == "1":
@@ -83,6 +85,9 @@ class Writer:
         if rows == cols:
             forms += [lambda: f"diag({inner(cols='1')})"]
         return self.pick(*forms)()
+
+    def places(self, count):
+        return f"(abs({self.matrix(count, '1', 0)}) %% n + {0 if self.errs() else 1})"
 
     def number(self, depth):
         if depth <= 0:

@@ -23,7 +23,7 @@ SECTIONS = {
     "Order statistics": "order_statistics",
     "Running aggregates": "scan recurrence",
     "Grouping": "grouping group_summaries",
-    "Making matrices": "construction generators concat joining",
+    "Making matrices": "construction sequences generators concat joining",
     "Indexing and rearranging": "indexing rearranging cleaning",
     "Linear algebra": "view contract diagonals solvers factorisations einsum fourier",
     "Distributions": "distributions",

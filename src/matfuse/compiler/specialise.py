@@ -99,7 +99,7 @@ class _SymbolicSpecialiser(_Specialiser):
         if not facts.is_matrix or facts.sparse is not None:
             return facts
         if not any(source.facts.sparse for source in inputs):
-            return facts._replace(sparse=False, density=1.0)
+            return facts._replace(sparse=op.is_quadratic)  # as a table or a diagonal matrix mostly is
         with suppress(Error):  # the storage that it would have if its operands were large
             facts = facts._replace(
                 sparse=op.facts(*[_of_typical_size(source.facts) for source in inputs]).sparse

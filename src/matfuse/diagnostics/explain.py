@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Mapping
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from matfuse.compiler import stages
 from matfuse.compiler.context import Context
@@ -15,7 +15,7 @@ from matfuse.compiler.payback import Ledger
 from matfuse.compiler.remote import place_steps
 from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns
 from matfuse.compiler.stages import Compilation, Job, Planned
-from matfuse.ir import Block, Graph, Node, Program
+from matfuse.ir import Block, Graph, Node, Program, Statement
 from matfuse.ir.text import graph_text, node_text, shown_name
 from matfuse.plan import Fused, Plan, make_plan
 from matfuse.plan.text import memory_text, plan_text, step_lines, value_names
@@ -25,6 +25,9 @@ from matfuse.support.errors import Span
 from matfuse.transforms import Optimised
 from matfuse.values import Value
 from matfuse.values.memory import format_bytes
+
+if TYPE_CHECKING:
+    from matfuse.loops.nest.control import LoweredNest
 
 LONGEST_QUOTED = 80
 PLANS_SHOWN_PER_BLOCK = 4  # a matrix that grows in a loop has a new plan at every step
@@ -52,6 +55,11 @@ class Explainer(Observer):
             elif self._plans_made[block] == PLANS_SHOWN_PER_BLOCK + 1 and not self.dot:
                 notice = "its sizes keep changing, and its further plans are not shown"
                 print(f"== {_place(before)}: {notice} ==\n", file=self.stream, flush=True)
+
+    def nested(self, nest: LoweredNest) -> None:
+        if not self.dot:
+            with self._lock:
+                print(nest_explanation(nest), file=self.stream, flush=True)
 
 
 def plans_for(graph: Graph, values: Mapping[str, Value]) -> list[Planned]:
@@ -95,6 +103,37 @@ def explanation(before: Graph, optimised: Optimised, plan: Plan) -> str:
         if text:
             lines += [f"{title}:", *[f"    {line}" for line in text.split("\n")]]
     return "\n".join([*lines, ""])
+
+
+def nest_explanation(lowered: LoweredNest) -> str:
+    """Which sizes a native loop has compiled in, and what it does not run itself."""
+    nest, span = lowered.nest, lowered.nest.loop.span
+    matrices = [
+        f"{shown_name(name)}: {_sizes_text(sizes)} {tag.name.lower()}"
+        for name, expected in sorted(nest.top.items())
+        for tag, sizes in sorted(expected.items())
+        if len(sizes) == 2
+    ]
+    left = [exit.statement for exit in lowered.layout.exits.values() if exit.is_planned and not exit.hoisted]
+    hoisted = [node for each in lowered.hoisted for node in each.code.graph.outputs.values()]
+    sections = {
+        "matrices": matrices,
+        "hoisted": [f"{node_text(node)}    # {node.facts}" for node in hoisted],
+        "left to the interpreter": [_place(x.graph) if isinstance(x, Block) else _line(x) for x in left],
+    }
+    lines = [f"== {span.source.name}, line {span.line}: the loop is one native function =="]
+    for title, items in sections.items():
+        lines += [f"{title}:"] * bool(items) + [f"    {item}" for item in items]
+    return "\n".join([*lines, ""])
+
+
+def _sizes_text(sizes: tuple[int | None, ...]) -> str:
+    return " x ".join(["any" if size is None else str(size) for size in sizes])
+
+
+def _line(statement: Statement) -> str:
+    span: Span = statement.span  # type: ignore[union-attr]
+    return f"{span.source.name}, line {span.line}"
 
 
 def plan_dot(plan: Plan) -> str:

@@ -14,10 +14,10 @@ from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.context import Context
 from matfuse.compiler.loop_scopes import LoopScope
 from matfuse.compiler.nest import shaping
-from matfuse.compiler.nest.inference import Inference, changed
+from matfuse.compiler.nest.inference import Inference, Observed, changed
 from matfuse.compiler.nest.versions import Enclosing
 from matfuse.ir import Block, For, Function, Statement, While
-from matfuse.ir.program import all_writes, mentions, walk
+from matfuse.ir.program import all_writes, mentions, walk, writes
 from matfuse.loops import ir
 from matfuse.loops.nest.control import LoweredNest
 from matfuse.loops.nest.program import NUMBERS, Tag, Type, TypedNest, Types, all_joined
@@ -70,7 +70,7 @@ class NestCompiler:
     ) -> None:
         self.context, self.functions, self.scope = context, functions, scope
         self.loop: For | While = shaping.with_calls_inlined(loop, functions)  # type: ignore[type-var]
-        self.names = sorted(mentions((loop,)))
+        self.names = sorted(mentions((loop,)) - writes(loop))
         self.is_eager = context.settings.level >= 3
         self.exit_seconds = 0 if self.is_eager else SECONDS_PER_EXIT
         self.compiled: CompiledNest | None = None
@@ -119,13 +119,13 @@ class NestCompiler:
         size = sum([len(each.graph.nodes) if isinstance(each, Block) else 1 for each in walk((self.loop,))])
         if size > LARGEST_NEST or not jit.is_available():
             return None
-        inference = self._infer()
+        inference = self._infer(trips)
         if not self._is_cut:  # only once, since a run may go on in the next compilation from the same place
             self._is_cut, statements = True, len(list(walk((self.loop,))))
             loop = shaping.replacing(self.loop, partial(inference.cut, exit_seconds=self.exit_seconds))  # type: ignore[type-var]
             if len(list(walk((loop,)))) != statements:
                 self.loop = loop
-                inference = self._infer()
+                inference = self._infer(trips)
             for scope in (self.scope, *self.scope.around):
                 scope.assigned |= all_writes((self.loop,))
         if (
@@ -133,10 +133,10 @@ class NestCompiler:
             and (general := {n: _any_size(x) for n, x in self._entry.items()}) != self._entry
         ):
             self._entry = general
-            inference = self._infer()
+            inference = self._infer(trips)
         if self.compiled and trips is None and inference.after == self.compiled.nest.after:
             return None
-        nest = inference.nest(context, trips or self.scope.trips)
+        nest = inference.nest(context)
         target = jit.target_named(context.settings.target)
         lowered = LoweredNest(nest, target, self.exit_seconds, context.observer.times_steps)
         self.price = SECONDS_PER_STATEMENT * _count(lowered.k.function.body)
@@ -148,15 +148,12 @@ class NestCompiler:
         context.observer.nested(lowered)
         return self.compiled
 
-    def _infer(self) -> Inference:
-        inside, untimed = (
-            changed((self.loop,)),
-            takewhile(lambda scope: not scope.is_timed, self.scope.around),
-        )
-        around = [Enclosing(depth, inside | scope.assigned) for depth, scope in enumerate(untimed, 1)]
-        return Inference(
-            self.loop, self._entry, dict(self._seen), self._densities, self.functions, around[::-1]
-        )
+    def _infer(self, trips: float | None) -> Inference:
+        inside = changed((self.loop,))
+        untimed = enumerate(takewhile(lambda scope: not scope.is_timed, self.scope.around), 1)
+        around = [Enclosing(depth, inside | scope.assigned, scope.trips) for depth, scope in untimed]
+        known = Observed(self._entry, dict(self._seen), self._densities)
+        return Inference(self.loop, known, self.functions, around[::-1], trips or self.scope.trips)
 
 
 def _any_value(found: Type) -> Type:

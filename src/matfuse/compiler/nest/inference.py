@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
+from typing import NamedTuple
 
 from matfuse.compiler.context import Context
 from matfuse.compiler.nest import shaping
@@ -17,14 +18,26 @@ from matfuse.compiler.specialise import AlwaysFails
 from matfuse.ir import Block, Body, Call, For, Free, Function, If, Node, Statement, While
 from matfuse.ir.graph import reachable
 from matfuse.ir.program import all_writes, mentions, walk, writes
-from matfuse.loops.nest.program import NUMBERS, Tag, Type, TypedNest, Types, all_joined
+from matfuse.loops.nest.program import (
+    NUMBERS,
+    Tag,
+    Type,
+    TypedNest,
+    Types,
+    Version,
+    all_joined,
+    expected_trips,
+)
 from matfuse.ops.core.concat import Concat
 from matfuse.ops.core.update import Update
+from matfuse.plan import cost
+from matfuse.transforms.results import room_for_hoisting
 
 MOST_VERSIONS = 4
-LARGEST_PASSED = (
-    1 << 16
-)  # cells: a block that makes more is not cut, since the interpreter may fuse across the cut
+# A larger block is not cut, since the interpreter may fuse across the cut.
+# Nor is one from which only the interpreter can hoist work.
+LARGEST_PASSED = 1 << 16  # cells
+LONGEST_CUT = 200e-6  # seconds
 
 
 def freed(statement: Statement) -> frozenset[str]:
@@ -38,33 +51,38 @@ def changed(body: Body) -> frozenset[str]:
     return frozenset(all_writes(body).union(*map(freed, walk(body))))
 
 
-class Inference:
-    """`seen` has the types that statements have really given when the interpreter ran them."""
+class Observed(NamedTuple):
+    entry: Types  # of the variables, whenever the nest was reached
+    results: Mapping[Statement, Types]  # that statements have given when the interpreter ran them
+    densities: Mapping[str, float]
 
+
+class Inference:
     def __init__(
         self,
         loop: For | While,
-        entry: Types,
-        seen: Mapping[Statement, Types],
-        densities: Mapping[str, float],
+        observed: Observed,
         functions: Mapping[str, Function],
         around: list[Enclosing],
+        trips: float,
     ) -> None:
-        self.loop, self.seen, self.densities, self.functions = loop, seen, densities, functions
+        self.loop, self.observed, self.functions = loop, observed, functions
         self.before: dict[Statement, Types] = {}
         self.after: dict[Statement, Types] = {}
         self.tops: dict[Statement, Types] = {}
         self.blocks: dict[Block, list[Specialised]] = {}
         self._specialised: dict[tuple[Block, str], Specialised | None] = {}
         self._loops = around  # the outermost first
-        self._loop(loop, entry)
+        self._loop(loop, observed.entry, trips)
 
-    def nest(self, context: Context, trips: float) -> TypedNest:
+    def nest(self, context: Context) -> TypedNest:
         statements = {statement: number for number, statement in enumerate(walk((self.loop,)))}
-        versions = {
-            block: [each.version(context, trips) for each in found if not each.foreign]
-            for block, found in self.blocks.items()
-        }
+        versions: dict[Block, list[Version]] = {block: [] for block in self.blocks}
+        room = room_for_hoisting()
+        for block, found in self.blocks.items():
+            for each in [each for each in found if not each.foreign]:
+                versions[block].append(version := each.version(context, room))
+                room -= sum([cost.bytes_of(part.code.graph.outputs.values()) for part in version.hoisted])
         seconds = {block: max([x.seconds for x in found], default=0) for block, found in self.blocks.items()}
         names = tuple(sorted(mentions((self.loop,)) | changed((self.loop,))))
         return TypedNest(
@@ -74,16 +92,8 @@ class Inference:
     @property
     def has_vectors(self) -> bool:
         """Whether it computes more than single cells, and so gains from knowing sizes."""
-        graphs = [each.graph for found in self.blocks.values() for each in found if not each.foreign]
-        return any(
-            (source.facts.is_tensor and source.facts.sizes != (1, 1))
-            for node in itertools.chain(*[graph.nodes for graph in graphs])
-            for source in (node.inputs[1:2] if isinstance(node.op, Update) else [node] * (not node.is_leaf))
-        ) or any(
-            node.op.reads_cells and not node.op.reads_part and any(x.facts.cells > 1 for x in node.inputs)
-            for graph in graphs
-            for node in graph.nodes
-        )
+        found = [each for versions in self.blocks.values() for each in versions if not each.foreign]
+        return any(_visits_several_cells(node) for each in found for node in each.graph.nodes)
 
     def cut(self, statement: Statement, exit_seconds: float) -> Body:
         """A block with some foreign nodes, such as a `print` or a `rand`, in pieces; if that pays."""
@@ -91,7 +101,8 @@ class Inference:
         if not (isinstance(statement, Block) and found and (last := found[-1]).foreign):
             return (statement,)
         made = [node for node in last.graph.nodes if node.inputs and not isinstance(node.op, Update | Concat)]
-        if any(node.facts.cells > LARGEST_PASSED for node in made):
+        is_large = last.seconds > LONGEST_CUT or any(node.facts.cells > LARGEST_PASSED for node in made)
+        if is_large or any(node.facts.is_tensor for node in last.foreign & last.invariant):
             return (statement,)
 
         def expansion(node: Node) -> list[Node]:
@@ -114,11 +125,11 @@ class Inference:
         return types
 
     def _statement(self, statement: Statement, types: Types) -> Types:
-        seen = self.seen.get(statement, {})
+        seen = self.observed.results.get(statement, {})
         if isinstance(statement, If):
             return all_joined(self._body(statement.then, types), self._body(statement.otherwise, types))
         if isinstance(statement, While) or (isinstance(statement, For) and not statement.parallel):
-            return all_joined(self._loop(statement, types), seen)
+            return all_joined(self._loop(statement, types, expected_trips(statement, types)), seen)
         results: Types = {}
         if isinstance(statement, Block):
             found = self.blocks[statement] = list(self._versions(statement, types))
@@ -131,10 +142,10 @@ class Inference:
         gone = freed(statement) | writes(statement)
         return {**{name: each for name, each in types.items() if name not in gone}, **results, **seen}
 
-    def _loop(self, loop: For | While, types: Types) -> Types:
+    def _loop(self, loop: For | While, types: Types, trips: float) -> Types:
         is_timed = any(isinstance(each, Block) and each.graph.has_barrier for each in walk((loop,)))
         outer = self._loops
-        self._loops = [] if is_timed else [*outer, Enclosing(loop, changed((loop,)))]
+        self._loops = [] if is_timed else [*outer, Enclosing(loop, changed((loop,)), trips)]
         while True:
             if isinstance(loop, While):
                 leaving = self.before[loop] = self._body(loop.test, types)
@@ -158,9 +169,19 @@ class Inference:
                 self._specialised[key] = None
                 with suppress(AlwaysFails):
                     inputs = dict(zip(names, kinds))
-                    self._specialised[key] = Specialised(block.graph, inputs, self.densities, self._loops)
+                    self._specialised[key] = Specialised(
+                        block.graph, inputs, self.observed.densities, self._loops
+                    )
             if specialised := self._specialised[key]:
                 yield specialised
+
+
+def _visits_several_cells(node: Node) -> bool:
+    if node.is_leaf or not node.op.reads_cells:
+        return False
+    visited = node.inputs[1:] if node.op.reads_part else node.inputs
+    made = [] if isinstance(node.op, Update) else [node]
+    return any(each.facts.is_tensor and each.facts.sizes != (1, 1) for each in (*visited, *made))
 
 
 def _kinds(expected: Type) -> list[Type]:

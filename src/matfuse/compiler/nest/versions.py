@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from matfuse import transforms
 from matfuse.compiler.context import Context
+from matfuse.compiler.nest.hoisting import invariant_nodes, reading_columns_as_rows, without, worth_hoisting
 from matfuse.compiler.specialise import specialise_at_any_size
 from matfuse.ir import Facts, For, Graph, Kind, Node, While
 from matfuse.ir.facts import constant_size
 from matfuse.ir.graph import reachable
 from matfuse.ir.polynomial import Polynomial
 from matfuse.ir.split import split
-from matfuse.loops.nest.operators import is_native, lowering_of
+from matfuse.loops.nest.operators import is_foreign, is_native
 from matfuse.loops.nest.program import (
     NUMBERS,
     TAG_OF_TYPE,
@@ -27,8 +29,7 @@ from matfuse.loops.nest.program import (
     Types,
     Version,
 )
-from matfuse.ops.core.iota import Iota
-from matfuse.ops.core.view import SLICE, View
+from matfuse.ops.core.view import SLICE
 from matfuse.plan import cost, make_plan, placement
 from matfuse.support.errors import Error
 
@@ -41,13 +42,13 @@ SECONDS_FOR_NEW_SIZES = 100e-6  # between checking every operand at each run, an
 # plan, which makes one tiled pass where native code makes several. Otherwise only Ctrl-C sets a limit.
 LONGEST_SIZED, LONGEST_UNSIZED = 400e-6, 0.1
 SECONDS_WORTH_REWRITING = 2e-6  # in each run
-LARGEST_HOISTED = 1 << 16  # cells, unless an operand has more
 USUAL_DENSITY = 0.05
 
 
 class Enclosing(NamedTuple):
     loop: For | While | int  # as for `Hoisted`
     assigned: frozenset[str]
+    trips: float
 
 
 def facts_of_type(name: str, expected: Type, density: float | None) -> Facts:
@@ -88,10 +89,6 @@ def overhead(nodes: Sequence[Node]) -> float:
     )
 
 
-def _is_foreign(node: Node) -> bool:
-    return not (node.is_leaf or lowering_of(node))
-
-
 def _is_sized(graph: Graph) -> bool:
     return not any(node.facts.is_opaque for node in graph.nodes)
 
@@ -113,11 +110,15 @@ class Specialised:
         self.graph, self.made = specialise_at_any_size(written, known)
 
     @cached_property
+    def invariant(self) -> set[Node]:
+        """In the innermost loop."""
+        return invariant_nodes(self.graph, self.loops[-1].assigned) if self.loops else set()
+
+    @cached_property
     def foreign(self) -> set[Node]:
         """The nodes that must be left to the interpreter at each run."""
-        steady = _invariant(self.graph, self.loops[-1].assigned) if self.loops else set()
-        found = {node for node in self.graph.nodes if _is_foreign(node)}
-        kept = reachable(self._worth_hoisting(self.graph, steady))
+        found = {node for node in self.graph.nodes if is_foreign(node)}
+        kept = reachable(worth_hoisting(self.graph, self.invariant))
         found -= set(kept) if not any(node.facts.is_opaque for node in kept) else set()
         return found | {node for node in self.graph.outputs.values() if not is_native(node.facts)}
 
@@ -169,77 +170,44 @@ class Specialised:
             )  # as for `ifelse`
         return NUMBERS.intersection(found)
 
-    def version(self, context: Context, trips: float) -> Version:
-        """`trips` is how often it is expected to run."""
-        graph, observer = self.graph, context.observer
-        longest = LONGEST_SIZED if _is_sized(graph) else LONGEST_UNSIZED
-        is_asked = context.settings.level >= 3 or observer.plans_everything
-        is_settled = all(node.facts.scalar_type for node in graph.nodes if node.facts.is_scalar)
-        if _is_sized(graph) and is_settled and (is_asked or self.seconds >= SECONDS_WORTH_REWRITING):
-            invariant = frozenset(graph.variables) - self.loops[-1].assigned if self.loops else frozenset()
-            optimised = transforms.optimise_block(graph, transforms.Loop(invariant, trips))
-            each_time = (
-                split(optimised.graph, optimised.hoisted).tail if optimised.hoisted else optimised.graph
-            )
-            plan = make_plan(each_time)
-            observer.planned(graph, optimised, plan)
-            longest = min(longest, 2 * plan.seconds + overhead(graph.nodes))
-            if {x.op for x in optimised.graph.nodes if _is_foreign(x)} <= {
-                x.op for x in graph.nodes if _is_foreign(x)
-            }:
-                graph = optimised.graph
+    def version(self, context: Context, room: float) -> Version:
+        """It may keep `room` bytes for its loops."""
+        graph, longest = self._rewritten(context)
         if placement.is_forced(context.settings):
             longest = 1e-9  # so that only single cells stay here
         hoisted = []
-        for loop, assigned in self.loops:
-            if chosen := self._worth_hoisting(graph, _invariant(graph, assigned)):
-                head, graph = split(graph, chosen, lambda node, chosen=chosen: node not in chosen)  # type: ignore[misc]
-                is_sized = _is_sized(head)
-                is_sparse = any(node.facts.sparse for node in head.variables.values())
-                own = (
-                    0
-                    if is_sized and is_sparse
-                    else 1e9 * min(longest, LONGEST_SIZED if is_sized else longest)
-                )
-                hoisted.append(Hoisted(Code(head, self._types(head, bool(own)), own), loop, is_sized))
-        return Version(
-            self.inputs, tuple(hoisted), Code(graph, self.results, 1e9 * longest), overhead(self.graph.nodes)
+        for depth, (loop, assigned, _) in enumerate(self.loops):
+            trips = math.prod([inner.trips for inner in self.loops[depth:]])
+            graph = reading_columns_as_rows(graph, assigned, trips, room)
+            chosen = worth_hoisting(graph, invariant_nodes(graph, assigned))
+            if chosen and (room := room - cost.bytes_of(chosen)) >= 0:
+                head, graph = without(graph, chosen)
+                is_sized, is_sparse = _is_sized(head), any(x.facts.sparse for x in head.variables.values())
+                own = longest if not is_sized else 0 if is_sparse else min(longest, LONGEST_SIZED)
+                hoisted.append(Hoisted(Code(head, self._types(head, own > 0), 1e9 * own), loop, is_sized))
+        code = Code(graph, self.results, 1e9 * longest)
+        return Version(self.inputs, tuple(hoisted), code, overhead(self.graph.nodes))
+
+    def _rewritten(self, context: Context) -> tuple[Graph, float]:
+        """The graph to lower, and the seconds beyond which the interpreter would be the quicker."""
+        graph, observer = self.graph, context.observer
+        if not _is_sized(graph):
+            return graph, LONGEST_UNSIZED  # the rules need constants
+        is_asked = context.settings.level >= 3 or observer.plans_everything
+        is_settled = all(node.facts.scalar_type for node in graph.nodes if node.facts.is_scalar)
+        if not (is_settled and (is_asked or self.seconds >= SECONDS_WORTH_REWRITING)):
+            return graph, LONGEST_SIZED
+        loop = None
+        for _, assigned, trips in self.loops:
+            loop = transforms.Loop(frozenset(graph.variables) - assigned, trips, loop)
+        optimised = transforms.optimise_block(graph, loop)
+        plan = make_plan(
+            split(optimised.graph, optimised.hoisted).tail if optimised.hoisted else optimised.graph
         )
-
-    @staticmethod
-    def _worth_hoisting(graph: Graph, invariant: set[Node]) -> list[Node]:
-        """The last invariant values that took work, as long as they are small and of a known type."""
-        took_work: set[Node] = set()
-        for node in graph.nodes:
-            if node in invariant and not node.is_leaf:
-                is_free = isinstance(node.op, View | Iota) or not node.op.reads_cells
-                on_tensors = any(x.facts.is_tensor and x.facts.sizes != (1, 1) for x in node.inputs)
-                if _is_foreign(node) or (on_tensors and not is_free) or not took_work.isdisjoint(node.inputs):
-                    took_work.add(node)
-        needed, chosen = {*graph.outputs.values(), *graph.effects}, []
-        for node in reversed(graph.nodes):
-            if node in needed:
-                if node in took_work and _can_keep(node):
-                    chosen.append(node)
-                else:
-                    needed.update(node.inputs)
-        return chosen
-
-
-def _can_keep(node: Node) -> bool:
-    facts = node.facts
-    if not facts.is_tensor:
-        return facts.scalar_type in TAG_OF_TYPE and not node.op.checks_bounds
-    if isinstance(node.op, View) or facts.sparse or not is_native(facts):
-        return False
-    if not facts.is_sized:
-        return not node.op.is_quadratic or 1 in facts.sizes
-    return facts.cells <= max(LARGEST_HOISTED, *[source.facts.stored for source in node.inputs])
-
-
-def _invariant(graph: Graph, assigned: frozenset[str]) -> set[Node]:
-    found, effects = set[Node](), set(graph.effects)
-    for node in graph.nodes:
-        if node.name not in assigned and node not in effects and found.issuperset(node.inputs):
-            found.add(node)
-    return found
+        observer.planned(graph, optimised, plan)
+        before, after = [
+            {node.op for node in each.nodes if is_foreign(node)} for each in (graph, optimised.graph)
+        ]
+        return optimised.graph if after <= before else graph, min(
+            LONGEST_SIZED, 2 * plan.seconds + overhead(graph.nodes)
+        )

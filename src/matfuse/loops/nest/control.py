@@ -18,13 +18,12 @@ from matfuse.loops.nest import slots
 from matfuse.loops.nest import words as w
 from matfuse.loops.nest.checks import Number, Typed, Unsupported
 from matfuse.loops.nest.operators import lower_block
-from matfuse.loops.nest.program import NUMBERS, Hoisted, Tag, TypedNest, Types, Version
+from matfuse.loops.nest.program import NUMBERS, Hoisted, Tag, TypedNest, Types, Version, expected_trips
 from matfuse.loops.nest.words import Exit, Layout, Reason
 from matfuse.loops.nest.workshop import Site, Workshop
 from matfuse.loops.values import Value
 
 LEAST_SHARE_GAINED = 0.1  # of a loop's time in the interpreter, whose plans for large steps are the better
-EXPECTED_TRIPS = 8
 NANOSECONDS_PER_NODE = 2  # of fuel
 
 
@@ -196,8 +195,8 @@ class LoweredNest:
             return self.is_worthwhile(gain)
 
         if self._attempt(natively):
-            return gain.times(self._trips(loop))
-        return self._left(loop, gain.out_of * self._trips(loop))
+            return gain.times(expected_trips(loop, self.nest.before[loop]))
+        return self._left(loop, gain.out_of * expected_trips(loop, self.nest.before[loop]))
 
     def _iterations(self, loop: For | While) -> Gain:
         k, words, counters = self.k, self.words, self.words + self.layout.loops[loop]
@@ -229,13 +228,3 @@ class LoweredNest:
             b.require(step != 0)
             count = (stop - start + step) / step
         counters[w.COUNT], counters[w.FIRST], counters[w.STEP] = count, start, step
-
-    def _trips(self, loop: For | While) -> float:
-        if isinstance(loop, While):
-            return EXPECTED_TRIPS
-        types = self.nest.before[loop]
-        start, stop, step = [
-            types.get(name, {}).get(Tag.INT, (None,))[0] if name else 1
-            for name in (loop.start, loop.stop, loop.step)
-        ]
-        return EXPECTED_TRIPS if start is None or stop is None or not step else abs((stop - start) / step) + 1

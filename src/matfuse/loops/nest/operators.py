@@ -12,9 +12,9 @@ from matfuse.ir.graph import reachable
 from matfuse.loops.extremes import last_extreme
 from matfuse.loops.fused.tiles import is_one
 from matfuse.loops.ir import F64
-from matfuse.loops.nest import linalg, scalars, scans, sparse
+from matfuse.loops.nest import linalg, scalars, scans, sparse, tables
 from matfuse.loops.nest.block import Values, schedule
-from matfuse.loops.nest.checks import Number, Typed, Unsupported, known
+from matfuse.loops.nest.checks import Number, Typed, Unsupported, is_same, known
 from matfuse.loops.nest.program import TAG_OF_TYPE, TYPE_OF_TAG, Code, Tag, Types
 from matfuse.loops.nest.tensors import Affine, Formula, Pair, Reader, Tensor
 from matfuse.loops.nest.workshop import Workshop
@@ -30,11 +30,13 @@ from matfuse.ops.core.reduce import UFUNCS, Reduce
 from matfuse.ops.core.reshape import Reshape
 from matfuse.ops.core.scan import Scan
 from matfuse.ops.core.update import UPDATE
-from matfuse.ops.core.view import TRANSPOSE, Broadcast, Slice
+from matfuse.ops.core.view import COMPACT, TRANSPOSE, Broadcast, Slice
 from matfuse.ops.library.bounds import Range
 from matfuse.ops.library.diagonals import DIAG, TRACE
 from matfuse.ops.library.extremes import ROW_INDEX_MAX, ROW_INDEX_MIN
+from matfuse.ops.library.grouping import TABLE
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
+from matfuse.ops.library.sequences import SEQ
 from matfuse.ops.signature import is_double_matrix
 
 LONGEST_SIDE = 2**31
@@ -68,6 +70,10 @@ def is_native(facts: Facts) -> bool:
     return is_number or is_double_matrix(facts)
 
 
+def is_foreign(node: Node) -> bool:
+    return not (node.is_leaf or lowering_of(node))
+
+
 def lowering_of(node: Node) -> Lowering | None:
     op, given = node.op, [source.facts for source in node.inputs if source.facts.kind is not Kind.NOTHING]
     if isinstance(op, Choice) or op in scalars.CONVERSIONS or isinstance(op, Cellwise):
@@ -79,6 +85,10 @@ def lowering_of(node: Node) -> Lowering | None:
         is_pure_choice = isinstance(op, Choice) and are_numbers and not op.has_effect(*given)
         return _on_numbers if is_pure_choice or (scalars.takes(op) and node.facts.dtype == FLOAT64) else None
     if not all(map(is_native, (node.facts, *given))) or (isinstance(op, Scan) and op.fold not in UFUNCS):
+        return None
+    if (op is TABLE and len(given) < 5) or (
+        op is SEQ and [facts.scalar_type for facts in given] != [int, int]
+    ):
         return None
     return LOWERINGS.get(op) or LOWERINGS.get(type(op))
 
@@ -239,6 +249,28 @@ def _iota(v: Values, node: Node) -> Tensor:
     return Tensor(_new_sizes(v, count, 1), Affine(None, first, (0 if is_one(count) else step, 0)))
 
 
+def _sequence(v: Values, node: Node) -> Tensor:
+    """Between two ints that are not constants."""
+    first, last, _ = node.inputs
+    start, k = v.size(first), v.k
+    span = k.constant(v.size(last) - start)
+    v.b.require(k.larger(start, -k.constant(start)) < LONGEST_SIDE)
+    if is_same(start, 1):  # as for the rows of a `table`, which can then see that it counts them
+        v.b.require(span >= 0)
+        return Tensor(_new_sizes(v, v.size(last), 1), Affine(None, 1, (1, 0)))
+    count = k.larger(span, -span) + 1
+    return Tensor(_new_sizes(v, count, 1), Affine(None, start, (k.where(span < 0, -1, 1), 0)))
+
+
+def _table(v: Values, node: Node) -> Tensor:
+    down, across, weights = map(v.dense, node.inputs[:3])
+    for source, X in zip(node.inputs, (down, across, weights)):
+        if source.facts.is_tensor:
+            v.b.equal(X.sizes[0], down.sizes[0])
+            v.b.equal(X.sizes[1], 1)
+    return tables.table(v.b, down, across, weights, _new_sizes(v, *map(v.size, node.inputs[3:])), v.key(node))
+
+
 def _square(v: Values, source: Node) -> Tensor:
     X = v.dense(source)
     side = v.b.equal(*X.sizes)
@@ -368,10 +400,13 @@ LOWERINGS: dict[object, Lowering] = {
     basics.AS_MATRIX: lambda v, node: Tensor((1, 1), v.b.double(v.number(node.inputs[0]))),
     Range: _range,
     TRANSPOSE: lambda v, node: v.tensor(node.inputs[0]).transposed,
+    COMPACT: lambda v, node: v.copy(v.tensor(node.inputs[0]), v.key(node)),
     Slice: _slice,
     Broadcast: _broadcast,
     Reshape: _reshape,
     Iota: _iota,
+    SEQ: _sequence,
+    TABLE: _table,
     DIAG: _diag,
     UPDATE: _update,
     Concat: _concat,

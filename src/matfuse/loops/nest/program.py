@@ -26,6 +26,7 @@ class Tag(IntEnum):
 TAG_OF_TYPE = {bool: Tag.BOOL, int: Tag.INT, float: Tag.DOUBLE}
 TYPE_OF_TAG = {tag: kind for kind, tag in TAG_OF_TYPE.items()}
 NUMBERS = frozenset(TYPE_OF_TAG)
+USUAL_TRIPS = 8
 
 # Each tag that a variable is expected to have, with its matrix's sizes or its number's value. None is any.
 # Code checks the tag before it reads a variable, and trusts the rest: a value that does not fit is `OTHER`.
@@ -43,6 +44,14 @@ def joined(a: Type, b: Type) -> Type:
 
 def all_joined(a: Types, b: Types) -> Types:
     return {**a, **b, **{name: joined(a[name], b[name]) for name in a if name in b}}
+
+
+def expected_trips(loop: For | While, types: Types) -> float:
+    if isinstance(loop, While):
+        return USUAL_TRIPS
+    bounds = (loop.start, loop.stop, loop.step)
+    start, stop, step = [types.get(name, {}).get(Tag.INT, (None,))[0] if name else 1 for name in bounds]
+    return USUAL_TRIPS if start is None or stop is None or not step else abs((stop - start) / step) + 1
 
 
 class Code(NamedTuple):

@@ -89,6 +89,7 @@ def _with_unit_weights(build: NodeBuilder, A: Node, B: Node, rows: Node, cols: N
     "ctable",
     facts=lambda A, B, rows, cols: _table_facts(A, B, Facts.scalar(), rows, cols),
     expand=_with_unit_weights,
+    expands_at_any_size=True,
 )
 def SIZED_TABLE(A: Dense, B: Dense | float, odim1: int, odim2: int) -> Matrix:
     """How often each pair of categories occurs, in an `odim1` x `odim2` matrix. Other pairs are dropped."""

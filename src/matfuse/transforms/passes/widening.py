@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from matfuse.frontends.dml.builtins.arithmetic import QUOTIENT, REMAINDER
 from matfuse.frontends.dml.builtins.cellwise import RightBroadcast
-from matfuse.frontends.dml.builtins.construction import SEQ
 from matfuse.frontends.dml.builtins.indexing import INDEX, LEFT_INDEX
 from matfuse.frontends.dml.builtins.means import Mean
 from matfuse.ir import Builder, Facts, For, Graph, Kind, Node, Operator
@@ -23,6 +22,7 @@ from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import AGGREGATES, Axis, Reduce
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.ops.library.casts import AS_DOUBLE, AS_INTEGER, DECLARED, MATRIX_AS_MATRIX, SCALAR_AS_SCALAR
+from matfuse.ops.library.sequences import SEQ
 from matfuse.transforms.passes.runtime_checks import Assumption, RuntimeCheck
 
 FOLDS = {ADD: ADD, SUBTRACT: ADD, MINIMUM: MINIMUM, MAXIMUM: MAXIMUM}

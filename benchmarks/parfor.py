@@ -41,6 +41,11 @@ LOOPS = {
           R += values
         }""",
     ),
+    "short iterations, 500 x 16": (
+        100_000,
+        """X = rand(rows=500, cols=16, seed=1); P = rand(rows=n, cols=16, seed=2); R = matrix(0, n, 1)
+        LOOP (i in 1:n) R[i, 1] = sum(exp(-rowSums((X - P[i, ]) ^ 2))) + sum(abs(X - P[i, ]))""",
+    ),
     "tiny iterations, 1 x 10": (
         20_000,
         """X = rand(rows=n, cols=10, seed=1); R = matrix(0, n, 10)

@@ -49,29 +49,27 @@ class HotLoop:
         """
         self.seconds_per_trip = self.seconds_per_trip or self._overhead(variables)
         each, account = self.seconds_per_trip + SECONDS_PER_MISS * self.misses_per_trip, self.account
-        seconds, ahead = (
-            trips * each,
-            max(trips, self.scope.trips - done),
-        )  # a `parfor` offers a task at a time
+        seconds = trips * each
+        ahead = max(trips, self.scope.trips - done)  # a `parfor` offers a task at a time
         if not ((self.is_eager or seconds >= SECONDS_TO_ENTER) and account.repays(ahead * each)):
             account.lose(seconds)
             return done
         reached = self._native.run(variables, values, done, ahead + account.lost / each)
         if reached is None:
             account.price = 0
-        else:  # it could not be compiled for these types, so wait longer before trying again
-            account.lose(seconds)
+            return None
+        account.lose(seconds)
+        if (needed := self._native.compiler.trips_to_repay) is None:  # it gains nothing with these types
             account.price = SECONDS_TO_COMPILE + PATIENCE_AFTER_REFUSAL * account.lost
+        else:
+            account.price = needed * each
         return reached
 
     def _overhead(self, variables: Variables) -> float:
         test = self.loop.test if isinstance(self.loop, While) else ()
         has_matrices = any(hasattr(variables.get(name), "shape") for name in all_reads((self.loop,)))
-        return (
-            SECONDS_PER_NODE
-            * (1 + _nodes((*test, *self.loop.body)))
-            * (TENSOR_SLOWDOWN if has_matrices else 1)
-        )
+        seconds = SECONDS_PER_NODE * (1 + _nodes((*test, *self.loop.body)))
+        return seconds * (TENSOR_SLOWDOWN if has_matrices else 1)
 
 
 def _nodes(body: Body) -> float:

@@ -57,18 +57,17 @@ def compile_while(runtime: Interpreter, loop: While, outer: LoopScope | None) ->
     test, body = runtime.compile_body(loop.test, scope), runtime.compile_body(loop.body, scope)
     observer = runtime.observer
     hot = HotLoop(runtime, loop, scope) if runtime.settings.level > 0 else None
-    first_review = -1 if hot is None else 0 if hot.is_eager else FIRST_REVIEW
 
     def run(variables: Variables) -> None:
-        done, review, misses = 0, first_review, scope.misses
+        done, misses = 0, scope.misses
+        review = 0 if hot and hot.account.price == 0 else FIRST_REVIEW  # at once, if it is compiled already
         while True:
             if done == review and hot:
-                # A loop that has come this far will probably go as far again.
-                scope.trips, hot.misses_per_trip = (
-                    max(scope.trips, done),
-                    (scope.misses - misses) / (done or 1),
-                )
-                reached = hot.offer(variables, done, None, done)
+                scope.trips = max(
+                    scope.trips, done
+                )  # a loop that has come this far will probably go as far again
+                hot.misses_per_trip = (scope.misses - misses) / (done or 1)
+                reached = hot.offer(variables, done or FIRST_REVIEW, None, done)
                 if reached is None:
                     break
                 done, review = reached, max(2 * reached, FIRST_REVIEW)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from matfuse.loops.nest.checks import LARGEST_COUNT
 from matfuse.loops.nest.words import Exit, Reason
 from matfuse.runtime.conditions import holds, iterations_of
 from matfuse.runtime.interpreter import Interpreter
-from matfuse.runtime.native_services import Sampler, Services
+from matfuse.runtime.native_services import Needs, Sampler, Services
 from matfuse.support.errors import Error, LimitError
 
 NANOSECONDS_BETWEEN_RETURNS = 4_000_000  # for Ctrl-C; a hundred times as long if every node misses the cache
@@ -40,6 +40,7 @@ class NativeLoop:
         self.runtime, self.scope = runtime, scope
         self.compiler = NestCompiler(runtime.context, loop, runtime.program.functions, scope)
         self.interpreted: dict[object, Interpreted] = {}
+        self.needs = Needs()
         self.credit = 0.0  # seconds saved, less those spent on returns
         self.lost = 0.0  # on blocks that failed since the last compilation
 
@@ -71,7 +72,7 @@ class _Run:
     def __init__(self, native: NativeLoop, compiled: CompiledNest, variables: Variables) -> None:
         self.native, self.compiled, self.variables = native, compiled, variables
         self.observer, self.state = native.runtime.observer, compiled.enter(variables, compiled.nest.top)
-        self.services = Services(compiled.loop_seconds)
+        self.services = Services(native.needs)
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -90,13 +91,11 @@ class _Run:
         counters = self.state.layout.loops[loop]
         while True:
             state, words = self.state, self.state.words
-            self.services.provide(words)
-            words[w.FUEL], words[w.SAVED] = NANOSECONDS_BETWEEN_RETURNS, 0
-            gives_up = native.credit < -FREE_EXITS * SECONDS_PER_EXIT
-            if observer.times_steps:
-                with self.sampler.watching(state):
-                    place = self.compiled.kernel((state.array,), place, gives_up, 0, 0)
-            else:
+            words[w.SAVED], gives_up = 0, native.credit < -FREE_EXITS * SECONDS_PER_EXIT
+            with (
+                self.sampler.watching(state) if observer.times_steps else nullcontext(),
+                self.services.provided(words, NANOSECONDS_BETWEEN_RETURNS),
+            ):
                 place = self.compiled.kernel((state.array,), place, gives_up, 0, 0)
             native.credit = min(native.credit + 1e-9 * words[w.SAVED], 32 * FREE_EXITS * SECONDS_PER_EXIT)
             if observer.watches_loops and words[counters + w.DONE] > done:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from collections import Counter
@@ -22,48 +21,73 @@ if TYPE_CHECKING:
 # Of steps that would gain, over all runs of a loop.
 SECONDS_WORTH_A_TEAM = 0.01
 SECONDS_WORTH_LOADING_BLAS = 0.5
+NANOSECONDS_IN_A_LAP = 2_000_000  # of fuel
+LAPS_PER_TRIAL = 24
 SECONDS_BETWEEN_SAMPLES = 0.0005
 
 
+class Needs:
+    """What all the runs of one loop have shown.
+
+    Whether threads help depends on what else runs, and on whether the cores share a cache, which on a virtual
+    machine changes by the minute. So both ways are timed, and the slower is tried again now and then.
+    """
+
+    def __init__(self) -> None:
+        self.shareable = self.for_blas = 0.0  # seconds
+        self.wants_team = False
+        self._paces = {False: 0.0, True: 0.0}  # seconds for each unit of fuel, without a team and with one
+        self._laps, self._seconds, self._fuel = 0, 0.0, 0
+
+    def count_lap(self, seconds: float, fuel: int) -> None:
+        self._seconds, self._fuel = self._seconds + seconds, self._fuel + fuel
+        if self._fuel < NANOSECONDS_IN_A_LAP:
+            return
+        self._paces[self.wants_team], self._seconds, self._fuel = self._seconds / self._fuel, 0.0, 0
+        self._laps += 1
+        is_team_faster = self._paces[True] < self._paces[False]
+        is_trial = self._laps % LAPS_PER_TRIAL == 0
+        self.wants_team = self.shareable > SECONDS_WORTH_A_TEAM and is_team_faster != is_trial
+
+
 class Services:
-    """For one run of a loop. `so_far` adds up the seconds of all its runs, by the word that counts them."""
+    """For one run of a loop."""
 
-    def __init__(self, so_far: dict[int, float]) -> None:
-        self.so_far, self.settings = so_far, settings.current()
+    def __init__(self, needs: Needs) -> None:
+        self.needs, self.settings = needs, settings.current()
+        self.is_eager = self.settings.level >= 3
         self.team: Team | None = None
+        self.has_work_to_share = False
 
-    def provide(self, words: Any) -> None:
-        """Before each call of the kernel."""
-        is_eager = self.settings.level >= 3
-        if (
-            words[w.SHAREABLE]
-            and self.settings.threads > 1
-            and (self._add(words, w.SHAREABLE) > SECONDS_WORTH_A_TEAM or is_eager)
-        ):
+    @contextmanager
+    def provided(self, words: Any, fuel: int) -> Iterator[None]:
+        """Around each call of the kernel."""
+        needs = self.needs
+        words[w.FUEL], words[w.THREADS] = fuel, 1
+        if self.has_work_to_share and (needs.wants_team or self.is_eager):
             from matfuse.backends.cpu.team import Team
 
             self.team = self.team or Team(self.settings.threads)
             self.team.muster()
-            words[w.TEAM], words[w.THREADS] = self.team.words.ctypes.data, self.team.threads
-        elif self.team is None:
-            words[w.TEAM] = words[w.THREADS] = 0
-        if words[w.FOR_BLAS] and (
-            self._add(words, w.FOR_BLAS) > SECONDS_WORTH_LOADING_BLAS
-            or is_eager
-            or "scipy.linalg" in sys.modules
-        ):
-            words[w.DGEMM], words[w.DGESV] = (
-                blas.address_of("blas", "dgemm"),
-                blas.address_of("lapack", "dgesv"),
-            )
+            words[w.TEAM], words[w.THREADS] = self.team.address, self.team.threads
+        start = time.perf_counter()
+        yield
+        if words[w.SHAREABLE]:
+            self.has_work_to_share = self.settings.threads > 1
+            needs.shareable, words[w.SHAREABLE] = needs.shareable + 1e-9 * words[w.SHAREABLE], 0
+            if self.has_work_to_share:
+                needs.count_lap(time.perf_counter() - start, fuel - words[w.FUEL])
+        elif words[w.FUEL] <= 0:
+            self.has_work_to_share = False
+        if words[w.FOR_BLAS]:
+            needs.for_blas, words[w.FOR_BLAS] = needs.for_blas + 1e-9 * words[w.FOR_BLAS], 0
+            if self.is_eager or needs.for_blas > SECONDS_WORTH_LOADING_BLAS:
+                words[w.DGEMM] = blas.address_of("blas", "dgemm")
+                words[w.DGESV] = blas.address_of("lapack", "dgesv")
 
     def close(self) -> None:
         if self.team:
             self.team.dismiss()
-
-    def _add(self, words: Any, word: int) -> float:
-        self.so_far[word], words[word] = self.so_far.get(word, 0) + 1e-9 * words[word], 0
-        return self.so_far[word]
 
 
 class Sampler:

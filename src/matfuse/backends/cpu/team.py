@@ -22,7 +22,7 @@ class Team:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.words = aligned_empty(team.WORDS).view(np.int64)
-        self.words[:] = 0
+        self.words[:], self.address = 0, self.words.ctypes.data
         self.words[team.SHARE] = _share().address  # type: ignore[attr-defined]
         self._help_out = _help_out()
         self._helpers: list[Future[int]] = []

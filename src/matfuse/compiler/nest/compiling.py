@@ -24,15 +24,13 @@ from matfuse.loops.nest.program import NUMBERS, Tag, Type, TypedNest, Types, all
 from matfuse.values import Sparse
 
 SECONDS_PER_EXIT = 12e-6  # to hand a statement's variables to the interpreter and take them back
-SECONDS_PER_STATEMENT = 20e-6  # of the loop IR, in LLVM
+SECONDS_PER_STATEMENT = 30e-6  # of the loop IR, in LLVM
 LARGEST_NEST = 4000  # nodes
 
 
 class CompiledNest:
-    def __init__(
-        self, nest: TypedNest, lowered: LoweredNest, scope: LoopScope, loop_seconds: dict[int, float]
-    ) -> None:
-        self.nest, self.layout, self.loop_seconds = nest, lowered.layout, loop_seconds
+    def __init__(self, nest: TypedNest, lowered: LoweredNest, scope: LoopScope) -> None:
+        self.nest, self.layout = nest, lowered.layout
         self.kernel = jit.compile_kernel(lowered.k)
         hoisted = [each for each in lowered.hoisted if self.layout.slots.keys() >= each.code.results.keys()]
         self.temporaries = [name for each in hoisted for name in each.code.results]
@@ -75,10 +73,10 @@ class NestCompiler:
         self.exit_seconds = 0 if self.is_eager else SECONDS_PER_EXIT
         self.compiled: CompiledNest | None = None
         self.price = 0.0  # of the last compilation, as estimated
+        self.trips_to_repay: float | None = None  # if too few were the reason for the last refusal
         self._entry: Types = {}
         self._seen: dict[Statement, Types] = {}
         self._densities: dict[str, float] = {}
-        self._loop_seconds: dict[int, float] = {}
         self._is_cut = self._has_news = False
         self._lock = threading.Lock()
 
@@ -86,6 +84,7 @@ class NestCompiler:
         """Code that expects these variables, unless so many iterations would not repay it."""
         types = {name: found for name in self.names if (found := type_of(variables.get(name)))}
         with self._lock:
+            self.trips_to_repay = None
             if (compiled := self.compiled) and all(
                 tag_within(compiled.nest.top.get(name, {}), found) is not Tag.OTHER
                 for name, found in types.items()
@@ -140,10 +139,12 @@ class NestCompiler:
         target = jit.target_named(context.settings.target)
         lowered = LoweredNest(nest, target, self.exit_seconds, context.observer.times_steps)
         self.price = SECONDS_PER_STATEMENT * _count(lowered.k.function.body)
-        repays = self.is_eager or trips is None or trips * lowered.gain.seconds >= self.price
-        if not (lowered.is_worthwhile(lowered.gain) and repays):
+        if not lowered.is_worthwhile(lowered.gain):
             return None
-        self.compiled = CompiledNest(nest, lowered, self.scope, self._loop_seconds)
+        if not self.is_eager and trips is not None and trips * lowered.gain.seconds < self.price:
+            self.trips_to_repay = self.price / lowered.gain.seconds
+            return None
+        self.compiled = CompiledNest(nest, lowered, self.scope)
         context.observer.compiled("native loop", time.perf_counter() - start)
         context.observer.nested(lowered)
         return self.compiled

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # What the interpreter adds to the work itself.
 SECONDS_PER_NODE = 0.5e-6
-TENSOR_SLOWDOWN = 5  # in a loop that has matrices
+TENSOR_SLOWDOWN = 8  # in a loop that has matrices
 SECONDS_PER_MISS = 500e-6  # of a block's guards, after which it is planned again
 
 SECONDS_TO_ENTER = 50e-6

@@ -35,7 +35,7 @@ from matfuse.support.errors import Error
 
 # What the interpreter adds to the work itself.
 SECONDS_PER_SCALAR_NODE = 0.4e-6
-SECONDS_PER_TENSOR_NODE = 2.5e-6
+SECONDS_PER_TENSOR_NODE = 6e-6
 SECONDS_FOR_NEW_SIZES = 100e-6  # between checking every operand at each run, and planning again
 
 # The longest that native code may take over a block. Where sizes are constants the interpreter keeps its

@@ -37,6 +37,8 @@ class Writer:
         return self.pick("1", "1", "2", "3", "n", "n", "i", "j", "(n - i + 1)", "nrow(A)")
 
     def range(self, size):
+        if size.isdigit() and self.random.random() < 0.1:  # a constant that the compiler cannot know
+            return f"1:min({size}, {size} * i)"
         if self.errs():
             return self.pick("i:j", "(i + 1):n", "(i - 1)", "2:i")
         if size in ("n", "nrow(A)"):

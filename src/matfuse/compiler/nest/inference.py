@@ -146,6 +146,9 @@ class Inference:
         is_timed = any(isinstance(each, Block) and each.graph.has_barrier for each in walk((loop,)))
         outer = self._loops
         self._loops = [] if is_timed else [*outer, Enclosing(loop, changed((loop,)), trips)]
+        types = all_joined(
+            self.tops.get(loop, {}), types
+        )  # or the passes would double with each loop around it
         while True:
             if isinstance(loop, While):
                 leaving = self.before[loop] = self._body(loop.test, types)

@@ -168,7 +168,7 @@ class Specialised:
             found.update(
                 given or [tag for x in node.inputs[1:] for tag in tags.get(x, ())]
             )  # as for `ifelse`
-        return NUMBERS.intersection(found)
+        return NUMBERS.intersection(found) or frozenset({Tag.DOUBLE})  # a guess, as for an element of a list
 
     def version(self, context: Context, room: float) -> Version:
         """It may keep `room` bytes for its loops."""

@@ -233,7 +233,7 @@ def _broadcast(v: Values, node: Node) -> Tensor:
     for mine, size in zip(X.sizes, sizes):
         if not is_one(mine):
             v.b.equal(mine, size)
-    return Tensor(sizes, v.repeated(X, sizes))
+    return Tensor(X.sizes, v.repeated(X, sizes)).resized(sizes)
 
 
 def _reshape(v: Values, node: Node) -> Tensor:
@@ -274,7 +274,7 @@ def _table(v: Values, node: Node) -> Tensor:
 def _square(v: Values, source: Node) -> Tensor:
     X = v.dense(source)
     side = v.b.equal(*X.sizes)
-    return Tensor((side, side), X.cells)
+    return X.resized((side, side))
 
 
 def _diag(v: Values, node: Node) -> Tensor:
@@ -353,6 +353,7 @@ def _product(v: Values, node: Node) -> Tensor:
     rows, depth, cols = A.sizes[0], b.equal(A.sizes[1], B.sizes[0]), B.sizes[1]
     if any(isinstance(size, int) and not size for size in (rows, depth, cols)):
         raise Unsupported
+    A, B = A.resized((rows, depth)), B.resized((depth, cols))
     if A.pattern or B.pattern:
         other = v.dense(node.inputs[1 if A.pattern else 0])
         other = other if other.is_in_memory else v.copy(other)
@@ -375,12 +376,12 @@ def _product(v: Values, node: Node) -> Tensor:
         return scans.fold_axis(b, ADD, times(A, B.transposed, (rows, depth)), 1, key, compensates=False)
     if is_one(rows):
         return scans.fold_axis(b, ADD, times(A.transposed, B, (depth, cols)), 0, key, compensates=False)
-    return linalg.product(b, Tensor((rows, depth), A.cells), Tensor((depth, cols), B.cells), key)
+    return linalg.product(b, A, B, key)
 
 
 def _solve(v: Values, node: Node) -> Tensor:
     A, B = _square(v, node.inputs[0]), v.dense(node.inputs[1])
-    return linalg.solve(v.b, A, Tensor((v.b.equal(A.sizes[0], B.sizes[0]), B.sizes[1]), B.cells))
+    return linalg.solve(v.b, A, B.resized((v.b.equal(A.sizes[0], B.sizes[0]), B.sizes[1])))
 
 
 def _inverse(v: Values, node: Node) -> Tensor:

@@ -116,6 +116,10 @@ class Tensor:
 
         return Tensor(sizes, with_leaves(self.cells, leaf), self.pattern, self.is_flipped)
 
+    def resized(self, sizes: Pair) -> Tensor:
+        """Under sizes that were checked to be its own, or that it broadcasts to."""
+        return self.viewed(sizes, lambda leaf: leaf)
+
     @property
     def transposed(self) -> Tensor:
         view = self.viewed(self.sizes[::-1], lambda leaf: replace(leaf, strides=leaf.strides[::-1]))

@@ -9,7 +9,9 @@ import numpy as np
 
 from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
 from matfuse.ir.facts import known_unequal
+from matfuse.ops.core.basics import size_node
 from matfuse.ops.core.map import Cellwise, shapes_mismatch
+from matfuse.ops.core.view import BROADCAST
 from matfuse.ops.definition import Builtin
 from matfuse.ops.signature import SCALARS, describe, facts_of
 from matfuse.support.errors import ArgumentError
@@ -62,10 +64,15 @@ class RightBroadcast(Builtin):
             self.facts(facts_of(a), facts_of(b))
         return self.cellwise.on_tensors(a, b)
 
-    def expand(self, build: NodeBuilder, *inputs: Node) -> Node | None:
+    def expand(self, build: NodeBuilder, *inputs: Node) -> Node:
         a, b = inputs
-        may_broadcast_left = any(mine == 1 != theirs for mine, theirs in zip(a.facts.sizes, b.facts.sizes))
-        return None if may_broadcast_left else build.add(self.cellwise, *inputs)
+        narrow = [mine == 1 != theirs for mine, theirs in zip(a.facts.sizes, b.facts.sizes)]
+        if any(narrow):  # a symbolic size must turn out to be 1, or the map would broadcast `a`
+            sizes = [
+                build.literal(1) if is_one else size_node(build, b, at) for at, is_one in enumerate(narrow)
+            ]
+            b = build.add(BROADCAST, b, *sizes)
+        return build.add(self.cellwise, a, b)
 
 
 def offer(op: Cellwise, names: str = "") -> Cellwise:

@@ -7,8 +7,10 @@ import numpy as np
 
 from matfuse.ir import Facts, Node, NodeBuilder
 from matfuse.ir.facts import known_unequal
-from matfuse.ops.checks import require_at_least, same, sized, times
-from matfuse.ops.composite import Interpreter, building, evaluate, expansion
+from matfuse.ops.checks import require_at_least, sized, times
+from matfuse.ops.composite import Interpreter, building, evaluate
+from matfuse.ops.core.arithmetic import SUBTRACT
+from matfuse.ops.core.basics import size_node
 from matfuse.ops.core.reshape import RESHAPE
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Slice
 from matfuse.ops.definition import operator
@@ -76,13 +78,17 @@ def MATRIX_OF_VALUES(data: str | DmlList, rows: int, cols: int, byrow: bool = Tr
     return cells.reshape(rows, cols)
 
 
-def _reversed(apply: Interpreter, X: Any) -> Any:
-    rows = X.shape[0]
-    return X if rows <= 1 else apply(Slice((-1, 1)), X, rows - 1, rows, None, None)
+UPSIDE_DOWN = Slice((-1, 1))
 
 
-@operator("rev", facts=same, expand=expansion(_reversed))
+def _expand_rev(build: NodeBuilder, X: Node) -> Node:
+    rows, apply = size_node(build, X, 0), building(build)
+    return X if rows.value in (0, 1) else apply(UPSIDE_DOWN, X, apply(SUBTRACT, rows, 1), rows, None, None)
+
+
+@operator("rev", facts=lambda X: X._replace(remote=False), expand=_expand_rev, expands_at_any_size=True)
 def REV(X: Matrix) -> Matrix:
     """The rows in the opposite order."""
-    upside_down: Matrix = _reversed(evaluate, X)
-    return upside_down
+    rows = X.shape[0]
+    turned: Matrix = X if rows <= 1 else UPSIDE_DOWN.reference(X, rows - 1, rows, None, None)
+    return turned

@@ -68,6 +68,10 @@ LONG_WORK = {
     "a fused kernel": (TALL, "s = s + sum((X + s) ^ X)"),
     "a kernel over one long row": ("X = rand(rows=1, cols=1e8, seed=1)", "s = s + sum((X + s) ^ X)"),
     "a compiled scalar loop": ("n = 1e15", "for (i in 1:n) s = s + sin(i)"),
+    "a native loop of small products": (
+        "n = 1e15; A = rand(rows=80, cols=80); B = A",
+        "for (i in 1:n) B = tanh(B %*% A / i); s = sum(B)",
+    ),
     "`order`": (TALL, "X = order(target=X, by=1 + (s > 0)); s = 1 - s + max(X) * 0"),
     "a sparse by sparse product": (
         "X = rand(rows=20000, cols=20000, sparsity=0.02, seed=1)",

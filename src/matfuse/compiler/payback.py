@@ -1,4 +1,4 @@
-"""When compiling to machine code pays. Fused steps, routines and scalar loops all follow this rule.
+"""When compiling to machine code pays. Fused steps, routines and native loops all follow this rule.
 
 A kernel takes about 20 ms to compile. Work runs without one until the time that a kernel would have saved, so
 far and in the runs still expected, exceeds that. So short work never waits for LLVM, and long work loses at

@@ -5,8 +5,10 @@ import weakref
 
 import numpy as np
 import pytest
+from nests import compare
 from support import LEVELS, dml_values
 
+from matfuse.backends.cpu import nest_state
 from matfuse.compiler import stages
 from matfuse.ops.core.concat import RBIND
 from matfuse.support.errors import LimitError, ShapeError
@@ -89,3 +91,18 @@ def test_an_array_with_a_weak_reference_is_copied():
     first = np.ones((8, 2))
     watcher = weakref.ref(first)
     assert RBIND.bind_in_place()(first, np.ones((1, 2))).shape == (9, 2) and watcher().shape == (8, 2)
+
+
+@every_level
+@pytest.mark.parametrize("call", ["rbind(x * 2)", "cbind(x * 2)"])
+def test_one_matrix_joined_to_nothing_is_itself(level, call):
+    np.testing.assert_array_equal(dml_values(f"R = {call}", {"x": ROW}, ["R"], level)["R"], ROW * 2)
+
+
+def test_a_native_loop_that_gets_no_memory_hands_its_block_back(monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(nest_state.State, "_enlarge", refuse)
+    _, seen = compare("s = x; for (i in 1:3) s = rbind(s, x * i)", {"x": ROW})
+    assert seen.loops and seen.failures == 3

@@ -21,6 +21,7 @@ from matfuse.runtime.conditions import holds, iterations_of
 from matfuse.runtime.interpreter import Interpreter
 from matfuse.runtime.native_services import Needs, Sampler, Services
 from matfuse.support.errors import Error, LimitError
+from matfuse.values.memory import refused_allocation
 
 NANOSECONDS_BETWEEN_RETURNS = 4_000_000  # for Ctrl-C; a hundred times as long if every node misses the cache
 FREE_EXITS = 32  # a kernel is dropped once its returns have cost that many more than it has saved
@@ -55,7 +56,12 @@ class NativeLoop:
         if compiled is None:
             return done
         self.credit = max(self.credit, 0)
-        return _Run(self, compiled, variables).from_top(values, done)
+        try:
+            return _Run(self, compiled, variables).from_top(values, done)
+        except MemoryError as problem:
+            raise (refused_allocation(problem) or LimitError("out of memory")).at(
+                compiled.nest.loop.span
+            ) from None
 
     def interpreter_for(self, exit: Exit, changeable: Collection[str]) -> Interpreted:
         if (key := exit.hoisted or exit.statement) not in self.interpreted:
@@ -81,10 +87,12 @@ class _Run:
     def from_top(self, values: range | None, done: int) -> int | None:
         self._set_counters(loop := self.compiled.nest.loop, values, done)
         try:
-            return self._until_it_ends(loop, None if values is None else len(values), done)
+            reached = self._until_it_ends(loop, None if values is None else len(values), done)
         finally:
             self.services.close()
-            self._leave_state()
+            self._report_times()
+        self.compiled.leave(self.state, self.variables)  # not after an interrupt, which may strike half way
+        return reached
 
     def _until_it_ends(self, loop: For | While, total: int | None, done: int) -> int | None:
         native, observer, place = self.native, self.observer, 0
@@ -159,14 +167,14 @@ class _Run:
         if (exit := compiled.layout.exits.get(place)) is None or exit.is_planned:
             return
         counters = old.array[w.FIRST_FREE : old.layout.first_slot].copy()
-        self._leave_state()
+        self._report_times()
+        self.compiled.leave(old, self.variables)
         self.compiled, self.state = compiled, compiled.enter(self.variables, exit.types)
         self.state.array[w.FIRST_FREE : old.layout.first_slot] = counters
 
-    def _leave_state(self) -> None:
+    def _report_times(self) -> None:
         if self.observer.times_steps:
             self.sampler.report(self.state)
-        self.compiled.leave(self.state, self.variables)
 
     def _set_counters(self, loop: Statement, values: range | None, done: int) -> None:
         assert isinstance(loop, For | While)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -84,7 +85,7 @@ class State:
             elif tag in NUMBERS:
                 words[slot + w.BITS] = value
             elif tag is Tag.DENSE:
-                is_ours = is_changed and is_unshared(value)
+                is_ours = is_changed and is_unshared(value) and not weakref.getweakrefcount(value)
                 self._load_dense(slot, value, is_changed, is_ours)
             elif tag is Tag.SPREAD:
                 self._load_dense(slot, value.to_dense(), is_changed, True)
@@ -121,24 +122,28 @@ class State:
                 self._hold(slot, None)
 
     def make_room(self) -> bool:
-        """Give a slot the buffer that it asked for, unless that is too much for one machine's share."""
+        """Give a slot the buffer that it asked for. If that is too much, the interpreter must find a way."""
         words = self.words
-        slot, rows, cols, words[w.SHORT_SLOT] = (
-            words[w.SHORT_SLOT],
-            words[w.WANTED_ROWS],
-            words[w.WANTED_COLS],
-            0,
-        )
-        if words[slot + w.TAG] not in (Tag.DENSE, Tag.SPREAD):
-            return self._allocate(slot, cols + cols // 4 * (words[slot + w.CAPACITY] > 0))
-        # Growing by a factor, along the axis that is appended to, costs a constant time for each cell.
+        slot, rows, cols = words[w.SHORT_SLOT : w.WANTED_COLS + 1]
+        words[w.SHORT_SLOT] = 0
+        try:
+            if words[slot + w.TAG] in (Tag.DENSE, Tag.SPREAD):
+                self._enlarge(slot, rows, cols)
+            else:
+                self._allocate(slot, cols + cols // 4 * (words[slot + w.CAPACITY] > 0))
+        except (MemoryError, LimitError):
+            return False
+        return True
+
+    def _enlarge(self, slot: int, rows: int, cols: int) -> None:
+        """By a factor, along the axis that is appended to, so that each cell costs a constant time."""
+        words = self.words
         old_rows, old_stride = words[slot + w.ROWS], words[slot + w.STRIDE]
         factor = 2 if rows * cols <= LARGEST_ALIGNED else GROWTH_OF_LARGE
         stride = old_stride if cols <= old_stride else int(factor * cols)
         cells = (rows if rows <= old_rows else int(factor * rows)) * stride + 1
+        self._require_share(slot, cells)
         array = self._arrays[words[slot + w.HANDLE]]
-        if not self._may_have(slot, cells):
-            return False
         if words[slot + w.CAPACITY] and array.base is None and (stride == old_stride or old_rows <= 1):
             array.resize(cells, refcheck=False)  # which seldom copies a large one
             self._hold(slot, array, cells)
@@ -148,23 +153,20 @@ class State:
             self._hold(slot, new_buffer(cells), cells)
             words[slot + w.STRIDE] = stride
             self._cells(slot)[...] = old
-        return True
 
-    def _allocate(self, slot: int, cells: int) -> bool:
-        if may_have := self._may_have(slot, cells):
-            self._hold(slot, None)
-            self._hold(slot, new_buffer(cells), cells)
-        return may_have
+    def _allocate(self, slot: int, cells: int) -> None:
+        self._require_share(slot, cells)
+        self._hold(slot, None)
+        self._hold(slot, new_buffer(cells), cells)
 
-    def _may_have(self, slot: int, cells: int) -> bool:
-        if cells <= LARGEST_ALIGNED:
-            return True
-        others = sum([self.words[each + w.CAPACITY] for each in self.layout.slots.values() if each != slot])
-        try:
+    def _require_share(self, slot: int, cells: int) -> None:
+        if cells > LARGEST_ALIGNED:
+            others = sum(
+                [self.words[each + w.CAPACITY] for each in self.layout.slots.values() if each != slot]
+            )
+            if cells >= LONGEST_SIDE or 8 * (others + cells) > SHARE_OF_MEMORY * settings.current().memory:
+                raise MemoryError
             require_dense(cells, 1)
-        except LimitError:
-            return False
-        return cells < LONGEST_SIDE and 8 * (others + cells) <= SHARE_OF_MEMORY * settings.current().memory
 
     def _hold(self, slot: int, array: Dense | None, capacity: int = 0) -> None:
         words = self.words

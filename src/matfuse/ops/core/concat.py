@@ -78,7 +78,7 @@ class Concat(Primitive):
         parts = [facts_of(part) for part in (first, *more)]
         result = self.facts(*parts)
         is_resizable = first.flags.c_contiguous and not weakref.getweakrefcount(first)  # NumPy's terms
-        if result.sparse or not (is_resizable and self.gains_in_place(*parts)):
+        if result.sparse or not (more and is_resizable and self.gains_in_place(*parts)):
             return self.compute(first, *more)
         require_dense(*result.shape, dtype=result.dtype)
         end = (*[slice(None)] * self.axis, slice(first.shape[self.axis], None))

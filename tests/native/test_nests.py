@@ -56,6 +56,7 @@ EXPRESSIONS = [
     "matrix(t(X), nrow(X), ncol(X)) + matrix(Y, nrow(X), ncol(X), byrow=FALSE)",
     "replace(target=round(X), pattern=0, replacement=7) + bitwShiftR(X * 99, 2) + X %/% 0.3",
     "X * S + (S %*% A) / 2 + S ^ 2",
+    "X + rowSums(S ^ 2 * X) - colSums(S * Y) + t(colSums(t(S * X)))",
     "t(S) %*% X + t(X) %*% S + sum(S * X)",
     "table(seq(1, nrow(X)), rowIndexMax(X), nrow(X), ncol(X)) %*% A",
 ]
@@ -206,6 +207,7 @@ def test_a_write_is_undone_if_its_block_fails_later():
         ("s = inv(A * (3 - i))", "singular"),
         ("s = matrix(1, 2 - i, 2)", "cannot have -1"),
         ("s = table(seq(1, 2), seq(1, 2) + 2 - i, 2, 9)", "start at 1"),
+        ("if (i < 3) x = 0.5 else x = TRUE; s = X + x", "a matrix and a boolean"),
         ("s = X * (4611686018427387904 * i)", "overflows"),
     ],
 )
@@ -312,6 +314,30 @@ def test_a_few_hundred_trips_with_new_shapes_repay_compiling():
         "s = 0; for (i in 1:900) s = s + sum(X[1:i, ] ^ 2)", matrices(900, 3), tolerance=1e-12, level=2
     )
     assert seen.loops == 1
+
+
+@pytest.mark.parametrize(("seconds", "rises"), [(50e-6, False), (900e-6, True)])
+def test_a_step_that_algebra_may_avoid_is_native_only_while_the_interpreter_is_no_faster(
+    monkeypatch, seconds, rises
+):
+    compared = native_services.Allowance.compare
+    monkeypatch.setattr(
+        native_services.Allowance, "compare", lambda own, native, _: compared(own, native, seconds)
+    )
+    text = "s = 0; for (i in 1:3000) { B = X[1:(99 + i %% 2), ] / i; s = s + sum(t(B) %*% B %*% v) }"
+    _, seen = natively(text, matrices(100, 200), level=2)
+    assert seen.loops == 1 and (seen.failures == 64 if rises else seen.failures > 2900)
+
+
+def test_dead_variables_do_not_keep_their_memory(monkeypatch):
+    monkeypatch.setattr(nest_state, "MOST_SPARE_BYTES", 4 << 20)
+    steps = "\n".join(f"C{n} = X[1:(400 + i), ] * {n}; if (i > 0) s = s + max(C{n})" for n in range(2, 22))
+    X, seen = RNG.random((500, 500)), Seen()
+    tracemalloc.start()
+    dml_values(f"s = 0; for (i in 1:3) {{ {steps} }}", {"X": X}, ["s"], level=3, observer=seen)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert seen.loops and peak < 10 * X.nbytes
 
 
 def test_loops_nest_deeply():

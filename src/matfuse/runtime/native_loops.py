@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from functools import cached_property
@@ -16,10 +18,12 @@ from matfuse.ir import Block, For, If, Statement, While
 from matfuse.ir.program import all_writes, mentions, reads
 from matfuse.loops.nest import words as w
 from matfuse.loops.nest.checks import LARGEST_COUNT
+from matfuse.loops.nest.program import Types
 from matfuse.loops.nest.words import Exit, Reason
 from matfuse.runtime.conditions import holds, iterations_of
 from matfuse.runtime.interpreter import Interpreter
-from matfuse.runtime.native_services import Needs, Sampler, Services
+from matfuse.runtime.native_services import Allowance, Needs, Services
+from matfuse.runtime.sampler import Sampler
 from matfuse.support.errors import Error, LimitError
 from matfuse.values.memory import refused_allocation
 
@@ -42,6 +46,7 @@ class NativeLoop:
         self.compiler = NestCompiler(runtime.context, loop, runtime.program.functions, scope)
         self.interpreted: dict[object, Interpreted] = {}
         self.needs = Needs()
+        self.allowances = defaultdict[Statement, Allowance](lambda: Allowance(self.compiler.is_eager))
         self.credit = 0.0  # seconds saved, less those spent on returns
         self.lost = 0.0  # on blocks that failed since the last compilation
 
@@ -76,9 +81,14 @@ class _Run:
     """One run of the loop. Under `parfor`, several threads have one each."""
 
     def __init__(self, native: NativeLoop, compiled: CompiledNest, variables: Variables) -> None:
-        self.native, self.compiled, self.variables = native, compiled, variables
-        self.observer, self.state = native.runtime.observer, compiled.enter(variables, compiled.nest.top)
+        self.native, self.variables, self.observer = native, variables, native.runtime.observer
         self.services = Services(native.needs)
+        self._enter(compiled, compiled.nest.top)
+
+    def _enter(self, compiled: CompiledNest, types: Types) -> None:
+        self.compiled, self.state = compiled, compiled.enter(self.variables, types)
+        for block, word in compiled.layout.allowances.items():
+            self.state.words[word] = self.native.allowances[block].nanoseconds
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -117,9 +127,20 @@ class _Run:
                     return int(words[counters + w.DONE])
             elif words[w.SHORT_SLOT] and state.make_room():
                 words[w.ANSWER] = True
+            elif words[w.OVERRUN]:
+                self._try_the_interpreter(exit)
             else:
                 native.credit -= SECONDS_PER_EXIT
                 self._serve(exit, place)
+
+    def _try_the_interpreter(self, exit: Exit) -> None:
+        block = exit.statement
+        assert isinstance(block, Block)
+        words, allowance, start = self.state.words, self.native.allowances[block], time.perf_counter()
+        self._interpret(exit)
+        allowance.compare(words[w.OVERRUN], time.perf_counter() - start)
+        words[self.state.layout.allowances[block]] = allowance.nanoseconds
+        words[w.OVERRUN] = words[w.ANSWER] = 0
 
     def _serve(self, exit: Exit, place: int) -> None:
         statement, state, variables = exit.statement, self.state, self.variables
@@ -169,7 +190,7 @@ class _Run:
         counters = old.array[w.FIRST_FREE : old.layout.first_slot].copy()
         self._report_times()
         self.compiled.leave(old, self.variables)
-        self.compiled, self.state = compiled, compiled.enter(self.variables, exit.types)
+        self._enter(compiled, exit.types)
         self.state.array[w.FIRST_FREE : old.layout.first_slot] = counters
 
     def _report_times(self) -> None:

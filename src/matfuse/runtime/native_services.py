@@ -1,18 +1,15 @@
-"""What a native loop is given once it has shown a need: threads, BLAS and LAPACK. And timing its steps."""
+"""What a native loop is given once it has shown a need: threads, BLAS and LAPACK, and time for long steps."""
 
 from __future__ import annotations
 
-import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from matfuse.backends.cpu import blas
-from matfuse.backends.cpu.nest_state import State
-from matfuse.compiler.observer import Observer
 from matfuse.loops.nest import words as w
+from matfuse.loops.nest.workshop import LONGEST_AVOIDABLE
 from matfuse.support import settings
 
 if TYPE_CHECKING:
@@ -23,7 +20,9 @@ SECONDS_WORTH_A_TEAM = 0.01
 SECONDS_WORTH_LOADING_BLAS = 0.5
 NANOSECONDS_IN_A_LAP = 2_000_000  # of fuel
 LAPS_PER_TRIAL = 24
-SECONDS_BETWEEN_SAMPLES = 0.0005
+FIRST_ALLOWANCE = 40_000  # nanoseconds, about the least that the interpreter takes over a block
+LOSSES_THAT_DECIDE = 64  # more runs than it needs to plan and compile a block for a few shapes
+SECONDS_THAT_DECIDE = 0.1
 
 
 class Needs:
@@ -90,42 +89,20 @@ class Services:
             self.team.dismiss()
 
 
-class Sampler:
-    """Reading a clock would take longer than many steps do. So a thread looks at which step is running."""
+class Allowance:
+    """How long a block's step may take natively, where the interpreter might avoid that step by algebra.
 
-    def __init__(self, observer: Observer) -> None:
-        self.observer, self.seconds = observer, 0.0
-        self._samples = Counter[int]()
-        self._watched: State | None = None
-        self._ended: threading.Event | None = None
+    A longer one goes to the interpreter, which is timed. If that keeps losing, the allowance rises.
+    """
 
-    @contextmanager
-    def watching(self, state: State) -> Iterator[None]:
-        if self._ended is None and self.seconds > SECONDS_BETWEEN_SAMPLES:
-            self._ended = threading.Event()
-            threading.Thread(target=self._look, args=(self._ended,), daemon=True).start()
-        self._watched, start = state, time.perf_counter()
-        try:
-            yield
-        finally:
-            self._watched, self.seconds = None, self.seconds + time.perf_counter() - start
+    def __init__(self, is_eager: bool) -> None:
+        self.nanoseconds = int(LONGEST_AVOIDABLE if is_eager else FIRST_ALLOWANCE)
+        self._losses, self._lost = 0, 0.0
 
-    def _look(self, ended: threading.Event) -> None:
-        while not ended.wait(SECONDS_BETWEEN_SAMPLES):
-            if state := self._watched:
-                self._samples[state.words[w.CURRENT]] += 1
-
-    def report(self, state: State) -> None:
-        """A run too short for any sample is divided among its steps by how often they ran."""
-        if self._ended:
-            self._ended.set()
-        steps, samples = state.layout.steps, self._samples
-        runs = [state.words[step.runs] for step in steps]
-        weights = [samples[at] for at in range(len(steps))] if samples else runs
-        for step, count, weight in zip(steps, runs, weights):
-            if count:
-                self.observer.ran_natively(
-                    step.title, step.span, count, self.seconds * weight / (sum(weights) or 1)
-                )
-            state.words[step.runs] = 0
-        self.seconds, self._samples, self._ended = 0.0, Counter(), None
+    def compare(self, native_nanoseconds: int, seconds: float) -> None:
+        loss = seconds - 1e-9 * native_nanoseconds
+        self._losses = max(self._losses + (1 if loss > 0 else -1), 0)
+        self._lost = self._lost + min(loss, SECONDS_THAT_DECIDE / 8) if self._losses else 0.0
+        if self._losses >= LOSSES_THAT_DECIDE or self._lost >= SECONDS_THAT_DECIDE:
+            self.nanoseconds = int(min(max(2 * native_nanoseconds, 1e9 * seconds), LONGEST_AVOIDABLE))
+            self._losses, self._lost = 0, 0.0

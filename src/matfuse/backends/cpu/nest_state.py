@@ -25,6 +25,7 @@ LARGEST_ALIGNED = 1 << 16  # a larger buffer is an array of its own, which can b
 LONGEST_SIDE = 2**31
 GROWTH_OF_LARGE = 1.25
 SHARE_OF_MEMORY = 0.4
+MOST_SPARE_BYTES = 64 << 20
 
 
 def type_of(value: Value) -> Type:
@@ -129,6 +130,8 @@ class State:
         try:
             if words[slot + w.TAG] in (Tag.DENSE, Tag.SPREAD):
                 self._enlarge(slot, rows, cols)
+            elif cols > LARGEST_ALIGNED and self._spare_cells(slot) + cols > _most_spare_cells():
+                return False
             else:
                 self._allocate(slot, cols + cols // 4 * (words[slot + w.CAPACITY] > 0))
         except (MemoryError, LimitError):
@@ -158,6 +161,21 @@ class State:
         self._require_share(slot, cells)
         self._hold(slot, None)
         self._hold(slot, new_buffer(cells), cells)
+
+    def _spare_slots(self) -> list[int]:
+        """Those of intermediate results and of dead variables, if their buffers are large."""
+        words = self.words
+        return [
+            slot
+            for slot in self.layout.slots.values()
+            if words[slot + w.TAG] not in (Tag.DENSE, Tag.SPREAD)
+            and words[slot + w.HANDLE]
+            and self._arrays[words[slot + w.HANDLE]].size > LARGEST_ALIGNED
+        ]
+
+    def _spare_cells(self, besides: int = 0) -> int:
+        slots = [slot for slot in self._spare_slots() if slot != besides]
+        return sum([self._arrays[self.words[slot + w.HANDLE]].size for slot in slots])
 
     def _require_share(self, slot: int, cells: int) -> None:
         if cells > LARGEST_ALIGNED:
@@ -190,6 +208,9 @@ class State:
         words[slot + w.STRIDE] = value.shape[1]
         if not is_changed or value.size > LARGEST_COPIED:
             self._hold(slot, value, value.size * is_ours)
+            if is_changed and value.size > LARGEST_ALIGNED and self._spare_cells() > _most_spare_cells():
+                for spare in self._spare_slots():
+                    self._hold(spare, None)
             return
         if words[slot + w.CAPACITY] <= value.size:
             self._allocate(slot, value.size + LINE)
@@ -221,6 +242,11 @@ class State:
         source, rows = self._sources[self.words[slot + w.SOURCE]], self.words[slot + w.ROWS]
         top = (self.words[slot + w.INDPTR] - source.indptr.ctypes.data) // source.indptr.itemsize
         return source if rows == source.shape[0] else source.row_range(top, top + rows)
+
+
+def _most_spare_cells() -> float:
+    """A block that needs more is left to the interpreter, which frees each value after its last use."""
+    return min(MOST_SPARE_BYTES, settings.current().memory / 16) / 8
 
 
 def new_buffer(cells: int) -> Dense:

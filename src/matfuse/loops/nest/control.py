@@ -116,15 +116,18 @@ class LoweredNest:
 
     def _version(self, block: Block, version: Version, done: int) -> None:
         """A failure goes on to the next version, whose tags then do not match."""
-        site, code = self.site, version.code
+        site, code, allowance = self.site, version.code, self.layout.allowances[block]
         with self.k.section() as failed:
-            b, inputs = Workshop(site, failed, code.nanoseconds), dict(version.inputs)
+            b, inputs = Workshop(site, failed, code.nanoseconds, allowance), dict(version.inputs)
             for name, expected in inputs.items():
                 slots.require_tag(b, name, expected)
             for hoisted in version.hoisted:
                 with self.k.when(slots.words_of(site, next(iter(hoisted.code.results)))[w.TAG] == Tag.UNSET):
                     self._hoisted(
-                        block, hoisted, Workshop(site, failed, hoisted.code.nanoseconds), dict(inputs)
+                        block,
+                        hoisted,
+                        Workshop(site, failed, hoisted.code.nanoseconds, allowance),
+                        dict(inputs),
                     )
                 for name, expected in hoisted.code.results.items():
                     slots.require_tag(b, name, expected)

@@ -14,7 +14,7 @@ from matfuse.loops.fused.tiles import is_one
 from matfuse.loops.ir import F64
 from matfuse.loops.nest import linalg, scalars, scans, sparse, tables
 from matfuse.loops.nest.block import Values, schedule
-from matfuse.loops.nest.checks import Number, Typed, Unsupported, is_same, known
+from matfuse.loops.nest.checks import Number, Tagged, Typed, Unsupported, is_same, known
 from matfuse.loops.nest.program import TAG_OF_TYPE, TYPE_OF_TAG, Code, Tag, Types
 from matfuse.loops.nest.tensors import Affine, Formula, Pair, Reader, Tensor
 from matfuse.loops.nest.workshop import Workshop
@@ -151,6 +151,9 @@ def _range(v: Values, node: Node) -> Number:
 def _map(v: Values, node: Node) -> Tensor:
     op, b = node.op, v.b
     assert isinstance(op, Cellwise)
+    for number in [v.numbers.get(source) for source in node.inputs]:
+        if isinstance(number, Tagged) and Tag.BOOL in number.tags:
+            b.require(number.tag != Tag.BOOL)  # which some operators refuse beside a matrix
     operands = [v.tensor(source) for source in node.inputs]
     rows, cols = [
         reduce(b.equal, [X.sizes[axis] for X in operands if not is_one(X.sizes[axis])] or [1])
@@ -324,6 +327,8 @@ def _reduce(v: Values, node: Node) -> Number | Tensor:
     X = v.tensor(source)
     if X.pattern and op.fold is ADD and (op.axes is None or is_one(X.sizes[1 - op.axes[0]])):
         total = sparse.total(v.b, X)
+    elif X.pattern and op.fold is ADD and op.axes:
+        return sparse.totals(v.b, X, op.axes[0], v.key(node))
     elif op.axes is None:
         total = scans.fold_all(v.b, op.fold, v.dense(source))
     else:
@@ -371,6 +376,8 @@ def _product(v: Values, node: Node) -> Tensor:
         )
 
     if is_one(depth):
+        if not all(reader.op.is_cellwise or reader.op is UPDATE for reader in v.graph.readers[node]):
+            b.charge(4 * scans.NANOSECONDS_PER_ADDITION, rows, cols, could_be_avoided=True)
         return times(A, B, (rows, cols))
     if is_one(cols):
         return scans.fold_axis(b, ADD, times(A, B.transposed, (rows, depth)), 1, key, compensates=False)

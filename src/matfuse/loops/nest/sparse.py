@@ -18,6 +18,7 @@ from matfuse.ops.core.arithmetic import ADD, MULTIPLY
 
 NANOSECONDS_PER_ENTRY = 1.5
 NANOSECONDS_PER_SEARCH = 10
+NANOSECONDS_PER_ZERO = 0.3  # with the time that its readers will spend on it
 
 
 def as_tensor(rows: SparseRows) -> Tensor:
@@ -48,7 +49,7 @@ def each_entry(b: Workshop, value: Tensor, cells_each: Size = 1) -> Iterator[Rea
 
 def zeros(b: Workshop, sizes: Pair, key: Hashable = None) -> Tensor:
     """To hold something sparse, which the interpreter would not spread out."""
-    b.charge(scans.NANOSECONDS_PER_ADDITION, *sizes, could_be_avoided=True)
+    b.charge(NANOSECONDS_PER_ZERO, *sizes, could_be_avoided=True)
     return scans.evaluated(b, Tensor(sizes, b.k.constant(0.0, F64)), key)
 
 
@@ -65,6 +66,18 @@ def total(b: Workshop, value: Tensor) -> Value:
     with each_entry(b, value) as cell:
         so_far.add(cell[value.cells])
     return so_far.fold.result(so_far.state)
+
+
+def totals(b: Workshop, value: Tensor, axis: int, key: Hashable = None) -> Tensor:
+    """The sums along an axis."""
+    k, fold, length = b.k, Fold(b.k, ADD, FLOAT64), value.sizes[1 - axis]
+    so_far, result = zeros(b, (2, length)).place.cells, b.new((length, 1) if axis else (1, length), key)
+    with each_entry(b, value) as cell:
+        at = cell.i if axis else cell.j
+        fold.store(so_far, at, length, fold.add(fold.load(so_far, at, length), cell[value.cells]))
+    for [(at, lanes)] in k.vectors(0, length):
+        result.place.cells[at] = fold.result(fold.load(so_far, at, length, lanes))
+    return result
 
 
 def add_product(b: Workshop, result: Tensor, A: Tensor, B: Tensor) -> None:

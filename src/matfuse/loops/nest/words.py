@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from enum import Enum
 from typing import NamedTuple
 
-from matfuse.ir import For, Graph, Statement, While
+from matfuse.ir import Block, For, Graph, Statement, While
 from matfuse.loops.nest.program import TypedNest, Types
 from matfuse.support.errors import Span
 
@@ -24,9 +24,10 @@ from matfuse.support.errors import Span
     DGEMM,  # the addresses of BLAS's and LAPACK's routines, once they are loaded
     DGESV,
     FOR_BLAS,  # the nanoseconds spent on steps that those would do better
+    OVERRUN,  # the nanoseconds of a step that exceeded its block's allowance, or 0
     CURRENT,  # for statistics: the step that is running
     FIRST_FREE,
-) = range(14)
+) = range(15)
 
 # The words of a loop, from its offset. Only `for` has the last three.
 DONE, COUNT, FIRST, STEP, LOOP_WORDS = range(5)
@@ -88,6 +89,7 @@ class Layout:
             each: self.take(LOOP_WORDS) for each in nest.statements if isinstance(each, For | While)
         }
         self.first_slot = self.size
+        self.allowances = {each: self.take(1) for each in nest.statements if isinstance(each, Block)}
         self.slots: dict[Hashable, int] = {name: self.take(SLOT_WORDS) for name in nest.names}
         self.capacities: dict[int, int] = {}  # that slots are known to need, so that they need not ask
         self.exits: dict[int, Exit] = {}

@@ -16,8 +16,7 @@ from matfuse.support.errors import Span
 LARGEST_ON_STACK = 128  # cells
 STACK_CELLS = 1 << 13  # for a whole nest
 LEAST_SHARED = 5000  # nanoseconds; handing a step to other threads and waiting for them takes about 300
-# The interpreter rewrites algebra, and knows more about sparsity. Beyond this, its millisecond is well spent.
-LONGEST_UNOPTIMISED = 2e6
+LONGEST_AVOIDABLE = 2e6  # nanoseconds: beside this, even planning afresh costs the interpreter little
 
 Nanoseconds = float | Value
 
@@ -37,8 +36,9 @@ class Site:
 
 
 class Workshop(Checked):
-    def __init__(self, site: Site, failed: int, longest: float) -> None:
+    def __init__(self, site: Site, failed: int, longest: float, allowance: int = 0) -> None:
         super().__init__(site.k, failed)
+        self.allowance = allowance  # the offset of its word
         self.site, self.words, self.longest = site, site.words, longest
         self.nanoseconds = 0.0  # of the steps whose sizes are constants
         self.step: tuple[str, Span | None] | None = None  # the one about to begin
@@ -69,20 +69,28 @@ class Workshop(Checked):
             self.fail()
 
     def charge(self, each: float, *sizes: Size, could_be_avoided: bool = False) -> Nanoseconds:
-        """Count a step of `each` nanoseconds for every combination of the sizes, unless it is too long."""
+        """Count a step of `each` nanoseconds for every combination of the sizes, unless it is too long.
+
+        The interpreter rewrites algebra and knows more about sparsity. A step that it might so avoid runs
+        only within the block's allowance.
+        """
         if self.step:
             self.site.begin_step(*self.step)
             self.step = None
-        longest = min(self.longest, LONGEST_UNOPTIMISED) if could_be_avoided else self.longest
         time: Nanoseconds = each
         for size in map(known, sizes):  # an empty axis does not make the loops around it free
             time = time * (max(size, 1) if isinstance(size, int) else self.k.larger(size, 1).to(F64))
         if isinstance(time, Value):
-            self.require(time <= longest)
+            self.require(time <= self.longest)
+            if could_be_avoided:
+                with self.k.when(time > self.words[self.allowance].to(F64)):
+                    self.words[w.OVERRUN] = time.to(I64)
+                    self.fail()
             self.words[w.FUEL] -= time.to(I64)
         else:
             self.nanoseconds += time
-            self.require(time <= longest and self.nanoseconds <= self.longest)
+            self.require(self.nanoseconds <= self.longest)
+            self.require(time <= LONGEST_AVOIDABLE or not could_be_avoided)
         return time
 
     def is_long(self, time: Nanoseconds, least: float) -> Value | None:

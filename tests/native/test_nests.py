@@ -13,7 +13,7 @@ from support import dml_values
 from matfuse.backends.cpu import nest_state
 from matfuse.diagnostics.explain import nest_explanation
 from matfuse.diagnostics.profile import Profile
-from matfuse.loops.nest import linalg, scans, workshop
+from matfuse.loops.nest import builders, linalg, scans
 from matfuse.loops.nest import words as w
 from matfuse.loops.text import function_text
 from matfuse.runtime import native_loops, native_services
@@ -63,7 +63,9 @@ EXPRESSIONS = [
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
-@pytest.mark.parametrize(("rows", "cols", "target"), [(2, 2, "128"), (7, 3, "512"), (37, 29, "host")])
+@pytest.mark.parametrize(
+    ("rows", "cols", "target"), [(2, 2, "128"), (7, 3, "512"), (37, 29, "host"), (300, 5, "host")]
+)
 @pytest.mark.parametrize("sizes", ["constant", "changing"])
 def test_operators(expression, rows, cols, target, sizes):
     taken = "" if sizes == "constant" else "1:(nrow(P) + 1 - i)"
@@ -78,7 +80,7 @@ def test_operators(expression, rows, cols, target, sizes):
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_the_result_does_not_depend_on_the_threads(expression, monkeypatch):
-    for module in (workshop, scans):
+    for module in (builders, scans):
         monkeypatch.setattr(module, "LEAST_SHARED", 20)
     monkeypatch.setattr(native_loops, "NANOSECONDS_BETWEEN_RETURNS", 1)
     teams, provided = set(), native_services.Services.provided

@@ -204,3 +204,8 @@ def all_writes(body: Body) -> set[str]:
 
 def mentions(body: Body) -> set[str]:
     return {name for statement in walk(body) for name in (*reads(statement), *writes(statement))}
+
+
+def count_nodes(body: Body) -> int:
+    """A statement that is no block counts as one."""
+    return sum([len(each.graph.nodes) if isinstance(each, Block) else 1 for each in walk(body)])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from matfuse.backends.cpu import blas
 from matfuse.loops.nest import words as w
-from matfuse.loops.nest.workshop import LONGEST_AVOIDABLE
+from matfuse.loops.nest.builders import LONGEST_AVOIDABLE
 from matfuse.support import settings
 
 if TYPE_CHECKING:

@@ -16,14 +16,14 @@ from matfuse.compiler.loop_scopes import LoopScope
 from matfuse.compiler.nest import shaping
 from matfuse.compiler.nest.inference import Inference, Observed, changed
 from matfuse.compiler.nest.versions import Enclosing
-from matfuse.ir import Block, For, Function, Statement, While
-from matfuse.ir.program import all_writes, mentions, walk, writes
+from matfuse.ir import For, Function, Statement, While
+from matfuse.ir.program import all_writes, count_nodes, mentions, walk, writes
 from matfuse.loops import ir
 from matfuse.loops.nest.control import LoweredNest
 from matfuse.loops.nest.program import NUMBERS, Tag, Type, TypedNest, Types, all_joined
 from matfuse.values import Sparse
 
-SECONDS_PER_EXIT = 12e-6  # to hand a statement's variables to the interpreter and take them back
+SECONDS_PER_EXIT = 20e-6  # to hand a statement's variables to the interpreter and take them back
 SECONDS_PER_STATEMENT = 30e-6  # of the loop IR, in LLVM
 LARGEST_NEST = 4000  # nodes
 
@@ -67,7 +67,7 @@ class NestCompiler:
         self, context: Context, loop: For | While, functions: Mapping[str, Function], scope: LoopScope
     ) -> None:
         self.context, self.functions, self.scope = context, functions, scope
-        self.loop: For | While = shaping.with_calls_inlined(loop, functions)  # type: ignore[type-var]
+        self.loop = shaping.with_calls_inlined(loop, functions)
         self.names = sorted(mentions((loop,)) - writes(loop))
         self.is_eager = context.settings.level >= 3
         self.exit_seconds = 0 if self.is_eager else SECONDS_PER_EXIT
@@ -114,23 +114,15 @@ class NestCompiler:
             return self.compiled
 
     def _compile(self, trips: float | None) -> CompiledNest | None:
+        """With no `trips`, in the middle of a run, whatever it costs."""
         start, context, self._has_news = time.perf_counter(), self.context, False
-        size = sum([len(each.graph.nodes) if isinstance(each, Block) else 1 for each in walk((self.loop,))])
-        if size > LARGEST_NEST or not jit.is_available():
+        if count_nodes((self.loop,)) > LARGEST_NEST or not jit.is_available():
             return None
         inference = self._infer(trips)
-        if not self._is_cut:  # only once, since a run may go on in the next compilation from the same place
-            self._is_cut, statements = True, len(list(walk((self.loop,))))
-            loop = shaping.replacing(self.loop, partial(inference.cut, exit_seconds=self.exit_seconds))  # type: ignore[type-var]
-            if len(list(walk((loop,)))) != statements:
-                self.loop = loop
-                inference = self._infer(trips)
-            for scope in (self.scope, *self.scope.around):
-                scope.assigned |= all_writes((self.loop,))
-        if (
-            not inference.has_vectors
-            and (general := {n: _any_size(x) for n, x in self._entry.items()}) != self._entry
-        ):
+        if not self._is_cut and self._cut(inference):
+            inference = self._infer(trips)
+        general = {name: _any_size(found) for name, found in self._entry.items()}
+        if not inference.has_vectors and general != self._entry:
             self._entry = general
             inference = self._infer(trips)
         if self.compiled and trips is None and inference.after == self.compiled.nest.after:
@@ -148,6 +140,16 @@ class NestCompiler:
         context.observer.compiled("native loop", time.perf_counter() - start)
         context.observer.nested(lowered)
         return self.compiled
+
+    def _cut(self, inference: Inference) -> bool:
+        """Whether any block was. It is done only once, since a run may go on at its place in later code."""
+        before, self._is_cut = self.loop, True
+        after = shaping.replacing(before, partial(inference.cut, exit_seconds=self.exit_seconds))
+        is_cut = len(list(walk((after,)))) > len(list(walk((before,))))
+        self.loop = after if is_cut else before
+        for scope in (self.scope, *self.scope.around):
+            scope.assigned |= all_writes((self.loop,))  # temporaries, and the variables of inlined functions
+        return is_cut
 
     def _infer(self, trips: float | None) -> Inference:
         inside = changed((self.loop,))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from functools import partial
 
 from matfuse.ir import Block, Body, Builder, Call, For, Function, Graph, If, Node, Statement, While
 from matfuse.ir.liveness import mark_last_uses
@@ -13,27 +13,30 @@ from matfuse.ops.library.control import STOP
 from matfuse.transforms.passes.block_merging import inline_call
 from matfuse.transforms.passes.inlining import lacks_an_argument
 
-LoopStatement = TypeVar("LoopStatement", For, While)
 MOST_INLINED = 200  # statements
 
 _temporaries = itertools.count()
 
 
-def replacing(loop: LoopStatement, change: Callable[[Statement], Body]) -> LoopStatement:
+def replacing(loop: For | While, change: Callable[[Statement], Body]) -> For | While:
     """With each block or call replaced by some statements. A `parfor` stays as it is."""
+    changed = map_bodies(loop, partial(_replaced, change))
+    assert isinstance(changed, For | While)
+    return changed
 
-    def in_body(body: Body) -> Body:
-        return tuple([new for old in body for new in in_statement(old)])
 
-    def in_statement(old: Statement) -> Body:
+def _replaced(change: Callable[[Statement], Body], body: Body) -> Body:
+    statements: list[Statement] = []
+    for old in body:
         if isinstance(old, Block | Call):
-            return change(old)
-        return (old,) if isinstance(old, For) and old.parallel else (map_bodies(old, in_body),)
+            statements += change(old)
+        else:
+            is_parallel = isinstance(old, For) and old.parallel
+            statements.append(old if is_parallel else map_bodies(old, partial(_replaced, change)))
+    return tuple(statements)
 
-    return map_bodies(loop, in_body)  # type: ignore[return-value]
 
-
-def with_calls_inlined(loop: LoopStatement, functions: Mapping[str, Function]) -> LoopStatement:
+def with_calls_inlined(loop: For | While, functions: Mapping[str, Function]) -> For | While:
     room = MOST_INLINED
 
     def inlined(call: Statement, callers: tuple[str, ...] = ()) -> Body:
@@ -48,8 +51,7 @@ def with_calls_inlined(loop: LoopStatement, functions: Mapping[str, Function]) -
             return (call,)  # only a call has the message for these
         body = _in_place_of(call, inline_call(call, functions))
         room -= len(list(walk(body)))
-        holder = While((), "", body, call.span)
-        return replacing(holder, lambda inner: inlined(inner, (*callers, call.function))).body
+        return _replaced(partial(inlined, callers=(*callers, call.function)), body)
 
     return replacing(loop, inlined)
 
@@ -98,19 +100,23 @@ def cut(block: Block, foreign: set[Node], is_worthwhile: Callable[[list[Node]], 
     return _in_place_of(block, _pieces(graph, piece, foreign))
 
 
-def _pieces(graph: Graph, piece: Mapping[Node, int], foreign: set[Node]) -> Body:
-    # A variable is assigned once its value exists, and its old value has been read for the last time.
+def _assignments(graph: Graph, piece: Mapping[Node, int], foreign: set[Node]) -> dict[str, int]:
+    """The piece that assigns each variable: once the new value exists, and the old one has been read."""
     assigned_in: dict[str, int] = {}
     for name, node in graph.outputs.items():
-        old = graph.variables.get(name)
-        number = max([piece.get(node, 0), *[piece[reader] for reader in graph.readers.get(old, ())]])  # type: ignore[arg-type]
+        readers = graph.readers[graph.variables[name]] if name in graph.variables else []
+        number = max([piece.get(node, 0), *[piece[reader] for reader in readers]])
         assigned_in[name] = number + (node in foreign and number % 2 == 0)
-    if any(node.name in graph.outputs for node in graph.outputs.values() if node.is_variable):
-        last = max(assigned_in.values())  # as in a swap: `a = b` must read the old `b`
-        copied = {node.name for node in graph.outputs.values()}
-        assigned_in |= {
-            name: last for name, node in graph.outputs.items() if node.is_variable or name in copied
-        }
+    copied = {node.name for node in graph.outputs.values() if node.is_variable}
+    if not copied.isdisjoint(graph.outputs):  # as in a swap, where `a = b` must read the old `b`
+        together = [name for name, node in graph.outputs.items() if node.is_variable or name in copied]
+        assigned_in |= dict.fromkeys(together, max(assigned_in.values()))
+    return assigned_in
+
+
+def _pieces(graph: Graph, piece: Mapping[Node, int], foreign: set[Node]) -> Body:
+    """A value goes to a later piece in its own variable if that is assigned at once, or else a temporary."""
+    assigned_in = _assignments(graph, piece, foreign)
     carriers = {node: name for name, node in graph.outputs.items() if assigned_in[name] == piece.get(node)}
     leaving = {x for node in piece for x in node.inputs if piece.get(x, piece[node]) < piece[node]}
     leaving |= {

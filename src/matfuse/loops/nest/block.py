@@ -16,6 +16,7 @@ from matfuse.loops.fused.tiles import is_one
 from matfuse.loops.ir import F64, I64, Body
 from matfuse.loops.nest import scans, slots, sparse
 from matfuse.loops.nest import words as w
+from matfuse.loops.nest.builders import BlockBuilder
 from matfuse.loops.nest.checks import Number, Typed, Unsupported, is_same
 from matfuse.loops.nest.program import NUMBERS, TAG_OF_TYPE, Code, Tag, Types
 from matfuse.loops.nest.tensors import (
@@ -29,7 +30,6 @@ from matfuse.loops.nest.tensors import (
     parts,
     with_leaves,
 )
-from matfuse.loops.nest.workshop import Workshop
 from matfuse.loops.values import Size, Value
 from matfuse.ops.core.arithmetic import ADD, SUBTRACT
 from matfuse.ops.core.concat import Concat
@@ -67,7 +67,7 @@ def schedule(graph: Graph) -> list[Node]:
 class Values:
     """The value of each node that has been lowered. `operators.py` computes them."""
 
-    def __init__(self, b: Workshop, code: Code, inputs: Types, last_uses: Collection[str]) -> None:
+    def __init__(self, b: BlockBuilder, code: Code, inputs: Types, last_uses: Collection[str]) -> None:
         self.b, self.k, self.graph, self.results = b, b.k, code.graph, code.results
         self.inputs, self.last_uses = inputs, last_uses
         self.numbers: dict[Node, Number] = {}
@@ -185,26 +185,28 @@ class Values:
 
     def commit(self) -> None:
         """Assign the variables. Nothing can fail from here on."""
-        site = self.b.site
+        builder = self.b.builder
         numbers = {
             name: self.number(node) for name, node in self.graph.outputs.items() if name not in self._assigned
         }
         if not all(value.tags <= NUMBERS.intersection(self.results[name]) for name, value in numbers.items()):
             raise Unsupported
         for name in sorted(set(self.last_uses).difference(self.graph.outputs)):
-            slots.words_of(site, name)[w.TAG] = Tag.UNSET
+            slots.words_of(builder, name)[w.TAG] = Tag.UNSET
         slots.assign_matrices(
-            site, {name: each for name, each in self._assigned.items() if not self._is_as_before(name)}
+            builder, {name: each for name, each in self._assigned.items() if not self._is_as_before(name)}
         )
         for name, value in numbers.items():
-            slots.assign_number(site, name, value)
+            slots.assign_number(builder, name, value)
 
     def _is_as_before(self, name: str) -> bool:
         """Whether at most its cells have changed."""
         (tag, new), old = self._assigned[name], self.tensors.get(self.graph.variables.get(name))  # type: ignore[arg-type]
         if not (old and old.is_whole and new.is_whole and tag in self.inputs[name]):
             return False
-        is_at_home = new.place.buffer is not None and new.place.buffer.slot == self.b.site.layout.slot(name)
+        is_at_home = new.place.buffer is not None and new.place.buffer.slot == self.b.builder.layout.slot(
+            name
+        )
         return is_at_home and all(map(is_same, old.sizes, new.sizes))
 
     def _as_result(self, node: Node, name: str, X: Tensor) -> tuple[Tag, Tensor]:

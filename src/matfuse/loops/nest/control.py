@@ -11,16 +11,16 @@ from functools import partial
 from typing import NamedTuple
 
 from matfuse.ir import Block, Body, For, Free, If, Statement, While
-from matfuse.ir.program import walk
+from matfuse.ir.program import count_nodes
 from matfuse.loops import ir
 from matfuse.loops.builder import Kernel
 from matfuse.loops.nest import slots
 from matfuse.loops.nest import words as w
+from matfuse.loops.nest.builders import BlockBuilder, NestBuilder
 from matfuse.loops.nest.checks import Number, Typed, Unsupported
 from matfuse.loops.nest.operators import lower_block
 from matfuse.loops.nest.program import NUMBERS, Hoisted, Tag, TypedNest, Types, Version, expected_trips
 from matfuse.loops.nest.words import Exit, Layout, Reason
-from matfuse.loops.nest.workshop import Site, Workshop
 from matfuse.loops.values import Value
 
 LEAST_SHARE_GAINED = 0.1  # of a loop's time in the interpreter, whose plans for large steps are the better
@@ -46,8 +46,8 @@ class LoweredNest:
     def __init__(self, nest: TypedNest, target: ir.Target, exit_seconds: float, counts_steps: bool) -> None:
         self.nest, self.exit_seconds, self.layout = nest, exit_seconds, Layout(nest)
         self.k = Kernel(target)
-        self.site = Site(self.k, self.layout, counts_steps)
-        self.words = self.site.words
+        self.builder = NestBuilder(self.k, self.layout, counts_steps)
+        self.words = self.builder.words
         self.hoisted = [each for versions in nest.versions.values() for v in versions for each in v.hoisted]
         self.gain = self._iterations(nest.loop)  # in each
         self.k.finish(w.FINISHED)
@@ -62,7 +62,7 @@ class LoweredNest:
         match statement:
             case Free():
                 for name in sorted(statement.variables):
-                    slots.words_of(self.site, name)[w.TAG] = Tag.UNSET
+                    slots.words_of(self.builder, name)[w.TAG] = Tag.UNSET
                 return Gain()
             case Block():
                 return self._block(statement)
@@ -116,26 +116,21 @@ class LoweredNest:
 
     def _version(self, block: Block, version: Version, done: int) -> None:
         """A failure goes on to the next version, whose tags then do not match."""
-        site, code, allowance = self.site, version.code, self.layout.allowances[block]
+        code, inputs = version.code, dict(version.inputs)
         with self.k.section() as failed:
-            b, inputs = Workshop(site, failed, code.nanoseconds, allowance), dict(version.inputs)
+            builder_for = partial(BlockBuilder, self.builder, failed, allowance=self.layout.allowances[block])
+            b = builder_for(code.nanoseconds)
             for name, expected in inputs.items():
                 slots.require_tag(b, name, expected)
             for hoisted in version.hoisted:
-                with self.k.when(slots.words_of(site, next(iter(hoisted.code.results)))[w.TAG] == Tag.UNSET):
-                    self._hoisted(
-                        block,
-                        hoisted,
-                        Workshop(site, failed, hoisted.code.nanoseconds, allowance),
-                        dict(inputs),
-                    )
-                for name, expected in hoisted.code.results.items():
+                first, *_ = results = hoisted.code.results
+                with self.k.when(slots.words_of(self.builder, first)[w.TAG] == Tag.UNSET):
+                    self._hoisted(block, hoisted, builder_for(hoisted.code.nanoseconds), dict(inputs))
+                for name, expected in results.items():
                     slots.require_tag(b, name, expected)
-                inputs |= hoisted.code.results
-            site.begin_step(
-                "scalars, in a native loop",
-                next(filter(None, map(code.graph.spans.get, code.graph.roots)), None),
-            )
+                inputs |= results
+            spans = filter(None, map(code.graph.spans.get, code.graph.roots))
+            self.builder.begin_step("scalars, in a native loop", next(spans, None))
 
             def finish() -> None:
                 self.words[w.SAVED] += int(1e9 * version.overhead)
@@ -145,7 +140,7 @@ class LoweredNest:
 
             lower_block(b, code, inputs, block.last_uses, finish)
 
-    def _hoisted(self, block: Block, hoisted: Hoisted, b: Workshop, inputs: Types) -> None:
+    def _hoisted(self, block: Block, hoisted: Hoisted, b: BlockBuilder, inputs: Types) -> None:
         def natively() -> None:
             with self.k.section() as done:
                 lower_block(b, hoisted.code, inputs, (), lambda: self.k.leave(done))
@@ -159,26 +154,28 @@ class LoweredNest:
 
     # Conditions and loops
 
-    def _number(self, b: Workshop, statement: Statement, name: str) -> Number:
+    def _number(self, b: BlockBuilder, statement: Statement, name: str) -> Number:
         expected = {
             tag: known for tag, known in self.nest.before[statement].get(name, {}).items() if tag in NUMBERS
         }
         slots.require_tag(b, name, expected)
         return slots.read_number(b, name, expected)
 
-    def _or_else_ask(self, reason: Reason, statement: Statement, write: Callable[[Workshop], None]) -> None:
+    def _or_else_ask(
+        self, reason: Reason, statement: Statement, write: Callable[[BlockBuilder], None]
+    ) -> None:
         with self.k.section() as done:
 
             def natively() -> None:
                 with self.k.section() as failed:
-                    write(Workshop(self.site, failed, 0))
+                    write(BlockBuilder(self.builder, failed, 0))
                     self.k.leave(done)
 
             self._attempt(natively)
             self._suspend(Exit(reason, statement, self.nest.before[statement]))
 
     def _condition(self, statement: If | While) -> Value:
-        def write(b: Workshop) -> None:
+        def write(b: BlockBuilder) -> None:
             self.words[w.ANSWER] = b.double(self._number(b, statement, statement.condition)) != 0
 
         self._or_else_ask(Reason.CONDITION, statement, write)
@@ -190,7 +187,7 @@ class LoweredNest:
         def natively() -> bool:
             nonlocal gain
             for name in [name for each in self.hoisted if each.loop is loop for name in each.code.results]:
-                slots.words_of(self.site, name)[w.TAG] = Tag.UNSET
+                slots.words_of(self.builder, name)[w.TAG] = Tag.UNSET
             self.words[self.layout.loops[loop] + w.DONE] = 0
             if isinstance(loop, For):
                 self._or_else_ask(Reason.BOUNDS, loop, lambda b: self._start_counting(b, loop))
@@ -203,7 +200,7 @@ class LoweredNest:
 
     def _iterations(self, loop: For | While) -> Gain:
         k, words, counters = self.k, self.words, self.words + self.layout.loops[loop]
-        nodes = sum([len(each.graph.nodes) if isinstance(each, Block) else 1 for each in walk((loop,))])
+        nodes = count_nodes((loop,))
         with k.loop() as go_on_while:
             must_return = words[w.FUEL] <= 0
             with k.when(must_return | (k.stop != 0) if loop is self.nest.loop else must_return):
@@ -215,14 +212,13 @@ class LoweredNest:
             else:
                 gain, done = Gain(), counters[w.DONE]
                 go_on_while(done < counters[w.COUNT])
-                slots.assign_number(
-                    self.site, loop.variable, Typed(Tag.INT, counters[w.FIRST] + done * counters[w.STEP])
-                )
+                value = Typed(Tag.INT, counters[w.FIRST] + done * counters[w.STEP])
+                slots.assign_number(self.builder, loop.variable, value)
             gain += self._body(loop.body)
             counters[w.DONE] += 1
         return gain
 
-    def _start_counting(self, b: Workshop, loop: For) -> None:
+    def _start_counting(self, b: BlockBuilder, loop: For) -> None:
         k, counters = self.k, self.words + self.layout.loops[loop]
         start, stop = (k.constant(b.count(self._number(b, loop, name))) for name in (loop.start, loop.stop))
         count, step = k.larger(stop - start, start - stop) + 1, k.where(start <= stop, 1, -1)

@@ -9,13 +9,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from matfuse.loops.fused import dense_products
-from matfuse.loops.fused.tiles import Rows, is_one
+from matfuse.loops.fused.tiles import Rows, fill, is_one
 from matfuse.loops.ir import F64, I8, I32
 from matfuse.loops.nest import scans
 from matfuse.loops.nest import words as w
+from matfuse.loops.nest.builders import BlockBuilder, Nanoseconds
 from matfuse.loops.nest.checks import is_same, known
 from matfuse.loops.nest.tensors import Formula, Reader, Tensor
-from matfuse.loops.nest.workshop import Nanoseconds, Workshop
 from matfuse.loops.values import Operand, Pointer, Size, Value
 from matfuse.ops.core.arithmetic import ABS, DIVIDE, MAXIMUM, MULTIPLY, SUBTRACT
 
@@ -26,9 +26,10 @@ LEAST_FOR_LAPACK = 2e4
 # A solution this many times larger than its system suggests may mean a singular one. The reference judges it.
 SUSPECT_GROWTH = 1e11
 ROWS_IN_A_SHARE = 2
+BAND = 128
 
 
-def product(b: Workshop, A: Tensor, B: Tensor, key: Hashable = None) -> Tensor:
+def product(b: BlockBuilder, A: Tensor, B: Tensor, key: Hashable = None) -> Tensor:
     """Of two matrices, neither of which is a vector."""
     (rows, depth), cols = A.sizes, B.sizes[1]
     time = b.charge(NANOSECONDS_PER_PRODUCT, rows, depth, cols, could_be_avoided=True)
@@ -37,10 +38,17 @@ def product(b: Workshop, A: Tensor, B: Tensor, key: Hashable = None) -> Tensor:
     result = b.new((rows, cols), key)
 
     def inline() -> None:
+        """A long inner axis is taken in bands, so that the rows of B which each block reads stay in cache."""
+        k, (down, across), is_deep = b.k, A.place.strides, not (isinstance(depth, int) and depth <= 2 * BAND)
         with b.shared(rows, time, ROWS_IN_A_SHARE) as (top, bottom):
-            left, right = A.place.cells + top * A.place.strides[0], Rows(B.place.cells, B.place.strides[0])
-            out = Rows(result.place.cells + top * cols, cols)
-            dense_products.blocked(b.k, out, known(bottom - top), left, A.place.strides, right, depth)
+            out, height = Rows(result.place.cells + top * cols, cols), known(bottom - top)
+            if is_deep:
+                fill(k, out.cells, 0, known(height * cols))
+            with k.range(0, depth, BAND if is_deep else depth) as first:
+                left = A.place.cells + top * down + first * across
+                right = Rows(B.place.cells + first * B.place.strides[0], B.place.strides[0])
+                band = k.smaller(BAND, depth - first) if is_deep else depth
+                dense_products.blocked(k, out, height, left, (down, across), right, band, adding=is_deep)
 
     def dgemm(routine: Pointer) -> None:
         """BLAS works by columns, so it is given t(B) %*% t(A)."""
@@ -59,7 +67,7 @@ def product(b: Workshop, A: Tensor, B: Tensor, key: Hashable = None) -> Tensor:
     return result
 
 
-def solve(b: Workshop, A: Tensor, B: Tensor) -> Tensor:
+def solve(b: BlockBuilder, A: Tensor, B: Tensor) -> Tensor:
     """Gaussian elimination with partial pivoting, on the two side by side."""
     k, n, width = b.k, A.sizes[0], B.sizes[1]
     b.require(n > 0)
@@ -90,7 +98,7 @@ def solve(b: Workshop, A: Tensor, B: Tensor) -> Tensor:
     return X
 
 
-def _eliminate(b: Workshop, both: Tensor) -> None:
+def _eliminate(b: BlockBuilder, both: Tensor) -> None:
     k, (n, total) = b.k, both.sizes
 
     def cell(i: Size, j: Size) -> Value:
@@ -127,7 +135,7 @@ def _eliminate(b: Workshop, both: Tensor) -> None:
 
 
 def _by_library_if_long(
-    b: Workshop,
+    b: BlockBuilder,
     word: int,
     time: Nanoseconds,
     least: float,
@@ -148,7 +156,7 @@ def _by_library_if_long(
         inline()
 
 
-def _given(b: Workshop, value: Operand, element: str = I32) -> Pointer:
+def _given(b: BlockBuilder, value: Operand, element: str = I32) -> Pointer:
     """Fortran takes every argument by its address."""
     (cell := b.k.local_array(1, element))[0] = value
     return cell

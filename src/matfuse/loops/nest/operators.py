@@ -14,10 +14,10 @@ from matfuse.loops.fused.tiles import is_one
 from matfuse.loops.ir import F64
 from matfuse.loops.nest import linalg, scalars, scans, sparse, tables
 from matfuse.loops.nest.block import Values, schedule
+from matfuse.loops.nest.builders import BlockBuilder
 from matfuse.loops.nest.checks import Number, Tagged, Typed, Unsupported, is_same, known
 from matfuse.loops.nest.program import TAG_OF_TYPE, TYPE_OF_TAG, Code, Tag, Types
 from matfuse.loops.nest.tensors import Affine, Formula, Pair, Reader, Tensor
-from matfuse.loops.nest.workshop import Workshop
 from matfuse.loops.values import Size, Value
 from matfuse.ops.calls import Choice
 from matfuse.ops.core import basics
@@ -46,7 +46,7 @@ Lowering = Callable[[Values, Node], Number | Tensor]
 
 
 def lower_block(
-    b: Workshop, code: Code, inputs: Types, last_uses: Collection[str], then: Callable[[], None]
+    b: BlockBuilder, code: Code, inputs: Types, last_uses: Collection[str], then: Callable[[], None]
 ) -> None:
     """`then` writes what follows a success, which must leave the code that this writes."""
     v = Values(b, code, inputs, last_uses)

@@ -8,9 +8,9 @@ from matfuse.ir.facts import FLOAT64
 from matfuse.loops.fused.cells import LONG_CHAIN
 from matfuse.loops.fused.folds import Accumulator, Fold
 from matfuse.loops.fused.tiles import is_one
+from matfuse.loops.nest.builders import LEAST_SHARED, BlockBuilder
 from matfuse.loops.nest.checks import known
 from matfuse.loops.nest.tensors import Cells, Formula, Pair, Reader, Tensor, cannot_be_negative, parts
-from matfuse.loops.nest.workshop import LEAST_SHARED, Nanoseconds, Workshop
 from matfuse.loops.values import LINE, Size, Value
 from matfuse.ops.core.arithmetic import ADD, MULTIPLY
 from matfuse.ops.core.map import Cellwise
@@ -19,17 +19,18 @@ NANOSECONDS_PER_ADDITION = 0.05  # or per load or store, in vectors and in cache
 COMPENSATION = 5  # additions
 LONGEST_PLAIN_SUM = 128  # of terms that cannot cancel, which lose next to nothing without compensation
 CHUNKS_LOG2 = 3  # a long fold has 8 chunks on any number of threads, so that its rounding is always the same
+ROWS_IN_A_BAND = 24
 CHEAP = 12  # additions: an expression whose code is worth repeating for several rows or vectors
 
 
-def fill(b: Workshop, target: Tensor, value: Tensor, is_shared: bool = True) -> None:
+def fill(b: BlockBuilder, target: Tensor, value: Tensor, is_shared: bool = True) -> None:
     """Write a matrix with no pattern into a window, which it may read only cell for cell."""
     target, value = _along_rows([target, Tensor(target.sizes, value.cells)])
     k, (rows, cols), place = b.k, target.sizes, target.place
     is_slow = any(isinstance(part, Formula) and part.op.cost in LONG_CHAIN for part in parts(value.cells))
     width = k.lanes * (1 + is_slow) if is_one(place.strides[1]) or value.cost > CHEAP else 1
     time = b.charge(NANOSECONDS_PER_ADDITION * (value.cost + 2), rows, cols) if is_shared else 0.0
-    with b.shared(*_split(target.sizes, time)) as run:
+    with b.shared(_split(target.sizes), time, 2 * LINE if is_one(rows) else 1) as run:
         (top, bottom), (left, right) = _part(target.sizes, run)
         with k.range(top, bottom) as i:
             for [(j, lanes)] in k.vectors(left, right, width=width):
@@ -37,13 +38,13 @@ def fill(b: Workshop, target: Tensor, value: Tensor, is_shared: bool = True) -> 
                 cells[place] = cells[value.cells]
 
 
-def evaluated(b: Workshop, value: Tensor, key: Hashable = None) -> Tensor:
+def evaluated(b: BlockBuilder, value: Tensor, key: Hashable = None) -> Tensor:
     """A copy in new memory, row after row."""
     fill(b, result := b.new(value.sizes, key), value)
     return result
 
 
-def fold_all(b: Workshop, op: Cellwise, value: Tensor, compensates: bool = True) -> Value:
+def fold_all(b: BlockBuilder, op: Cellwise, value: Tensor, compensates: bool = True) -> Value:
     (value,) = _along_rows([value])
     k, (rows, cols) = b.k, value.sizes
     fold = _fold(b, op, value.cells, known(rows * cols), compensates)
@@ -57,7 +58,7 @@ def fold_all(b: Workshop, op: Cellwise, value: Tensor, compensates: bool = True)
                 _add(total, Reader(k, i, j, lanes), value.cells)
         return total
 
-    length, _, _ = _split(value.sizes, time)
+    length = _split(value.sizes)
     if (is_long := b.is_long(time, LEAST_SHARED)) is None:
         return fold.result(over((0, length)).total())
     shift, most = k.where(is_long, CHUNKS_LOG2, 0), 1 << CHUNKS_LOG2
@@ -72,7 +73,7 @@ def fold_all(b: Workshop, op: Cellwise, value: Tensor, compensates: bool = True)
 
 
 def fold_axis(
-    b: Workshop, op: Cellwise, value: Tensor, axis: int, key: Hashable = None, compensates: bool = True
+    b: BlockBuilder, op: Cellwise, value: Tensor, axis: int, key: Hashable = None, compensates: bool = True
 ) -> Tensor:
     """The result keeps that axis, with size 1."""
     if op is not ADD:
@@ -89,7 +90,7 @@ def fold_axis(
     return result
 
 
-def running(b: Workshop, op: Cellwise, value: Tensor, axis: int, key: Hashable = None) -> Tensor:
+def running(b: BlockBuilder, op: Cellwise, value: Tensor, axis: int, key: Hashable = None) -> Tensor:
     """Each cell folded with those before it."""
     k, result, fold = b.k, b.new(value.sizes, key), Fold(b.k, op, FLOAT64)
     target, value = (result.transposed, value.transposed) if axis else (result, value)
@@ -102,7 +103,7 @@ def running(b: Workshop, op: Cellwise, value: Tensor, axis: int, key: Hashable =
     return result
 
 
-def _fold_rows(b: Workshop, fold: Fold, value: Tensor, result: Tensor) -> None:
+def _fold_rows(b: BlockBuilder, fold: Fold, value: Tensor, result: Tensor) -> None:
     """Several rows at once if that is little code. Folding their lanes together then gives a vector."""
     k, (rows, cols) = b.k, value.sizes
     is_narrow = isinstance(cols, int) and cols <= LONGEST_PLAIN_SUM
@@ -118,18 +119,28 @@ def _fold_rows(b: Workshop, fold: Fold, value: Tensor, result: Tensor) -> None:
         result.place.cells[i] = fold.result(fold.across_lanes(*[total.state for total in totals]))
 
 
-def _fold_columns(b: Workshop, fold: Fold, value: Tensor, result: Tensor) -> None:
+def _fold_columns(b: BlockBuilder, fold: Fold, value: Tensor, result: Tensor) -> None:
+    """A few rows at a time, since walking down long columns would fetch each page many times."""
     k, (rows, cols) = b.k, value.sizes
     time = b.charge(_nanoseconds(fold, value), rows, cols, could_be_avoided=True)
     most = 4 // fold.parts if value.cost <= CHEAP else 1
+    so_far = b.new((fold.parts, cols)).place.cells
     with b.shared(cols, time, most * k.lanes) as (left, right):
-        for run in k.vectors(left, right, most):
-            totals = [Accumulator(fold, lanes) for _, lanes in run]
-            with k.range(0, rows) as i:
+        for [(j, lanes)] in k.vectors(left, right):
+            fold.store(so_far, j, cols, Accumulator(fold, lanes).state)
+        with k.range(0, rows, ROWS_IN_A_BAND) as top:
+            bottom = k.smaller(top + ROWS_IN_A_BAND, rows)
+            for run in k.vectors(left, right, most):
+                totals = [Accumulator(fold, lanes) for _, lanes in run]
                 for (j, lanes), total in zip(run, totals):
-                    _add(total, Reader(k, i, j, lanes), value.cells)
-            for (j, _), total in zip(run, totals):
-                result.place.cells[j] = fold.result(total.state)
+                    total.state = fold.load(so_far, j, cols, lanes)
+                with k.range(top, bottom) as i:
+                    for (j, lanes), total in zip(run, totals):
+                        _add(total, Reader(k, i, j, lanes), value.cells)
+                for (j, _), total in zip(run, totals):
+                    fold.store(so_far, j, cols, total.state)
+        for [(j, lanes)] in k.vectors(left, right):
+            result.place.cells[j] = fold.result(fold.load(so_far, j, cols, lanes))
 
 
 def _add(total: Accumulator, reader: Reader, cells: Cells) -> None:
@@ -141,7 +152,7 @@ def _add(total: Accumulator, reader: Reader, cells: Cells) -> None:
         total.add(reader[cells])
 
 
-def _fold(b: Workshop, op: Cellwise, cells: Cells, length: Size, compensates: bool) -> Fold:
+def _fold(b: BlockBuilder, op: Cellwise, cells: Cells, length: Size, compensates: bool) -> Fold:
     is_benign = isinstance(length, int) and length <= LONGEST_PLAIN_SUM and cannot_be_negative(cells)
     return Fold(b.k, op, FLOAT64, compensates and not is_benign)
 
@@ -170,9 +181,9 @@ def _along_rows(tensors: Sequence[Tensor]) -> list[Tensor]:
     return list(tensors)
 
 
-def _split(sizes: Pair, time: Nanoseconds) -> tuple[Size, Nanoseconds, int]:
+def _split(sizes: Pair) -> Size:
     """Threads share the rows, or the cells of a single row."""
-    return (sizes[1], time, LINE) if is_one(sizes[0]) else (sizes[0], time, 1)
+    return sizes[1] if is_one(sizes[0]) else sizes[0]
 
 
 def _part(sizes: Pair, run: Pair) -> tuple[Pair, Pair]:

@@ -11,8 +11,8 @@ from matfuse.loops.fused.folds import Accumulator, Fold
 from matfuse.loops.fused.tiles import Entries
 from matfuse.loops.ir import F64
 from matfuse.loops.nest import scans
+from matfuse.loops.nest.builders import BlockBuilder
 from matfuse.loops.nest.tensors import Formula, Pair, Reader, SparseRows, Tensor
-from matfuse.loops.nest.workshop import Workshop
 from matfuse.loops.values import Size, Value
 from matfuse.ops.core.arithmetic import ADD, MULTIPLY
 
@@ -25,14 +25,14 @@ def as_tensor(rows: SparseRows) -> Tensor:
     return Tensor(rows.sizes, rows, rows)
 
 
-def some_rows(b: Workshop, rows: SparseRows, top: Size, count: Size) -> SparseRows:
+def some_rows(b: BlockBuilder, rows: SparseRows, top: Size, count: Size) -> SparseRows:
     cells, pattern = rows.entries
     part = pattern._replace(starts=pattern.starts + top, rows=b.k.constant(count))
     return SparseRows(Entries(cells, part), (count, rows.sizes[1]), rows.source)
 
 
 @contextmanager
-def each_entry(b: Workshop, value: Tensor, cells_each: Size = 1) -> Iterator[Reader]:
+def each_entry(b: BlockBuilder, value: Tensor, cells_each: Size = 1) -> Iterator[Reader]:
     """Gives a reader at each cell of the matrix's pattern."""
     assert value.pattern
     k, pattern = b.k, value.pattern.entries.pattern
@@ -47,13 +47,13 @@ def each_entry(b: Workshop, value: Tensor, cells_each: Size = 1) -> Iterator[Rea
         yield Reader(k, *((col, row) if value.is_flipped else (row, col)), 1, at)
 
 
-def zeros(b: Workshop, sizes: Pair, key: Hashable = None) -> Tensor:
+def zeros(b: BlockBuilder, sizes: Pair, key: Hashable = None) -> Tensor:
     """To hold something sparse, which the interpreter would not spread out."""
     b.charge(NANOSECONDS_PER_ZERO, *sizes, could_be_avoided=True)
     return scans.evaluated(b, Tensor(sizes, b.k.constant(0.0, F64)), key)
 
 
-def spread(b: Workshop, value: Tensor, key: Hashable = None) -> Tensor:
+def spread(b: BlockBuilder, value: Tensor, key: Hashable = None) -> Tensor:
     """With all its cells."""
     result = zeros(b, value.sizes, key)
     with each_entry(b, value) as cell:
@@ -61,14 +61,14 @@ def spread(b: Workshop, value: Tensor, key: Hashable = None) -> Tensor:
     return result
 
 
-def total(b: Workshop, value: Tensor) -> Value:
+def total(b: BlockBuilder, value: Tensor) -> Value:
     so_far = Accumulator(Fold(b.k, ADD, FLOAT64), 1)
     with each_entry(b, value) as cell:
         so_far.add(cell[value.cells])
     return so_far.fold.result(so_far.state)
 
 
-def totals(b: Workshop, value: Tensor, axis: int, key: Hashable = None) -> Tensor:
+def totals(b: BlockBuilder, value: Tensor, axis: int, key: Hashable = None) -> Tensor:
     """The sums along an axis."""
     k, fold, length = b.k, Fold(b.k, ADD, FLOAT64), value.sizes[1 - axis]
     so_far, result = zeros(b, (2, length)).place.cells, b.new((length, 1) if axis else (1, length), key)
@@ -80,7 +80,7 @@ def totals(b: Workshop, value: Tensor, axis: int, key: Hashable = None) -> Tenso
     return result
 
 
-def add_product(b: Workshop, result: Tensor, A: Tensor, B: Tensor) -> None:
+def add_product(b: BlockBuilder, result: Tensor, A: Tensor, B: Tensor) -> None:
     """result += A %*% B, where A has a pattern."""
     width = result.sizes[1]
     with each_entry(b, A, width) as cell:
@@ -89,7 +89,7 @@ def add_product(b: Workshop, result: Tensor, A: Tensor, B: Tensor) -> None:
         scans.fill(b, target, replace(target, cells=Formula(ADD, (target.cells, term))), is_shared=False)
 
 
-def window(b: Workshop, rows: SparseRows, left: Size, width: Size, key: Hashable = None) -> Tensor:
+def window(b: BlockBuilder, rows: SparseRows, left: Size, width: Size, key: Hashable = None) -> Tensor:
     """Some columns, with all their cells."""
     k, (cells, pattern), height = b.k, rows.entries, rows.sizes[0]
     if isinstance(height, int) and isinstance(width, int) and height == width == 1:
@@ -110,7 +110,7 @@ def window(b: Workshop, rows: SparseRows, left: Size, width: Size, key: Hashable
     return result
 
 
-def _first_from(b: Workshop, rows: SparseRows, i: Size, col: Size) -> Value:
+def _first_from(b: BlockBuilder, rows: SparseRows, i: Size, col: Size) -> Value:
     """The first entry of a row that is in that column or a later one."""
     k, pattern = b.k, rows.entries.pattern
     low, high = k.variable(pattern.starts[i]), k.variable(pattern.starts[i + 1])

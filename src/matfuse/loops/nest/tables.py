@@ -7,12 +7,14 @@ from collections.abc import Hashable
 from matfuse.loops.fused.tiles import Entries, Pattern, is_one
 from matfuse.loops.ir import F64, I32, I64
 from matfuse.loops.nest import sparse
+from matfuse.loops.nest.builders import BlockBuilder
 from matfuse.loops.nest.checks import is_same
 from matfuse.loops.nest.tensors import Affine, Pair, Reader, SparseRows, Tensor
-from matfuse.loops.nest.workshop import Workshop
 
 
-def table(b: Workshop, down: Tensor, across: Tensor, weights: Tensor, sizes: Pair, key: Hashable) -> Tensor:
+def table(
+    b: BlockBuilder, down: Tensor, across: Tensor, weights: Tensor, sizes: Pair, key: Hashable
+) -> Tensor:
     """Of three columns. A category that is NaN or outside the table is left to the reference."""
     k, count = b.k, down.sizes[0]
     counts_rows = (

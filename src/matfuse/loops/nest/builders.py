@@ -21,7 +21,7 @@ LONGEST_AVOIDABLE = 2e6  # nanoseconds: beside this, even planning afresh costs 
 Nanoseconds = float | Value
 
 
-class Site:
+class NestBuilder:
     """What all the blocks of a nest share."""
 
     def __init__(self, k: Kernel, layout: w.Layout, counts_steps: bool) -> None:
@@ -35,11 +35,13 @@ class Site:
             self.words[step.runs] += 1
 
 
-class Workshop(Checked):
-    def __init__(self, site: Site, failed: int, longest: float, allowance: int = 0) -> None:
-        super().__init__(site.k, failed)
+class BlockBuilder(Checked):
+    """No run of the block takes more than `longest` nanoseconds over one step."""
+
+    def __init__(self, builder: NestBuilder, failed: int, longest: float, allowance: int = 0) -> None:
+        super().__init__(builder.k, failed)
         self.allowance = allowance  # the offset of its word
-        self.site, self.words, self.longest = site, site.words, longest
+        self.builder, self.words, self.longest = builder, builder.words, longest
         self.nanoseconds = 0.0  # of the steps whose sizes are constants
         self.step: tuple[str, Span | None] | None = None  # the one about to begin
         self._temporaries = 0
@@ -47,17 +49,17 @@ class Workshop(Checked):
     def new(self, sizes: Pair, key: Hashable = None) -> Tensor:
         """A matrix that is yet to be written. One that outlives the block needs a `key` for its slot.
 
-        A whole vector may be written from its last cell on.
+        It has room for a whole vector to be stored at its last cell.
         """
-        cells, site = known(sizes[0] * sizes[1] + LINE), self.site
+        cells, builder = known(sizes[0] * sizes[1] + LINE), self.builder
         if key is None:
-            if isinstance(cells, int) and cells <= min(LARGEST_ON_STACK, STACK_CELLS - site.stack_cells):
-                site.stack_cells += cells
+            if isinstance(cells, int) and cells <= min(LARGEST_ON_STACK, STACK_CELLS - builder.stack_cells):
+                builder.stack_cells += cells
                 return Tensor.stored(Buffer(self.k.local_array(cells), sizes[1]), sizes)
             key, self._temporaries = ("temporary", self._temporaries), self._temporaries + 1
-        slot = site.layout.slot(key)
+        slot = builder.layout.slot(key)
         if isinstance(cells, int):
-            site.layout.reserve(slot, cells)
+            builder.layout.reserve(slot, cells)
         self.require_room(slot, (1, cells), self.words[slot + w.CAPACITY] >= cells)
         return Tensor.stored(Buffer(self.words.pointer(slot + w.ADDRESS), sizes[1], slot), sizes)
 
@@ -75,7 +77,7 @@ class Workshop(Checked):
         only within the block's allowance.
         """
         if self.step:
-            self.site.begin_step(*self.step)
+            self.builder.begin_step(*self.step)
             self.step = None
         time: Nanoseconds = each
         for size in map(known, sizes):  # an empty axis does not make the loops around it free

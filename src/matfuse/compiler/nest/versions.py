@@ -32,6 +32,7 @@ from matfuse.loops.nest.program import (
 from matfuse.ops.core.view import SLICE
 from matfuse.plan import cost, make_plan, placement
 from matfuse.support.errors import Error
+from matfuse.transforms.results import room_for_hoisting
 
 # What the interpreter adds to the work itself.
 SECONDS_PER_SCALAR_NODE = 0.4e-6
@@ -171,16 +172,18 @@ class Specialised:
         return NUMBERS.intersection(found) or frozenset({Tag.DOUBLE})  # a guess, as for an element of a list
 
     def version(self, context: Context, room: float) -> Version:
-        """It may keep `room` bytes for its loops."""
+        """It may keep `room` bytes beyond the end of its innermost loop."""
         graph, longest = self._rewritten(context)
         if placement.is_forced(context.settings):
             longest = 1e-9  # so that only single cells stay here
         hoisted = []
         for depth, (loop, assigned, _) in enumerate(self.loops):
             trips = math.prod([inner.trips for inner in self.loops[depth:]])
-            graph = reading_columns_as_rows(graph, assigned, trips, room)
-            chosen = worth_hoisting(graph, invariant_nodes(graph, assigned))
-            if chosen and (room := room - cost.bytes_of(chosen)) >= 0:
+            fits = room if depth + 1 < len(self.loops) else room_for_hoisting()
+            turned = reading_columns_as_rows(graph, assigned, trips, fits)
+            chosen = worth_hoisting(turned, invariant_nodes(turned, assigned))
+            if chosen and cost.bytes_of(chosen) <= fits:
+                room, graph = room - cost.bytes_of(chosen), turned
                 head, graph = without(graph, chosen)
                 is_sized, is_sparse = _is_sized(head), any(x.facts.sparse for x in head.variables.values())
                 own = longest if not is_sized else 0 if is_sparse else min(longest, LONGEST_SIZED)

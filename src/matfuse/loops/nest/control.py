@@ -186,12 +186,12 @@ class LoweredNest:
 
         def natively() -> bool:
             nonlocal gain
-            for name in [name for each in self.hoisted if each.loop is loop for name in each.code.results]:
-                slots.words_of(self.builder, name)[w.TAG] = Tag.UNSET
             self.words[self.layout.loops[loop] + w.DONE] = 0
             if isinstance(loop, For):
                 self._or_else_ask(Reason.BOUNDS, loop, lambda b: self._start_counting(b, loop))
             gain = self._iterations(loop)
+            for name in [name for each in self.hoisted if each.loop is loop for name in each.code.results]:
+                slots.words_of(self.builder, name)[w.TAG] = Tag.UNSET
             return self.is_worthwhile(gain)
 
         if self._attempt(natively):

@@ -80,8 +80,9 @@ def test_operators(expression, rows, cols, target, sizes):
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_the_result_does_not_depend_on_the_threads(expression, monkeypatch):
-    for module in (builders, scans):
-        monkeypatch.setattr(module, "LEAST_SHARED", 20)
+    monkeypatch.setattr(builders, "LEAST_SHARED", 20)
+    monkeypatch.setattr(builders, "NANOSECONDS_PER_THREAD", 20)
+    monkeypatch.setattr(scans, "LEAST_CHUNKED", 20)
     monkeypatch.setattr(native_loops, "NANOSECONDS_BETWEEN_RETURNS", 1)
     teams, provided = set(), native_services.Services.provided
     monkeypatch.setattr(

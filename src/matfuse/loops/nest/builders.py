@@ -15,7 +15,10 @@ from matfuse.support.errors import Span
 
 LARGEST_ON_STACK = 128  # cells
 STACK_CELLS = 1 << 13  # for a whole nest
-LEAST_SHARED = 5000  # nanoseconds; handing a step to other threads and waiting for them takes about 300
+# Handing a step to another thread and waiting for it takes about 300 nanoseconds. A short step is worth
+# sharing mostly because its rows then stay in the cache of the thread that takes them in the next step.
+LEAST_SHARED = 600
+NANOSECONDS_PER_THREAD = 2500  # beyond the second
 LONGEST_AVOIDABLE = 2e6  # nanoseconds: beside this, even planning afresh costs the interpreter little
 
 Nanoseconds = float | Value
@@ -111,10 +114,11 @@ class BlockBuilder(Checked):
         if is_long is None:
             yield 0, count
             return
-        parts = k.variable(1)
+        parts, length = k.variable(1), (count + (unit - 1)) // unit
         with k.when(is_long):
             self.count_time(w.SHAREABLE, time)
-            parts.value = k.smaller(self.words[w.THREADS], k.constant(time * (2 / LEAST_SHARED), F64).to(I64))
+            more = k.constant(time * (1 / NANOSECONDS_PER_THREAD), F64).to(I64)
+            parts.value = k.smaller(k.smaller(self.words[w.THREADS], more + 2), length)
         team: Pointer = self.words.pointer(w.TEAM, I64)
-        with k.parallel((count + (unit - 1)) // unit, parts.value, team) as (first, stop):
+        with k.parallel(length, parts.value, team) as (first, stop):
             yield first * unit, k.smaller(stop * unit, count) if unit > 1 else stop

@@ -8,7 +8,7 @@ from matfuse.ir.facts import FLOAT64
 from matfuse.loops.fused.cells import LONG_CHAIN
 from matfuse.loops.fused.folds import Accumulator, Fold
 from matfuse.loops.fused.tiles import is_one
-from matfuse.loops.nest.builders import LEAST_SHARED, BlockBuilder
+from matfuse.loops.nest.builders import BlockBuilder
 from matfuse.loops.nest.checks import known
 from matfuse.loops.nest.tensors import Cells, Formula, Pair, Reader, Tensor, cannot_be_negative, parts
 from matfuse.loops.values import LINE, Size, Value
@@ -18,6 +18,7 @@ from matfuse.ops.core.map import Cellwise
 NANOSECONDS_PER_ADDITION = 0.05  # or per load or store, in vectors and in cache
 COMPENSATION = 5  # additions
 LONGEST_PLAIN_SUM = 128  # of terms that cannot cancel, which lose next to nothing without compensation
+LEAST_CHUNKED = 3000  # nanoseconds
 CHUNKS_LOG2 = 3  # a long fold has 8 chunks on any number of threads, so that its rounding is always the same
 ROWS_IN_A_BAND = 24
 CHEAP = 12  # additions: an expression whose code is worth repeating for several rows or vectors
@@ -59,7 +60,7 @@ def fold_all(b: BlockBuilder, op: Cellwise, value: Tensor, compensates: bool = T
         return total
 
     length = _split(value.sizes)
-    if (is_long := b.is_long(time, LEAST_SHARED)) is None:
+    if (is_long := b.is_long(time, LEAST_CHUNKED)) is None:
         return fold.result(over((0, length)).total())
     shift, most = k.where(is_long, CHUNKS_LOG2, 0), 1 << CHUNKS_LOG2
     chunks, totals = k.constant(1) << shift, k.local_array(LINE * most)

@@ -1,3 +1,3 @@
 """The release that this is. `matfuse.__version__` is its public name."""
 
-VERSION = "0.4.0"
+VERSION = "0.5.0"

@@ -17,7 +17,11 @@ ROOT = Path(__file__).parents[2]
 # Words that follow the documented ones and override them, and a row that the table must then have.
 SHRUNK = {
     "race.py": ("--only scalar_loop --peers numpy --runs 1", r"scalar_loop .*\d"),
-    "race.py --folder": ("--only factorise_rank_3 --peers systemds --timeout 300", r"rank_3 .*\d"),
+    "race.py --folder benchmarks/steps": ("--only kalman_filter --peers numpy --runs 1", r"filter .*\d"),
+    "race.py --folder benchmarks/variations": (
+        "--only factorise_rank_3 --peers systemds --timeout 300",
+        r"rank_3 .*\d",
+    ),
     "against.py": ("--only start-up --runs 1", r"\| one scalar line \| \d"),
     "properties.py": ("--only threads --scale 0.001 --runs 1", r"\| order \| \d"),
     "large_input.py": ("--only else", r"else.* \| \d"),
@@ -37,7 +41,9 @@ def page(name):
 
 def benchmarks():
     """The first documented command of each kind; the others differ only in the flags that are overridden."""
-    commands = re.findall(r"(?m)^    python benchmarks/((\S+(?: --folder)?).*)", page("docs/performance.md"))
+    commands = re.findall(
+        r"(?m)^    python benchmarks/((\S+(?: --folder \S+)?).*)", page("docs/performance.md")
+    )
     return {kind: command for command, kind in reversed(commands)}
 
 

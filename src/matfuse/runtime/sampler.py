@@ -41,12 +41,13 @@ class Sampler:
                 self._samples[state.words[w.CURRENT]] += 1
 
     def report(self, state: State) -> None:
-        """A run too short for any sample is divided among its steps by how often they ran."""
+        """One more sample is divided among the steps by how often they ran: a short run has few or none."""
         if self._ended:
             self._ended.set()
         steps, samples = state.layout.steps, self._samples
         runs = [state.words[step.runs] for step in steps]
-        weights = [samples[at] for at in range(len(steps))] if samples else runs
+        all_runs = sum(runs) or 1
+        weights = [samples[at] + count / all_runs for at, count in enumerate(runs)]
         for step, count, weight in zip(steps, runs, weights):
             if count:
                 self.observer.ran_natively(

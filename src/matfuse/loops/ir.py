@@ -17,6 +17,7 @@ whose values have several lanes. What changes as loops run is a `variable`, read
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 # The elements of values. `I32` and `I8` are indices and flags, which widen as they are read; cells are not.
@@ -151,6 +152,15 @@ def bodies(statement: Statement) -> tuple[Body, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
     return (statement.body,) if isinstance(statement, For | Parallel | Section) else ()
+
+
+def walk(body: Body) -> Iterator[Statement]:
+    """The statements of a body at every depth, each before those that it holds."""
+    for statement in body:
+        yield statement
+        if type(statement) is not Operation:
+            for inner in bodies(statement):
+                yield from walk(inner)
 
 
 def operands(statement: Statement) -> tuple[Name, ...]:

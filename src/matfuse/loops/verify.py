@@ -48,8 +48,7 @@ def _require(holds: bool, problem: str) -> None:
 
 
 def _suspends(statement: ir.Statement) -> bool:
-    inner = (each for body in ir.bodies(statement) for each in body)
-    return isinstance(statement, ir.Suspend) or any(map(_suspends, inner))
+    return any(isinstance(each, ir.Suspend) for each in ir.walk([statement]))
 
 
 class _Verifier:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
@@ -81,14 +81,6 @@ def _ref(name: Name) -> str:
 
 def _typed(*names: Name) -> str:
     return ", ".join([f"{_type(name)} {_ref(name)}" for name in names])
-
-
-def _walk(body: Body) -> Iterator[ir.Statement]:
-    for statement in body:
-        yield statement
-        if type(statement) is not Operation:
-            for inner in ir.bodies(statement):
-                yield from _walk(inner)
 
 
 def _conversion(source: str, result: str) -> str:
@@ -192,7 +184,7 @@ class _Function:
             f"br i1 {self._temporary(f'icmp slt i64 {start}, {stop}')}, label %{top}, label %{end}", top
         )
         # LLVM's strength reduction takes a third of the compile time on outer loops, and gains nothing.
-        is_outer = any(type(each) in (ir.For, ir.Section) for each in _walk(loop.body))
+        is_outer = any(type(each) in (ir.For, ir.Section) for each in ir.walk(loop.body))
         current, phi = counter + ".current" * is_outer, len(self.lines)
         self.lines += ["", *[f"{counter} = freeze i64 {current}"] * is_outer]
         self._body(loop.body)
@@ -203,7 +195,7 @@ class _Function:
 
     def _parallel(self, loop: ir.Parallel) -> None:
         """The body becomes `task(closure, first, stop)`. A closure is that function, then what it reads."""
-        statements = list(_walk(loop.body))
+        statements = list(ir.walk(loop.body))
         own = {
             each[0].serial
             for each in statements

@@ -130,7 +130,7 @@ class NestCompiler:
         nest = inference.nest(context)
         target = jit.target_named(context.settings.target)
         lowered = LoweredNest(nest, target, self.exit_seconds, context.observer.times_steps)
-        self.price = SECONDS_PER_STATEMENT * _count(lowered.k.function.body)
+        self.price = SECONDS_PER_STATEMENT * sum(1 for _ in ir.walk(lowered.k.function.body))
         if not lowered.is_worthwhile(lowered.gain):
             return None
         if not self.is_eager and trips is not None and trips * lowered.gain.seconds < self.price:
@@ -168,7 +168,3 @@ def _any_size(found: Type) -> Type:
     return _any_value(
         {tag: tuple([1 if size == 1 else None for size in known]) for tag, known in found.items()}
     )
-
-
-def _count(body: ir.Body) -> int:
-    return len(body) + sum([_count(inner) for statement in body for inner in ir.bodies(statement)])

@@ -1,6 +1,7 @@
 """An optimising compiler and runtime for matrix programs, written in NumPy or DML.
 
-jit         compile a NumPy function
+fuse        speed up any NumPy function, with the same meaning
+jit         compile a function of whole arrays, rewriting its algebra
 matrix      a lazy array, which `compute` evaluates
 run, load   run a DML script, or call its functions
 lib         the machine-learning library
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from matfuse import lib
     from matfuse.api.array import Array
     from matfuse.api.errors import TraceError, UnsupportedError
+    from matfuse.api.fusing import fuse
     from matfuse.api.lazy import compute, matrix
     from matfuse.api.options import configure
     from matfuse.api.scripts import load, run
@@ -33,12 +35,13 @@ __version__ = _version.VERSION
 
 __all__ = [
     "ArgumentError", "Array", "Error", "FileError", "LimitError", "ParseError", "ShapeError", "Stopped",
-    "TraceError", "UnsupportedError", "compute", "configure", "jit", "lib", "load", "matrix", "run",
+    "TraceError", "UnsupportedError", "compute", "configure", "fuse", "jit", "lib", "load", "matrix", "run",
 ]  # fmt: skip
 
 _HOMES = {
     "api.array": ("Array",),
     "api.errors": ("TraceError", "UnsupportedError"),
+    "api.fusing": ("fuse",),
     "api.lazy": ("compute", "matrix"),
     "api.notebook": ("load_ipython_extension",),
     "api.options": ("configure",),

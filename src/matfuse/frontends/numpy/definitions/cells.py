@@ -20,6 +20,7 @@ from matfuse.ir.facts import BOOL, FLOAT64
 from matfuse.ops.core import arithmetic as core
 from matfuse.ops.core import elementary as own
 from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.ufuncs import UFUNCS
 from matfuse.support.errors import ArgumentError
 
 
@@ -29,18 +30,7 @@ def _maps(kinds: str | None = None, /, **ops: Cellwise) -> None:
         define_cellwise(kinds or op.kinds, **{name: partial(cells, op)})
 
 
-_maps(add=core.ADD, subtract=core.SUBTRACT, multiply=core.MULTIPLY, divide=core.DIVIDE, negative=core.NEGATE)
-_maps(square=core.SQUARE, sqrt=core.SQRT, exp=core.EXP, log=core.LOG, log1p=own.LOG1P, power=core.POWER)
-_maps(sin=core.SIN, cos=core.COS, tan=core.TAN, sinh=core.SINH, cosh=core.COSH, tanh=core.TANH)
-_maps(arcsin=core.ASIN, arccos=core.ACOS, arctan=core.ATAN, float_power=core.POWER, copysign=own.COPYSIGN)
-_maps(**{f"arc{name[1:]}" if name[0] == "a" else name: op for name, op in own.LIBM.items()})
-_maps(minimum=core.MINIMUM, maximum=core.MAXIMUM, absolute=core.ABS, fabs=core.ABS, sign=core.SIGN)
-_maps(floor=core.FLOOR, ceil=core.CEIL, trunc=own.TRUNC, rint=own.RINT)
-_maps(floor_divide=own.FLOOR_DIVIDE, remainder=own.MODULUS)
-_maps(equal=core.EQUAL, not_equal=core.UNEQUAL, less=core.LESS, less_equal=core.AT_MOST)
-_maps(greater=core.GREATER, greater_equal=core.AT_LEAST, isnan=core.IS_NAN, isinf=core.IS_INFINITE)
-_maps(logical_and=core.AND, logical_or=core.OR, logical_xor=core.XOR, logical_not=core.NOT)
-_maps(bitwise_and=own.BIT_AND, bitwise_or=own.BIT_OR, bitwise_xor=own.BIT_XOR, invert=own.BIT_NOT)
+_maps(**UFUNCS)
 _maps("b", bitwise_and=core.AND, bitwise_or=core.OR, bitwise_xor=core.XOR, invert=core.NOT)
 _maps("b", add=core.OR, multiply=core.MULTIPLY)
 _maps("biu", fmin=core.MINIMUM, fmax=core.MAXIMUM)

@@ -1,0 +1,235 @@
+"""The state of one compilation: the code so far, the values, and the exit that a failed check takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from matfuse.compiler.python import code
+from matfuse.compiler.python.code import Code
+from matfuse.compiler.python.entry import ENTRY_OF_DICT, VARIABLES, Entry
+from matfuse.compiler.python.exits import Environment, Exit, Frame, Outer, Variable, Why, restorer
+from matfuse.compiler.python.passing import sizes_reader
+from matfuse.compiler.python.state import State
+from matfuse.compiler.python.values import (
+    ENTRY,
+    UNBOUND,
+    Array,
+    Container,
+    Fails,
+    Object,
+    Place,
+    Unread,
+    Unsupported,
+    has_parts,
+    parts_of,
+    with_parts,
+)
+from matfuse.frontends.python.steps import ITERATOR, Step
+from matfuse.loops import ir
+from matfuse.loops.ir import I64, Target
+from matfuse.loops.values import Size, Value
+
+GO_ON, RAISED, STOP = range(3)  # what a callback tells the code
+FUEL = 1 << 22  # turns of a loop, or cells, between two looks at Python
+
+Callback = Callable[[State], int | None]
+
+
+@dataclass
+class Hint:
+    """What earlier compilations and runs have learnt about a step."""
+
+    is_demoted: bool = False  # its checks keep failing, so NumPy or Python takes it
+    is_unrolled: bool = False
+    grows: bool = False  # it makes a list of no fixed length
+    obstacle: str = ""  # why it cannot be compiled
+    results: dict[Any, list[Any]] = field(default_factory=dict)  # a call's surprises, by its operands' kinds
+
+
+class Hints(WeakKeyDictionary[Step, Hint]):
+    def of(self, step: Step) -> Hint:
+        return self.setdefault(step, Hint())
+
+
+class Making(NamedTuple):
+    """Where the code makes a container."""
+
+    step: Step
+    path: tuple[Any, ...]
+    loops: int  # how many are open there
+
+
+class Restart(Exception):
+    """A hint has changed, so the unit is compiled again from its start."""
+
+
+@dataclass
+class Work:
+    """What a unit does, from which its gain is guessed."""
+
+    operations: dict[Any, tuple[Step, ...]] = field(default_factory=dict)  # each with the loops around it
+    repeats: set[Step] = field(default_factory=set)  # the loops that can turn without an exit
+    scans: int = 0  # loops over cells
+    calls: int = 0
+
+
+class Context:
+    def __init__(self, target: Target, roots: tuple[Any, ...], hints: Hints) -> None:
+        self.k = Code(target)
+        self.entry, self.hints, self.work = Entry(self.k, roots), hints, Work()
+        self.env: Environment = {}
+        self.is_reachable = True
+        self.frames: list[Frame] = []
+        self.path: tuple[Any, ...] = ()  # the calls and the turns of unrolled loops that lead here
+        self.open_loops: list[tuple[Step, bool]] = []  # that are not unrolled, and whether each could be
+        self.assigned: set[str] = set()
+        self.appended: set[Container] = set()  # the entry's lists that callbacks add to
+        self.exits: list[Exit] = []
+        self.callbacks: list[Callback] = []
+        self.slots: list[int] = []
+        self.fresh: list[Any] = []  # what this step has allocated
+        self.called: dict[Step, set[str]] = {}
+        self.fuel = self.k.shared_variable(I64)
+        self.fuel.value = FUEL
+        self._before: Environment = {}
+        self._failure: int | None = None
+
+    @property
+    def step(self) -> Step:
+        return self.frames[-1].step
+
+    @property
+    def hint(self) -> Hint:
+        return self.hints.of(self.step)
+
+    # Values
+
+    def read(self, key: Variable | Outer | Container) -> Any:
+        """None for the contents of a container that the code has not made on this path."""
+        if key in self.env:
+            return self.env[key]
+        if isinstance(key, Container):
+            return None if key.source is None else self.entry.items(key)
+        if isinstance(key, Outer):
+            return self.entry.unread(key.holder, key.access.get, key.key)
+        if key.depth:
+            return UNBOUND
+        if key.name.startswith(ITERATOR):
+            return self.entry.iterator(key.name)
+        return self.entry.unread(VARIABLES, ENTRY_OF_DICT.get, key.name)
+
+    def new_container(self, kind: type, contents: tuple[Any, ...]) -> Container:
+        container = Container(kind, Making(self.step, self.path, len(self.open_loops)))
+        if any(container == value for value in self.reachable(self.env) if isinstance(value, Container)):
+            raise Unsupported(f"it makes a {kind.__name__} while the one from the loop's last turn is in use")
+        self.env[container] = contents
+        return container
+
+    def later(self) -> Environment:
+        """Without the variables that this step reads for the last time."""
+        depth, step = len(self.frames) - 1, self.step
+        spent = {Variable(depth, name) for name in step.reads - (step.next.live - step.writes)}
+        return {key: value for key, value in self.env.items() if key not in spent}
+
+    def is_iterated_at_once(self) -> bool:
+        """Whether this step's result is read only by a call of the kind that a loop's header makes."""
+        return self.step in self.frames[-1].program.headers
+
+    def resolved(self, value: Any) -> Any:
+        return self.entry.value(value.source) if isinstance(value, Unread) else value
+
+    def fully_resolved(self, value: Any) -> Any:
+        value = self.resolved(value)
+        return with_parts(value, map(self.fully_resolved, parts_of(value))) if has_parts(value) else value
+
+    def reachable(self, env: Environment, looks_into_formulas: bool = True) -> Iterator[Any]:
+        """Every value that the variables lead to, each after those that it holds."""
+        seen: set[Any] = set()
+
+        def visit(value: Any) -> Iterator[Any]:
+            if (identity := value if isinstance(value, Container) else id(value)) not in seen:
+                seen.add(identity)
+                if isinstance(value, Container):
+                    yield from visit(env.get(value))
+                elif looks_into_formulas or not isinstance(value, Array):
+                    for part in parts_of(value):
+                        yield from visit(part)
+                yield value
+
+        for key, value in list(env.items()):
+            if not (isinstance(key, Container) and key.source is None):
+                yield from visit(value)
+
+    def owners(self) -> list[tuple[Size, int | None]]:
+        """Those of all that this step, a later one or an exit may need, each with its origin."""
+        found: dict[int, tuple[Size, int | None]] = {}
+        held: Environment = {Variable(-1, ""): tuple(self.fresh)}
+        for value in (*self.reachable(self._before), *self.reachable(self.env | held)):
+            if isinstance(value, Array) and isinstance(place := value.cells, Place) and place.origin != ENTRY:
+                found[id(place.owner)] = place.owner, place.origin
+            elif isinstance(value, Object) and value.source is None:
+                found[id(value.owner)] = value.owner, ENTRY
+        return list(found.values())
+
+    def live_owners(self) -> Callable[[State], list[int]]:
+        return sizes_reader(self.k, [owner for owner, _ in self.owners()])
+
+    # Exits
+
+    def begin(self, step: Step) -> None:
+        """From here on, a failed check leaves this step to Python."""
+        self.frames[-1] = self.frames[-1]._replace(step=step)
+        self._before, self._failure, self.fresh = dict(self.env), None, []
+
+    def undo(self) -> None:
+        self.env, self.fresh = dict(self._before), []
+
+    def forget_failure(self) -> None:
+        """An array has moved to memory, so that the exit need not compute it again."""
+        self._failure = None
+
+    def exit_number(self, why: Why, reason: str = "") -> int:
+        frames = tuple(self.frames)
+        self.exits.append(Exit(why, reason, frames, restorer(self.k, self._before, frames, self.assigned)))
+        return len(self.exits) - 1
+
+    def leave(self, why: Why, reason: str = "") -> None:
+        self.k.finish(self.exit_number(why, reason))
+        self.is_reachable = False
+
+    def require(self, condition: Value | bool) -> None:
+        if isinstance(condition, bool) or condition.number is not None:
+            if not (condition if isinstance(condition, bool) else condition.number):
+                raise Fails
+        elif not self.k.recall(key := ("holds", condition.serial)):
+            self.k.remember(key, True)
+            if self._failure is None:
+                self._failure = self.exit_number(Why.FAILED)
+            self.leave_unless(condition, self._failure)
+
+    def require_all(self, conditions: Iterable[Value | bool]) -> None:
+        for condition in conditions:
+            self.require(condition)
+
+    def leave_unless(self, condition: Value, exit: int) -> None:
+        self.k.body.append(ir.If(condition, [], [ir.Return(self.k.constant(exit))]))
+
+    def call_back(self, callback: Callback) -> Value:
+        """Runs it in Python, and gives its answer. If it raises an error, the code exits."""
+        k = self.k
+        k.words[code.STATUS] = RAISED
+        k.call_address(k.words.pointer(code.CALLBACK), k.constant(len(self.callbacks)))
+        self.callbacks.append(callback)
+        self.require((status := k.words[code.STATUS]) != RAISED)
+        return status
+
+    def spend(self, fuel: Size) -> None:
+        self.fuel.value = self.fuel.value - fuel
+
+
+_current: ContextVar[Context] = ContextVar("context")
+current, make_current, forget_current = _current.get, _current.set, _current.reset

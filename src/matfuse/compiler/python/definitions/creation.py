@@ -1,0 +1,237 @@
+"""New arrays."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from matfuse.compiler.python import kinds
+from matfuse.compiler.python.context import current
+from matfuse.compiler.python.kinds import FLOAT64, INT64, Dtype
+from matfuse.compiler.python.maps import cast, require_fits
+from matfuse.compiler.python.memory import allocate
+from matfuse.compiler.python.numbers import cell_as
+from matfuse.compiler.python.operands import (
+    DEFINITIONS,
+    array,
+    constant,
+    defines,
+    dtype_named,
+    dtype_of,
+    expect,
+    is_integer,
+    is_scalar,
+    larger,
+    require_equal,
+    require_stretches,
+    shape_of,
+    size,
+    sizes,
+    type_of,
+)
+from matfuse.compiler.python.scans import At, copy_cells, read, tabulated, write
+from matfuse.compiler.python.state import LARGEST_KEPT
+from matfuse.compiler.python.values import Array, known, same
+from matfuse.loops.ir import F64
+from matfuse.loops.values import Size, Value
+
+MOST_CELLS = 2.0**44
+
+
+def checked(shape: Sequence[Size]) -> Sequence[Size]:
+    """Sizes that the user gave, whose product must not overflow."""
+    cx = current()
+    expect(len(shape) <= kinds.MOST_AXES)
+    cx.require_all(length >= 0 for length in shape)
+    cells = math.prod(
+        [
+            cx.k.constant(larger(length, 1)).to(F64) if isinstance(length, Value) else float(max(length, 1))
+            for length in shape
+        ],
+        start=1.0,
+    )
+    cx.require(cells < MOST_CELLS)
+    return shape
+
+
+def _order(name: Any, rank: int) -> Sequence[int]:
+    expect(constant(name) in ("C", "F"))
+    return range(rank) if name == "C" else range(rank)[::-1]
+
+
+def filled(shape: Sequence[Size], dtype: Dtype, order: Sequence[int], value: Any) -> Array:
+    """None leaves it as it is found."""
+    is_zero = type(value) is int and value == 0
+    if value is not None:
+        expect(dtype_of(value).kind != "c" or dtype.kind == "c")
+        require_stretches(shape_of(value), shape)
+        if type_of(value) is int:
+            require_fits(value, dtype)
+    result = allocate(shape, dtype, order, is_zeroed=is_zero)
+    if is_zero:
+        with current().k.when(current().k.constant(result.size * dtype.itemsize) <= LARGEST_KEPT):
+            copy_cells(result, value)
+    elif value is not None:
+        copy_cells(result, value)
+    return result
+
+
+def _new(value: Any, shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+    lengths = checked(sizes(shape))
+    return filled(lengths, dtype_named(dtype, FLOAT64), _order(order, len(lengths)), value)
+
+
+def _like(value: Any, a: Any, dtype: Any = None) -> Array:
+    expect(len(array(a).ranked) == sum(not same(length, 1) for length in a.shape), "a broadcast array")
+    return filled(a.shape, dtype_named(dtype, a.dtype), a.order, value)
+
+
+for _name, _value in {"empty": None, "zeros": 0, "ones": 1}.items():
+    DEFINITIONS[getattr(np, _name)] = partial(_new, _value)
+    DEFINITIONS[getattr(np, f"{_name}_like")] = partial(_like, _value)
+
+
+@defines(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return _new(fill_value, shape, dtype_named(dtype, dtype_of(fill_value)), order)
+
+
+@defines(np.full_like)
+def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Array:
+    dtype_of(fill_value)
+    return _like(fill_value, a, dtype)
+
+
+@defines(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
+    shape, offset = checked(sizes((N, N if M is None else M))), size(k)
+    return tabulated(shape, dtype_named(dtype, FLOAT64), lambda i, j: current().k.constant(j - i) == offset)
+
+
+@defines(np.identity)
+def identity(n: Any, dtype: Any = None) -> Array:
+    return eye(n, dtype=dtype)
+
+
+@defines(np.arange)
+def arange(*bounds: Any, dtype: Any = None) -> Array:
+    expect(
+        0 < len(bounds) < 4 and all(type_of(each) in (int, np.int64) and is_integer(each) for each in bounds)
+    )
+    start, stop, step = map(size, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
+    expect(isinstance(step, int) and step != 0 and dtype_named(dtype, INT64) in (INT64, FLOAT64))
+    current().require_all(test for bound in (start, stop) for test in (bound < 2**52, bound > -(2**52)))
+    count = known((larger(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step))  # type: ignore[arg-type]
+    return tabulated(
+        checked([count]), dtype_named(dtype, INT64), lambda i: current().k.constant(start + i * step)
+    )
+
+
+@defines(np.linspace)
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Array:
+    cx, count = current(), size(num)
+    expect(
+        all(type_of(end) in (int, float, np.float64, np.int64) and is_scalar(end) for end in (start, stop))
+    )
+    first, last = cell_as(start, float), cell_as(stop, float)
+    step = (last - first) / cx.k.constant(count - bool(constant(endpoint))).to(F64)
+    cx.require_all([count > 1, step != 0.0])
+
+    def cell(i: Size) -> Value:
+        between = cx.k.constant(i).to(F64) * step + first
+        return cx.k.where(cx.k.constant(i) == count - 1, last, between) if endpoint else between
+
+    return tabulated(checked([count]), FLOAT64, cell)
+
+
+@defines(np.meshgrid)
+def meshgrid(*vectors: Any, indexing: Any = "xy") -> tuple[Array, ...]:
+    expect(constant(indexing) in ("xy", "ij") and all(array(each).ndim == 1 for each in vectors))
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = checked([vectors[axis].shape[0] for axis in axes])
+    lines = [each[(slice(None), *[None] * (len(axes) - 1 - axis))] for each, axis in zip(vectors, axes)]
+    return tuple(filled(shape, line.dtype, range(len(axes)), line) for line in lines)
+
+
+@defines(np.mgrid)
+def mgrid(key: Any) -> Any:
+    parts = key if type(key) is tuple else (key,)
+    expect(all(type(part) is slice for part in parts))
+    lines = [
+        arange(0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step)
+        for part in parts
+    ]
+    return np.stack(meshgrid(*lines, indexing="ij")) if type(key) is tuple else lines[0]
+
+
+@defines(np.array)
+def from_items(object: Any, dtype: Any = None, *, copy: Any = True) -> Any:
+    expect(copy is True)
+    if isinstance(object, Array):
+        return cast(object, dtype_named(dtype, object.dtype))
+    shape, leaves = [], [object]
+    while leaves and all(type(leaf) is tuple for leaf in leaves):
+        expect(len({len(leaf) for leaf in leaves}) == 1)
+        shape.append(len(leaves[0]))
+        leaves = [item for leaf in leaves for item in leaf]
+    expect(leaves and len({len(shape_of(leaf)) for leaf in leaves}) == 1)
+    dtype = dtype_named(dtype, np.result_type(*{dtype_of(leaf) for leaf in leaves}))
+    for leaf in leaves:
+        expect(dtype_of(leaf).kind != "c" or dtype.kind == "c")
+        require_fits(leaf, dtype) if is_scalar(leaf) else [*map(require_equal, leaf.shape, leaves[0].shape)]
+    result = allocate([*shape, *shape_of(leaves[0])], dtype)
+    for index, leaf in zip(itertools.product(*map(range, shape)), leaves):
+        copy_cells(result[index], leaf) if shape_of(leaf) else write(result, At(index), read(leaf, At(())))
+    return result
+
+
+@defines(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None) -> Any:
+    is_itself = isinstance(a, Array) and dtype_named(dtype, a.dtype) == a.dtype
+    return a if is_itself else from_items(a, dtype)
+
+
+@defines(np.ascontiguousarray)
+def ascontiguousarray(a: Any) -> Any:
+    expect(array(a).is_dense and a.is_in_c_order)
+    return a
+
+
+@defines("astype", np.astype)
+def astype(x: Any, dtype: Any, *, copy: Any = True) -> Any:
+    expect(dtype is not None)
+    return (
+        x if constant(copy) is False and dtype_named(dtype) == array(x).dtype else cast(x, dtype_named(dtype))
+    )
+
+
+@defines(np.copy)
+def copy(a: Any) -> Any:
+    return cast(array(a), a.dtype)
+
+
+@defines("copy")
+def copy_in_c_order(a: Any) -> Any:
+    return cast(array(a), a.dtype, range(a.ndim))
+
+
+def _as_scalar(dtype: Dtype, value: Any, /) -> Any:
+    expect(is_scalar(value))
+    require_fits(value, dtype)
+    return cast(value, dtype)
+
+
+DEFINITIONS.update({kind: partial(_as_scalar, dtype) for kind, dtype in kinds.DTYPES.items()})
+
+
+@defines("fill")
+def fill(a: Any, value: Any, /) -> None:
+    expect(is_scalar(value))
+    array(a)[...] = value

@@ -1,0 +1,175 @@
+"""Arrays that are put together from parts of others."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from matfuse.compiler.python.cells import constant_cell, selected
+from matfuse.compiler.python.context import current
+from matfuse.compiler.python.definitions.creation import checked, filled
+from matfuse.compiler.python.definitions.shapes import along, expand_dims
+from matfuse.compiler.python.kinds import BOOL
+from matfuse.compiler.python.maps import require_fits
+from matfuse.compiler.python.memory import allocate, view
+from matfuse.compiler.python.operands import (
+    DEFINITIONS,
+    array,
+    axis_of,
+    constant,
+    defines,
+    expect,
+    in_c_order,
+    is_integer,
+    is_scalar,
+    require_equal,
+    size,
+    sizes,
+)
+from matfuse.compiler.python.scans import At, copy_cells, read, stored, tabulated
+from matfuse.compiler.python.values import Array, apply, known
+from matfuse.loops.values import Size
+
+
+def _run(a: Array, axis: int, first: Size, count: Size) -> Array:
+    """`count` positions along an axis, which are known to be there."""
+    shape = [count if each == axis else length for each, length in enumerate(stored(a).shape)]
+    is_dense = a.is_dense and a.ranked[:1] == [axis]
+    return view(a, shape, a.place.strides, a.order, is_dense, first * a.place.strides[axis])
+
+
+def _join(result: Array, parts: Sequence[Array], axis: int) -> Array:
+    for part, first in zip(parts, accumulate([part.shape[axis] for part in parts], initial=0)):
+        copy_cells(_run(result, axis, first, part.shape[axis]), part)
+    return result
+
+
+@defines(np.concatenate)
+def concatenate(arrays: Any, /, axis: Any = 0) -> Array:
+    expect(type(arrays) is tuple and len({in_c_order(each).ndim for each in arrays}) == 1)
+    shape, axis = list(arrays[0].shape), axis_of(axis, arrays[0].ndim)
+    for part in arrays:
+        expect(part.is_dense or part.ndim == 1)
+        for other in {*range(len(shape))} - {axis}:
+            require_equal(part.shape[other], shape[other])
+    shape[axis] = known(sum(part.shape[axis] for part in arrays))
+    return _join(allocate(shape, np.result_type(*[part.dtype for part in arrays])), arrays, axis)
+
+
+@defines(np.stack)
+def stack(arrays: Any, axis: Any = 0) -> Array:
+    expect(type(arrays) is tuple)
+    return concatenate(tuple(expand_dims(each, axis) for each in arrays), axis)
+
+
+@defines(np.hstack)
+def hstack(tup: Any) -> Array:
+    expect(type(tup) is tuple and tup)
+    return concatenate(tup, 0 if array(tup[0]).ndim == 1 else 1)
+
+
+def _stack_of_matrices(axis: int, tup: Any) -> Array:
+    expect(type(tup) is tuple)
+    return concatenate(
+        tuple(expand_dims(each, axis) if array(each).ndim == 1 else each for each in tup), axis
+    )
+
+
+DEFINITIONS.update(
+    {np.vstack: partial(_stack_of_matrices, 0), np.column_stack: partial(_stack_of_matrices, 1)}
+)
+
+
+@defines(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Array:
+    axis = axis_of(0 if axis is None and array(a).ndim == 1 else axis, array(a).ndim)
+    length = stored(a).shape[axis]
+    current().require(length > 0)
+    moved = size(apply(np.remainder, size(shift), length))
+    return _join(
+        np.empty_like(a), [_run(a, axis, length - moved, moved), _run(a, axis, 0, length - moved)], axis
+    )
+
+
+@defines(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Array:
+    cx, a = current(), stored(in_c_order(array))
+    widths = pad_width if type(pad_width) is tuple else (pad_width, pad_width)
+    pairs = [*map(sizes, [widths] * a.ndim if all(map(is_integer, widths)) else widths)]
+    expect(len(pairs) == a.ndim and all(len(pair) == 2 for pair in pairs))
+    cx.require_all(test for pair in pairs for width in pair for test in (width >= 0, width < 1 << 40))
+    shape = checked([known(before + length + after) for length, (before, after) in zip(a.shape, pairs)])
+    if constant(mode) == "constant":
+        value = 0 if constant_values is None else constant_values
+        expect(is_scalar(value))
+        require_fits(value, a.dtype)
+        result = middle = filled(shape, a.dtype, range(a.ndim), value)
+        for axis, (before, _) in enumerate(pairs):
+            middle = _run(middle, axis, before, a.shape[axis])
+        copy_cells(middle, a)
+        return result
+    expect(mode == "edge" and constant_values is None)
+    cx.require(a.size > 0)
+
+    def nearest(*index: Size) -> Any:
+        inside = [
+            cx.k.larger(0, cx.k.smaller(i - before, n - 1))
+            for i, n, (before, _) in zip(index, a.shape, pairs)
+        ]
+        return read(a, At(tuple(inside)))
+
+    return tabulated(shape, a.dtype, nearest)
+
+
+def _triangle(sign: int, m: Any, k: Any = 0) -> Array:
+    code, offset = current().k, size(k)
+    expect(in_c_order(m).ndim == 2)
+    zero = constant_cell(code, 0, m.dtype)
+    return tabulated(
+        m.shape,
+        m.dtype,
+        lambda i, j: selected(code, code.constant((j - i - offset) * sign) >= 0, read(m, At((i, j))), zero),
+    )
+
+
+DEFINITIONS.update({np.triu: partial(_triangle, 1), np.tril: partial(_triangle, -1)})
+
+
+@defines(np.diff)
+def diff(a: Any, n: Any = 1, axis: Any = -1) -> Any:
+    expect(constant(n) in range(1, 5))
+    axis = axis_of(axis, array(a).ndim)
+    for _ in range(constant(n)):
+        a = apply(
+            np.not_equal if a.dtype == BOOL else np.subtract,
+            a[along(axis, slice(1, None))],
+            a[along(axis, slice(-1))],
+        )
+    return a
+
+
+@defines(np.gradient)
+def gradient(f: Any, spacing: Any = 1.0, /, *, axis: Any = None) -> Any:
+    """Central differences inside, and one-sided ones at the two ends."""
+    expect(stored(array(f)).dtype.kind == "f" and is_scalar(spacing))
+    results = []
+    for each in range(f.ndim) if axis is None else [axis_of(axis, f.ndim)]:
+        n = f.shape[each]
+        current().require(n > 1)
+        part = partial(_run, f, each)
+        first, last = (part(1, 1) - part(0, 1)) / spacing, (part(n - 1, 1) - part(n - 2, 1)) / spacing
+        middle = (part(2, n - 2) - part(0, n - 2)) / apply(operator.mul, 2.0, spacing)
+        results.append(_join(np.empty_like(f), [first, middle, last], each))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@defines(np.take, "take")
+def take(a: Any, indices: Any, axis: Any = None) -> Any:
+    expect(isinstance(indices, Array) and indices.dtype != BOOL)
+    expect(constant(axis) == 0 or (array(a).ndim == 1 and axis is None))
+    return array(a)[indices]

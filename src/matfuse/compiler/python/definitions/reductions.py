@@ -1,0 +1,227 @@
+"""Sums, extremes and statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from matfuse.compiler.python.context import current
+from matfuse.compiler.python.definitions.creation import asarray, checked, filled
+from matfuse.compiler.python.definitions.shapes import ravel
+from matfuse.compiler.python.folds import Running, combiner, reduced
+from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, Dtype
+from matfuse.compiler.python.maps import cast
+from matfuse.compiler.python.memory import allocate
+from matfuse.compiler.python.operands import (
+    DEFINITIONS,
+    array,
+    axes_of,
+    axis_of,
+    constant,
+    defines,
+    dtype_named,
+    expect,
+    in_c_order,
+    larger,
+    require_equal,
+    size,
+)
+from matfuse.compiler.python.scans import At, Index, each_index, read, stored, tabulated, write
+from matfuse.compiler.python.values import Array, Method, Scalar, apply, integer, product
+from matfuse.loops.ir import I64
+from matfuse.loops.values import Size, Value
+
+REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+REDUCTIONS |= {"amax": np.maximum, "amin": np.minimum, "any": np.logical_or, "all": np.logical_and}
+
+
+@cache
+def _total_type(ufunc: np.ufunc, dtype: Dtype) -> Dtype:
+    return ufunc.reduce(np.ones(1, dtype)).dtype  # type: ignore[no-any-return]
+
+
+def _reduce(ufunc: np.ufunc, a: Any, axis: Any = None, *, dtype: Any = None, keepdims: Any = False) -> Any:
+    a = array(asarray(a))
+    axes, total = axes_of(axis, a.ndim), dtype_named(dtype, _total_type(ufunc, a.dtype))
+    expect(axes and (total == BOOL or np.can_cast(a.dtype, total, "same_kind")))
+    return reduced(ufunc, a, axes, total, bool(constant(keepdims)))
+
+
+for _name, _ufunc in REDUCTIONS.items():
+    DEFINITIONS[getattr(np, _name)] = DEFINITIONS[Method(_name)] = partial(_reduce, _ufunc)
+
+
+@defines("reduce")
+def reduce(ufunc: Any, array: Any, axis: Any = 0, *, keepdims: Any = False) -> Any:
+    expect(ufunc in REDUCTIONS.values())
+    return _reduce(ufunc, array, axis, keepdims=keepdims)
+
+
+def _count(a: Array, axis: Any, fewer: Any = 0) -> Any:
+    """NumPy warns of a mean of nothing."""
+    count = product(a.shape[each] for each in axes_of(axis, a.ndim)) - size(fewer)
+    current().require(count > 0)
+    return integer(count)
+
+
+def _inexact(a: Any) -> Array:
+    a = array(asarray(a))
+    return a if a.dtype.kind in "fc" else cast(a, FLOAT64)  # type: ignore[no-any-return]
+
+
+def _squared_magnitude(a: Any) -> Any:
+    return np.square(np.real(a)) + np.square(np.imag(a)) if a.dtype.kind == "c" else np.square(a)
+
+
+@defines(np.mean, "mean")
+def mean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = _inexact(a)
+    count = _count(a, axis)
+    return np.sum(a, axis, keepdims=keepdims) / count
+
+
+@defines(np.var, "var")
+def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    a = stored(array(asarray(a)))
+    count = _count(a, axis, ddof)
+    return np.sum(_squared_magnitude(a - mean(a, axis, keepdims=True)), axis, keepdims=keepdims) / count
+
+
+@defines(np.std, "std")
+def std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return np.sqrt(var(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+@defines(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x, order = _inexact(x), constant(ord)
+    axes = axes_of(axis, x.ndim)
+    expect(len(axes) == 1 or (order is None and axis is None) or (order in (None, "fro") and len(axes) == 2))
+    if order in (None, 2) or (order == "fro" and len(axes) == 2):
+        return np.sqrt(np.sum(_squared_magnitude(x), axis, keepdims=keepdims))
+    expect(order in (1, math.inf))
+    return (np.sum if order == 1 else np.max)(abs(x), axis, keepdims=keepdims)
+
+
+@defines(np.trace, "trace")
+def trace(a: Any) -> Any:
+    return np.sum(np.diagonal(array(a)))
+
+
+@defines("scipy.special.logsumexp")
+def logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    """The largest terms are kept out of the sum, so that `log1p` does not lose the small ones."""
+    expect(stored(in_c_order(a)).dtype == FLOAT64)
+    top = np.max(a, axis, keepdims=True)
+    current().require(read(np.all(np.isfinite(top)), At(())))
+    ties = np.sum(np.equal(a, top), axis, keepdims=keepdims)
+    rest = np.sum(np.where(a < top, np.exp(a - top), 0.0), axis, keepdims=keepdims)
+    return np.log1p(rest + (ties - 1)) + np.max(top, axis, keepdims=keepdims)
+
+
+@defines("scipy.special.softmax")
+def softmax(x: Any, axis: Any = None) -> Any:
+    expect(stored(array(x)).dtype.kind == "f")
+    weights = stored(np.exp(x - np.max(x, axis, keepdims=True)))
+    return weights / np.sum(weights, axis, keepdims=True)
+
+
+def _lines(a: Any, axis: Any) -> tuple[Array, int]:
+    """With no axis, all the cells are one line."""
+    a = array(asarray(a))
+    return (a if a.ndim == 1 else ravel(a), 0) if axis is None else (a, axis_of(axis, a.ndim))
+
+
+def _with(index: Sequence[Size], axis: int, position: Size) -> At:
+    return At((*index[:axis], position, *index[axis:]))
+
+
+def _position_of_best(is_better: Any, a: Any, axis: Any = None) -> Any:
+    """The first of the best, or else the first NaN."""
+    k, (a, axis) = current().k, _lines(a, axis)
+    expect(a.dtype.kind != "c")
+    current().require(a.shape[axis] > 0)
+
+    def search(*index: Size) -> Value:
+        best, found = Running(read(a, _with(index, axis, 0))), k.variable(0)
+        with k.range(1, a.shape[axis]) as position:
+            cell, known = read(a, _with(index, axis, position)), best.value
+            wins = is_better(cell, known) | ((cell != cell) & (known == known))
+            best.value, found.value = k.where(wins, cell, known), k.where(wins, position, found.value)
+        return found.value
+
+    rest = a.shape[:axis] + a.shape[axis + 1 :]
+    return tabulated(rest, INT64, search) if rest else Scalar(np.int64, search())
+
+
+for _name, _test in {"argmax": Value.__gt__, "argmin": Value.__lt__}.items():
+    DEFINITIONS[getattr(np, _name)] = DEFINITIONS[Method(_name)] = partial(_position_of_best, _test)
+
+
+def _accumulate(ufunc: np.ufunc, a: Any, axis: Any = None) -> Array:
+    k, (a, axis) = current().k, _lines(a, axis)
+    expect(a.ndim == 1 or (in_c_order(a) and axis == a.ndim - 1))
+    current().require(a.shape[axis] > 0)
+    dtype = _total_type(ufunc, a.dtype)
+    result, combine, cells = allocate(a.shape, dtype), combiner(ufunc, dtype), cast(a, dtype)
+
+    def line(index: Index) -> None:
+        total = Running(read(cells, _with(index, axis, 0)))
+        write(result, _with(index, axis, 0), total.value)
+        with k.range(1, a.shape[axis]) as position:
+            total.value = combine(total.value, read(cells, at := _with(index, axis, position)))
+            write(result, at, total.value)
+
+    each_index(a.shape[:axis], range(axis), line)
+    return result
+
+
+for _name, _ufunc in {"cumsum": np.add, "cumprod": np.multiply}.items():
+    DEFINITIONS[getattr(np, _name)] = DEFINITIONS[Method(_name)] = partial(_accumulate, _ufunc)
+
+
+def _tally(bins: Array, length: Size, weights: Array | None) -> Array:
+    """The bins are in range."""
+    counts = filled(checked([length]), INT64 if weights is None else FLOAT64, (0,), 0)
+    weight = 1 if weights is None else cast(weights, FLOAT64)
+
+    def add(index: Index) -> None:
+        at = At((position := read(bins, At(index)).to(I64),))
+        current().require(position.bits_as("u64") < current().k.constant(length).to("u64"))
+        write(counts, at, read(counts, at) + read(weight, At(index)))
+
+    each_index(bins.shape, bins.order, add)
+    return counts
+
+
+@defines(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
+    expect(stored(array(x)).ndim == 1 and x.dtype.kind in "iu" and np.can_cast(x.dtype, INT64))
+    if weights is not None:
+        expect(array(weights).ndim == 1 and weights.dtype.kind != "c")
+        require_equal(weights.shape[0], x.shape[0])
+    current().require(size(minlength) >= 0)
+    return _tally(x, larger(size(np.max(x)) + 1, size(minlength)), weights)
+
+
+@defines(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Array, Array]:
+    """Into equal bins. Scaling finds a cell's bin to within one, and the edges then decide."""
+    cx, count = current(), size(bins)
+    expect(
+        stored(array(a)).dtype == FLOAT64
+        and a.ndim == 1
+        and (range is None or (type(range) is tuple and len(range) == 2))
+    )
+    low, high = [apply(float, end) for end in range or (np.min(a), np.max(a))]
+    edges, width = apply(np.linspace, low, high, count + 1), apply(np.subtract, high, low)
+    cx.require_all([read(apply(np.isfinite, width), At(())), read(np.all(edges[:-1] < edges[1:]), At(()))])
+    inside = a[(a >= low) & (a <= high)]
+    guess = np.minimum(cast((inside - low) / width * integer(count), INT64), integer(count - 1))
+    found = stored(guess) - (inside < edges[guess])
+    found = stored(found) + ((inside >= edges[found + 1]) & (found < integer(count - 1)))
+    return _tally(found, count, None), edges

@@ -1,0 +1,194 @@
+"""Cellwise functions. Their results are formulas, which fuse into whatever reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from matfuse.compiler.python.cells import (
+    COST_OF_A_CALL,
+    ExactMath,
+    converted,
+    element_for,
+    rule_for,
+    selected,
+)
+from matfuse.compiler.python.context import current
+from matfuse.compiler.python.kinds import BOOL, FLOAT64, Dtype, is_supported
+from matfuse.compiler.python.operands import (
+    broadcast,
+    dtype_of,
+    expect,
+    is_python_number,
+    require_stretches,
+    scalar,
+    shape_of,
+    type_of,
+)
+from matfuse.compiler.python.scans import At, assign, cost_of, read, size_of_formula, stored
+from matfuse.compiler.python.values import Array, Cell, Fails, Formula, Scalar, same
+
+LARGEST_FORMULA = 100  # terms
+MOST_RECOMPUTED = 1  # the cost of a formula that is computed again for each of its readers
+HIGHEST_MULTIPLIED_POWER = 16
+
+
+def common_order(rank: int, arrays: Sequence[Array]) -> list[int]:
+    """Of a ufunc's result: C order, but an axis moves inside another if all who have both agree on that."""
+    rankings = [[axis + rank - array.ndim for axis in array.ranked] for array in arrays]
+    order: list[int] = []
+    for axis in reversed(range(rank)):
+        place = 0
+        for position, other in enumerate(order):
+            votes = [each.index(axis) > each.index(other) for each in rankings if {axis, other} <= {*each}]
+            if not all(votes):
+                break
+            place = position + 1 if votes else place
+        order.insert(place, axis)
+    return order
+
+
+def mapped(
+    cell: Callable[..., Cell],
+    operands: Sequence[Any],
+    dtype: Dtype,
+    replay: Callable[..., Any],
+    cost: float = 1,
+    order: Sequence[int] | None = None,
+) -> Any:
+    cx, shape = current(), broadcast(*map(shape_of, operands))
+    if not shape:
+        return scalar(dtype.type, cell(*[read(operand, At(())) for operand in operands]))
+    arrays = [operand for operand in operands if isinstance(operand, Array)]
+    if pending := [
+        array for array in arrays if cost_of(array) > MOST_RECOMPUTED or size_of_formula(array) > 8
+    ]:
+        shared = {id(value) for value in cx.reachable(cx.later(), looks_into_formulas=False)}
+        for array in pending:
+            is_stretched = _count_axes(array.shape) < _count_axes(shape)
+            if is_stretched or id(array) in shared or size_of_formula(array) > LARGEST_FORMULA:
+                stored(array)
+    formula = Formula(cell, tuple(operands), replay, cost, is_vector=cost < COST_OF_A_CALL)
+    cx.fresh.append(result := Array(dtype, shape, order or common_order(len(shape), arrays), formula))
+    return result
+
+
+def _count_axes(shape: Sequence[Any]) -> int:
+    return sum(not same(size, 1) for size in shape)
+
+
+def require_fits(number: Any, dtype: Dtype) -> None:
+    """NumPy refuses a Python int that is too large for the type, and any such number that is assigned alone."""
+    given = dtype_of(number)
+    if dtype.kind not in "iu" or np.can_cast(given, dtype):
+        return
+    limits, cell = np.iinfo(dtype), read(number, At(()))
+    expect(given.kind != "c")
+    if not isinstance(number, Scalar):
+        expect(limits.min <= number <= limits.max)
+    elif given.kind == "f":
+        current().require((cell >= float(limits.min)) & (cell < float(limits.max)))
+    else:
+        held = np.iinfo(given)
+        current().require((cell >= max(limits.min, held.min)) & (cell <= min(limits.max, held.max)))
+
+
+def _for_promotion(operand: Any) -> Any:
+    return (
+        type_of(operand) if is_python_number(operand) and type_of(operand) is not bool else dtype_of(operand)
+    )
+
+
+def _conversion(operand: Any, dtype: Dtype) -> Callable[[Cell], Any]:
+    k, is_weak = current().k, type_of(operand) is int
+    if is_weak:
+        require_fits(operand, dtype)
+    if is_weak and dtype.kind in "fc":
+        return lambda cell: converted(k, converted(k, cell, FLOAT64), dtype)
+    return partial(converted, k, dtype=dtype)
+
+
+def _power(m: ExactMath, base: Any, exponent: float) -> Any:
+    if exponent in (0.5, -1, 0):
+        return m.sqrt(base) if exponent == 0.5 else 1.0 / base if exponent else m.k.constant(1, m.element)
+    result = base
+    for bit in f"{int(exponent):b}"[1:]:
+        result = result * result * base if bit == "1" else result * result
+    return result
+
+
+def by_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
+    expect(len(operands) == ufunc.nin and ufunc.nout == 1 and ufunc.signature is None)
+    try:
+        *taken, dtype = ufunc.resolve_dtypes((*map(_for_promotion, operands), None))
+    except TypeError:
+        raise Fails from None
+    expect(
+        len(set(taken)) == 1 and is_supported(taken[0]) and is_supported(dtype),
+        f"`{ufunc.__name__}` of these types",
+    )
+    m = ExactMath(current().k, element_for(taken[0]), is_scalar=not any(map(shape_of, operands)))
+    conversions = [*map(_conversion, operands, taken)]
+    formula: Callable[..., Cell]
+    if ufunc is np.power and dtype.kind != "c" and _is_multiplied_out(operands[1], dtype, m.is_scalar):
+        formula, cost = lambda m, base, _: _power(m, base, operands[1]), 2.0
+    else:
+        formula, cost = rule_for(ufunc.__name__, taken[0])
+
+    def cell(*cells: Cell) -> Cell:
+        return formula(m, *[convert(each) for convert, each in zip(conversions, cells)])
+
+    return mapped(cell, operands, dtype, ufunc, cost)
+
+
+def _is_multiplied_out(exponent: Any, dtype: Dtype, is_scalar: bool) -> bool:
+    if isinstance(exponent, Scalar | Array):
+        return False
+    if dtype.kind != "f":
+        return bool(exponent >= 0)
+    return exponent in range(HIGHEST_MULTIPLIED_POWER + 1) or (exponent in (0.5, -1) and not is_scalar)
+
+
+def cast(value: Any, dtype: Dtype, order: Sequence[int] | None = None) -> Any:
+    """A new array, or a NumPy scalar."""
+    expect(dtype_of(value).kind != "c" or dtype.kind in "bc", "discarding an imaginary part")
+    if not isinstance(value, Array):
+        return scalar(dtype.type, converted(current().k, read(value, At(())), dtype))
+    expect(value.ndim and len(value.ranked) == _count_axes(value.shape), "a broadcast array")
+    axes = tuple(value.order if order is None else order)
+    replay = partial(np.array, dtype=dtype, order="K" if order is None else "C" if axes[0] == 0 else "F")
+    return mapped(partial(converted, current().k, dtype=dtype), [value], dtype, replay, 0.5, axes)
+
+
+def where(test: Any, yes: Any, no: Any, dtype: Dtype) -> Any:
+    k, choices = current().k, [_conversion(yes, dtype), _conversion(no, dtype)]
+
+    def cell(mask: Cell, *cells: Cell) -> Cell:
+        return selected(
+            k, converted(k, mask, BOOL), *[convert(each) for convert, each in zip(choices, cells)]
+        )
+
+    dtype_of(test)
+    return mapped(cell, (test, yes, no), dtype, lambda *given: np.where(*given).astype(dtype, copy=False))
+
+
+def require_writeable(target: Any) -> Array:
+    expect(isinstance(target, Array) and target.is_writeable, "a read-only array")
+    return stored(target)
+
+
+def store_result(target: Any, result: Any, mask: Any = True) -> Array:
+    """As a ufunc's `out` and `where` do."""
+    target = require_writeable(target)
+    if not np.can_cast(dtype_of(result), target.dtype, "same_kind"):
+        raise Fails
+    if mask is not True:
+        # With another type, NumPy may also convert the cells that the mask leaves out.
+        expect(dtype_of(mask) == BOOL and dtype_of(result) == target.dtype)
+        result = where(mask, result, target, target.dtype)
+    require_stretches(shape_of(result), target.shape)
+    assign(target, result)
+    return target

@@ -1,0 +1,155 @@
+"""The memory of one run of a unit: its words, and the Python objects that its arrays live in.
+
+NumPy allocates every buffer. A small one stays with the statement that asked for it, whose code reuses it
+without asking again. A large one is reused or freed as soon as no variable leads to it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matfuse.backends.cpu.jit import PAYLOAD_OFFSET
+from matfuse.compiler.python.kinds import Dtype, empty
+
+LARGEST_KEPT = 1 << 18  # bytes
+FIRST_OWNER = 1 << 20  # smaller numbers are the entry's
+MOST_UNCOLLECTED = 32
+OWNER, ADDRESS, CAPACITY, SLOT_WORDS = range(4)  # the words in which a statement keeps a buffer
+
+
+class Geometry(NamedTuple):
+    dtype: Dtype
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    is_writeable: bool
+
+
+def address_of(array: Any) -> int:
+    return ctypes.c_int64.from_address(id(array) + PAYLOAD_OFFSET).value
+
+
+class State:
+    def __init__(self, word_count: int, slots: Sequence[int]) -> None:
+        self.words = np.zeros(word_count, np.int64)
+        self.ints, self.floats = memoryview(self.words), memoryview(self.words.view(np.float64))
+        for slot in slots:
+            self.ints[slot + OWNER] = self.ints[slot + CAPACITY] = -1
+        self.entry: list[Any] = []
+        self.is_exiting = False
+        self.objects: dict[int, Any] = {}
+        self.boxed: dict[Any, Any] = {}  # so that one value gives one object
+        self.error: BaseException | None = None
+        self.unexpected: Any = None  # the result of a call, which the code could not take
+        self._kept: dict[int, int] = {}  # the slot of each small buffer
+        self._reusable: dict[int, Any] = {}  # the layout of each other buffer that nobody else has seen
+        self._moved: dict[int, tuple[Any, int]] = {}
+        self._owners = itertools.count(FIRST_OWNER)
+
+    def owner(self, number: int) -> Any:
+        return self.entry[number] if number < FIRST_OWNER else self.objects[number]
+
+    def adopt(self, value: Any) -> int:
+        self.objects[number := next(self._owners)] = value
+        return number
+
+    def is_crowded(self) -> bool:
+        """Whether it is time to free what is dead."""
+        loose = [value for number, value in self.objects.items() if number not in self._kept]
+        return len(loose) > MOST_UNCOLLECTED or any(
+            getattr(each, "nbytes", math.inf) > LARGEST_KEPT for each in loose
+        )
+
+    def collect(self, live: Collection[int], wanted: Any = None) -> int | None:
+        """Free what is dead, but for one buffer that has the wanted layout."""
+        found = None
+        for number in [each for each in self.objects if each not in live and each not in self._kept]:
+            if found is None and wanted and self._reusable.get(number) == wanted:
+                found = number
+            else:
+                del self.objects[number]
+                self._reusable.pop(number, None)
+        return found
+
+    def allocate(self, slot: int, layout: tuple[Any, ...], is_zeroed: bool, live: Collection[int]) -> None:
+        """A small buffer is zeroed by the code, and a large one here, where untouched pages cost nothing."""
+        self._kept.pop(self.ints[slot + OWNER], None)
+        number = self.collect(live, None if is_zeroed else layout)
+        if number is None:
+            number = self.adopt(empty(*layout, is_zeroed))
+        buffer = self.objects[number]
+        if is_small := buffer.nbytes <= LARGEST_KEPT:
+            self._kept[number] = slot
+        self._reusable[number] = layout
+        self.words[slot : slot + SLOT_WORDS] = number, address_of(buffer), buffer.nbytes if is_small else -1
+
+    def lend(self, number: int) -> None:
+        """Python keeps hold of this buffer, so the code must not reuse it."""
+        self._reusable.pop(number, None)
+        if (slot := self._kept.pop(number, None)) is not None:
+            self.ints[slot + CAPACITY] = -1
+
+    def move_out(self, number: int, whole: Geometry | None, order: Sequence[int]) -> None:
+        """At an exit, copy a small buffer. The copy is the `whole` array that was allocated, if that is live."""
+        if number in self._reusable and number not in self._moved:
+            buffer = self.objects[number]
+            if number in self._kept or (whole and whole.shape != buffer.shape):
+                copy = empty(whole.shape, whole.dtype, order) if whole else np.empty_like(buffer)
+                ctypes.memmove(address_of(copy), address_of(buffer), copy.nbytes)
+                self._moved[number] = copy, address_of(copy) - address_of(buffer)
+
+    def array(self, number: int, token: int, geometry: Geometry) -> Any:
+        if number < FIRST_OWNER and token == 0:
+            return self.entry[number]
+        if self.is_exiting:
+            self.move_out(number, None, ())
+        owner, shift = self._moved.get(number) or (self.owner(number), 0)
+        if token == 0 and owner.shape == geometry.shape:
+            return owner
+        if (key := (number, token, geometry)) not in self.boxed:
+            self.boxed[key] = _view(owner, geometry._replace(address=geometry.address + shift))
+        return self.boxed[key]
+
+    def clear(self) -> None:
+        """After a run, keep only the small buffers."""
+        self.entry, self.error, self.unexpected, self.is_exiting = [], None, None, False
+        self.boxed.clear()
+        self._moved.clear()
+        if len(self.objects) > len(self._kept):
+            self.collect(())
+
+
+def _view(owner: Any, geometry: Geometry) -> Any:
+    """With the base that NumPy would give it."""
+    dtype, address, shape, strides, is_writeable = geometry
+    base = owner.base if type(owner.base) is np.ndarray else owner
+    if not base.flags.forc:
+        base = base.transpose(np.argsort(base.strides)[::-1])
+    try:
+        view = np.ndarray(shape, dtype, base, address - address_of(base), strides)
+    except (ValueError, TypeError, BufferError):  # the base has gaps, or an empty view lies outside it
+        return np.asarray(_Borrowed(owner, geometry))
+    if view.flags.writeable == is_writeable:
+        return view
+    if is_writeable:
+        return np.asarray(_Borrowed(owner, geometry))
+    view.flags.writeable = False
+    return view
+
+
+class _Borrowed:
+    def __init__(self, owner: Any, geometry: Geometry) -> None:
+        self.base = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": geometry.dtype.str,
+            "data": (geometry.address, not geometry.is_writeable),
+            "shape": geometry.shape,
+            "strides": geometry.strides,
+        }

@@ -1,0 +1,249 @@
+"""Python functions that are made from the user's statements, and keep their file, lines and name.
+
+The *twin* replaces the user's function. A *snippet* runs one step on a dict of variables. Both ask `hooks`,
+a variable of their closure, whether a loop should be watched, and hand a hot one over with their variables.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterable
+from functools import lru_cache
+from types import CodeType
+from typing import Any, TypeAlias
+
+from matfuse.frontends.python import trees
+from matfuse.frontends.python.lowering import FOLDS, is_variable
+from matfuse.frontends.python.source import Source
+from matfuse.frontends.python.steps import TEMPORARY, Loop, Next, Opaque, Step, key_of
+from matfuse.frontends.python.trees import at, expression, fragment, mapped, replaced
+
+HOOKS = "_mf_hooks"
+# The builtins that steps name, under names that the user cannot have rebound.
+BUILTINS = {f"_mf_{name}": getattr(builtins, name) for name in ("iter", *FOLDS)}
+
+# How statements ended: at their end, by a jump, or by returning the one item of a tuple.
+Outcome: TypeAlias = str | tuple[Any] | None
+BROKE, CONTINUED = "break", "continue"
+
+PROLOGUE = """
+_mf_call = _mf_hooks.begin({named})
+if _mf_call:
+    if _mf_call.is_traced:
+        return _mf_hooks.plain({arguments})
+    if _mf_call.is_compiled:
+        return _mf_call.run(_mf_hooks.locals(), lambda: ({cells}))
+try:
+    BODY
+finally:
+    if _mf_call:
+        _mf_call.end()
+"""
+# A watch that finds its loop hot ends it early, and leaves the iterator in the list.
+WATCHED = """
+{hot} = []
+for TARGET in (_mf_hooks.watches[{key}].watch(ITEMS, {hot}) if _mf_hooks.watches[{key}] else ITEMS):
+    BODY
+else:
+    OTHERWISE
+"""
+HAND_OVER = """
+_mf_given = _mf_hooks.variables_in(_mf_hooks.locals())
+{forget}
+try:
+    _mf_how = _mf_hooks.take_over({key}, {hot}, _mf_given, lambda: ({cells}))
+finally:
+    {take_back}
+    _mf_given = None
+if _mf_how.__class__ is ().__class__:
+    return _mf_how{unwrap}
+"""
+SNIPPET = f"""
+TAKE
+try:
+    for _mf_once in (0,):
+        BODY
+        return None
+    else:
+        return {CONTINUED!r}
+    return {BROKE!r}
+finally:
+    GIVE
+"""
+
+
+def twin_code(source: Source, has_prologue: bool) -> CodeType:
+    """The function itself, but for watching its loops, and asking first how a call is to run."""
+    signature, place = source.signature, trees.first_line(source.node)
+    body = _Rewriter(source, is_twin=True, has_hooks=has_prologue).statements(source.body)
+    if has_prologue:
+        positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
+        keywords = [source.mangled(each.arg) for each in signature.kwonlyargs]
+        rest = [f"*{signature.vararg.arg}"] if signature.vararg else []
+        passed = [*positional, *rest, *[f"{name}={name}" for name in keywords]]
+        passed += [f"**{signature.kwarg.arg}"] if signature.kwarg else []
+        named, arguments = ", ".join([*positional, *keywords, *rest]), ", ".join(passed)
+        body = fragment(
+            PROLOGUE.format(named=named, arguments=arguments, cells=_cells(source)), place, BODY=body
+        )
+    free = source.code.co_freevars
+    return source.compile(signature, [*_declarations(source, free, place), *body], [*free, HOOKS])
+
+
+def snippet_code(source: Source, step: Step) -> CodeType:
+    """`f(variables) -> Outcome`. A loop goes on from its iterator, and `Next` breaks if it has an item."""
+    node, place = step.node, trees.first_line(step.node)
+    rewriter = _Rewriter(source, is_twin=False, has_hooks=True)
+    if isinstance(step, Next):
+        body = fragment(f"for {step.item} in {step.test}: break\nelse: continue\nbreak", node)
+    elif isinstance(step, Loop):
+        orelse = fragment(f"{step.completed} = True", place) if step.completed else []
+        items = {"iter": at(place, ast.Name(step.iterator, ast.Load()))} if step.iterator else {}
+        body = rewriter.statements([replaced(step.node, orelse=orelse, **items)])
+    else:
+        assert isinstance(node, ast.stmt)
+        body = rewriter.statements([node]) if isinstance(step, Opaque) else [mapped(node, _redirected)]
+    written = _variables(source, trees.bound_names([node] if isinstance(step, Opaque) else body))
+    read = _variables(source, trees.mentioned_names([*body, node] if isinstance(step, Opaque) else body)) | source.quoted | written
+    # A temporary that is read for the last time is taken out, so that NumPy may reuse its memory.
+    spent = {name for name in step.reads - written if name.startswith(TEMPORARY)}
+    spent = spent - step.next.live if not isinstance(step, Next | Loop | Opaque) else set()
+    uses = [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+    spent = {name for name in spent if uses.count(name) == 1}
+    if isinstance(step, Loop) and step.iterator:
+        spent = {step.iterator}
+    body = [_with_builtins(statement, spent) for statement in body]
+    take = [
+        f"if {name!r} in _mf_values: {name} = _mf_values"
+        + (f".pop({name!r})" if name in written else f"[{name!r}]")
+        for name in sorted(read - spent)
+    ]
+    give = [f"try: _mf_values[{name!r}] = {name}\nexcept _mf_hooks.Unbound: pass" for name in sorted(written)]
+    parts = {"TAKE": fragment("\n".join(take), place), "GIVE": fragment("\n".join(give), place)}
+    body = [*_declarations(source, source.cells, place), *fragment(SNIPPET, place, BODY=body, **parts)]
+    return source.compile(_signature("_mf_values", place), body, [*source.cells, HOOKS])
+
+
+@lru_cache(maxsize=4096)
+def caller_code(source: Source, step: Step) -> CodeType:
+    """`f(function, arguments, keywords)` makes that call from the step's line, for tracebacks and warnings."""
+    body = fragment("return function(*arguments, **keywords)", step.node)
+    return source.compile(_signature("function, arguments, keywords", step.node), body, [])
+
+
+def _signature(parameters: str, place: ast.AST) -> ast.arguments:
+    (function,) = fragment(f"def f({parameters}): pass", place)
+    assert isinstance(function, ast.FunctionDef)
+    return function.args
+
+
+def _variables(source: Source, names: Iterable[str]) -> set[str]:
+    return {name for name in source.names(names) if is_variable(source, name)}
+
+
+def _cells(source: Source) -> str:
+    return "".join(f"{name}, " for name in sorted(source.cells))
+
+
+def _declarations(source: Source, free: Iterable[str], place: ast.AST) -> list[ast.stmt]:
+    lines = [*[f"global {name}" for name in source.globals], *[f"nonlocal {name}" for name in free]]
+    return fragment("\n".join(lines), place)
+
+
+def _redirected(node: Any) -> Any:
+    """A step that calls a helper calls its twin."""
+    if not isinstance(node, ast.Call):
+        return node
+    return replaced(node, func=expression(f"{HOOKS}.helper(F)", node.func, F=node.func))
+
+
+def _with_builtins(node: Any, spent: set[str]) -> Any:
+    if isinstance(node, ast.Name) and (node.id in spent or node.id in BUILTINS):
+        text = f"_mf_values.pop({node.id!r})" if node.id in spent else f"{HOOKS}.builtins[{node.id!r}]"
+        return expression(text, node)
+    return mapped(node, lambda child: _with_builtins(child, spent))
+
+
+class _Rewriter:
+    """Adds the watches, and outside loops two hooks that would cost too much inside them.
+
+    The twin asks for its helpers' twins. A snippet hands over the body of a `with` or a `try`.
+    """
+
+    def __init__(self, source: Source, is_twin: bool, has_hooks: bool) -> None:
+        self.source, self.is_twin = source, is_twin
+        self.redirects, self.hands_blocks = has_hooks and is_twin, has_hooks and not is_twin
+
+    def statements(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        return trees.flat(map(self._rewritten, statements))
+
+    def _rewritten(self, node: Any) -> Any:
+        match node:
+            case ast.For() | ast.While():
+                return self._watched(node)
+            case ast.Return(value) if not self.is_twin:
+                return fragment("return (VALUE,)", node, VALUE=value or at(node, ast.Constant(None)))
+            case ast.With(body=body) | ast.Try(body=body) if self.hands_blocks:
+                jumps = f"if _mf_how == {BROKE!r}: break\nif _mf_how == {CONTINUED!r}: continue"
+                handed = self._hand_over(body, key_of(body[0], is_loop=False), "None", node)
+                rest = mapped(replaced(node, body=[]), self._rewritten)
+                return replaced(rest, body=[*handed, *fragment(jumps, trees.first_line(node))])
+            case ast.Call(callee) if self.redirects and self._may_be_helper(callee):
+                choice = expression("_mf_call.helper(F) if _mf_call else F", callee, F=callee)
+                return replaced(mapped(node, self._rewritten), func=choice)
+        is_kept = isinstance(node, (*trees.CLOSURES, *trees.COMPREHENSIONS, ast.Name, ast.Constant))
+        return (
+            node
+            if is_kept or (isinstance(node, ast.expr) and not self.redirects)
+            else mapped(node, self._rewritten)
+        )
+
+    def _may_be_helper(self, callee: ast.expr) -> bool:
+        match callee:
+            case ast.Attribute(ast.Name(owner)):
+                return owner in ("self", "cls")
+        return isinstance(callee, ast.Name) and not hasattr(builtins, callee.id)
+
+    def _watched(self, node: ast.For | ast.While) -> list[ast.stmt]:
+        key, place = key_of(node, is_loop=True), trees.first_line(node)
+        hot = f"_mf_hot{key}"
+        orelse = self.statements(node.orelse)
+        body = _Rewriter(self.source, self.is_twin, has_hooks=False).statements(node.body)
+        handed = self._hand_over([replaced(node, orelse=[])], key, hot, node)
+        # The loop is complete unless a `break` ended it after it was handed over.
+        ending = fragment("if _mf_how is None: ORELSE", place, ORELSE=orelse) if orelse else []
+        if isinstance(node, ast.For):
+            otherwise = fragment(f"_mf_how = None\nif {hot}: HANDED", place, HANDED=handed) + ending
+            holes = {"TARGET": node.target, "ITEMS": node.iter, "BODY": body, "OTHERWISE": otherwise}
+            return fragment(WATCHED.format(key=key, hot=hot), node.iter, **holes)
+        # `while` becomes a `for` over an endless iterator, since C then does the counting.
+        stop = f"_mf_how = None; {hot} = None; break" if orelse else "break"
+        body = fragment(f"if not TEST: {stop}", node.test, TEST=node.test) + body
+        target = at(place, ast.Name("_mf_again", ast.Store()))
+        otherwise = handed + (fragment(f"if _mf_how is None: {hot} = None", place) if orelse else [])
+        holes = {
+            "TARGET": target,
+            "ITEMS": expression(f"{HOOKS}.forever", place),
+            "BODY": body,
+            "OTHERWISE": otherwise,
+        }
+        loop = fragment(WATCHED.format(key=key, hot=hot), place, **holes)
+        return loop + (fragment(f"if {hot} is None: ORELSE", place, ORELSE=orelse) if orelse else [])
+
+    def _hand_over(self, statements: list[ast.stmt], key: int, hot: str, node: ast.AST) -> list[ast.stmt]:
+        names = sorted(_variables(self.source, trees.bound_names(statements)))
+        forget = "".join(f"{name} = " for name in names) + "None"
+        take_back = "\n    ".join(
+            f"{name} = _mf_given.get({name!r})\n    if {name!r} not in _mf_given: del {name}"
+            for name in names
+        )
+        text = HAND_OVER.format(
+            key=key,
+            hot=hot,
+            cells=_cells(self.source),
+            forget=forget,
+            take_back=take_back,
+            unwrap="[0]" * self.is_twin,
+        )
+        return fragment(text, trees.first_line(node))

@@ -1,0 +1,303 @@
+"""All that is kept for one function's source. It decides how each call runs, and takes hot loops over."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import linecache
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, cached_property
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from matfuse.frontends.python import helpers, trees
+from matfuse.frontends.python.lowering import Program, is_variable, program_of
+from matfuse.frontends.python.snippets import BROKE, BUILTINS, HOOKS, Outcome, twin_code
+from matfuse.frontends.python.source import NoSource, Source, source_of
+from matfuse.frontends.python.steps import Block, Loop, Step, key_of
+from matfuse.fusing.activation import Activation, Scope, without_our_frames
+from matfuse.fusing.mode import Mode, is_traced
+from matfuse.fusing.payback import ASSUMED_TURNS, CLOCK, TOLERATED, Account
+from matfuse.fusing.variants import Site
+from matfuse.fusing.watches import FOREVER, Watch, Watches
+from matfuse.support.settings import Settings
+
+SHORT_CALL = 1e-4  # seconds: only some of such calls are timed
+UNTIMED = 63
+MOST_OPEN = 6  # activations of one function on one thread
+FREE_PREPARATION = 0.002  # seconds that a first call may spend on the twins of its helpers
+SECONDS_TO_PARSE = 0.03  # another file
+LONG_CALL = 1e-3  # a shorter one has no helper that is worth a twin
+
+
+class Engines:
+    """Those of one mode."""
+
+    def __init__(self, mode: Mode) -> None:
+        self.mode, self._by_source = mode, dict[Source, Engine]()
+        self.by_code: dict[tuple[Any, str], Engine | None] = {}
+
+    def of(self, source: Source) -> Engine:
+        return self._by_source.get(source) or self._by_source.setdefault(source, Engine(self, source))
+
+    def twin(self, function: FunctionType) -> FunctionType:
+        """It shares the function's globals, cells and defaults. Raises `NoSource`."""
+        return self.of(source_of(function.__code__)).twin(function)
+
+
+class Hooks:
+    """What a twin or a snippet knows as `_mf_hooks`."""
+
+    locals, forever, builtins, Unbound = builtins.locals, FOREVER, BUILTINS, NameError
+
+    def __init__(self, engine: Engine, plain: FunctionType | None = None) -> None:
+        self.engine, self.plain, self.watches = engine, plain, engine.watches
+        self.begin, self.helper, self.take_over = engine.begin, engine.helper, engine.take_over
+        self.variables_in = engine.variables_in
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """When cloudpickle sends a twin to a worker, the source goes with it."""
+        mode, lines = self.engine.mode, linecache.getlines(self.engine.source.code.co_filename)
+        return _hooks_again, (mode.settings, mode.is_strict, self.plain, lines)
+
+
+@cache
+def shared_engines(settings: Callable[[], Settings], is_strict: bool) -> Engines:
+    return Engines(Mode(settings, is_strict))
+
+
+def _hooks_again(
+    settings: Callable[[], Settings], is_strict: bool, plain: FunctionType, lines: list[str]
+) -> Any:
+    if not linecache.getlines(filename := plain.__code__.co_filename):
+        linecache.cache[filename] = 0, None, lines, filename
+    try:
+        return Hooks(shared_engines(settings, is_strict).of(source_of(plain.__code__)), plain)
+    except NoSource:  # the worker has another version of the file
+        return SimpleNamespace(
+            plain=plain, begin=lambda *_: Plain, watches=defaultdict(type(None)), forever=FOREVER
+        )
+
+
+class Call:
+    """The twin's instructions for one call. If it is neither traced nor compiled, it is timed."""
+
+    __slots__ = ("account", "engine", "helper", "is_compiled", "is_traced", "start")
+
+    def __init__(self, engine: Engine, account: Calls | None, is_compiled: bool) -> None:
+        self.engine, self.account, self.is_compiled, self.is_traced = engine, account, is_compiled, False
+        self.helper = engine.helper if account and not 0 < account.per_turn < LONG_CALL else _itself
+        self.start = CLOCK.now()
+
+    def end(self) -> None:
+        assert self.account
+        self.account.add(CLOCK.now() - self.start)
+        self.engine.calls += 1
+
+    def run(self, frame: dict[str, Any], closure: FunctionType) -> Any:
+        engine, account = self.engine, self.account
+        runs = account.native_runs if account else 0
+        try:
+            outcome = engine.run(engine.program.body, engine.variables_in(frame), closure, account)
+        except BaseException as error:
+            error.__traceback__ = without_our_frames(error.__traceback__)
+            raise
+        engine.calls += 1
+        if account:
+            account.has_lost(CLOCK.now() - self.start, 1, account.native_runs > runs)
+        assert isinstance(outcome, tuple)
+        return outcome[0]
+
+
+class Plain:
+    """The instruction to call the user's own function."""
+
+    is_traced = True
+
+
+class Calls(Account):
+    """The calls of a function with arguments of about one size."""
+
+    untimed = 0  # how many of the next are not timed
+    timed = 0
+
+    def add(self, seconds: float) -> None:
+        self.timed += 1
+        # A first call is often slow, and any other may be interrupted.
+        self.per_turn = (
+            seconds if self.timed <= 2 else 0.75 * self.per_turn + 0.25 * min(seconds, 2 * self.per_turn)
+        )
+        self.untimed = UNTIMED if seconds < SHORT_CALL and self.timed > 1 else 0
+        self.earlier += seconds + self.untimed * self.per_turn
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+class Engine:
+    def __init__(self, engines: Engines, source: Source) -> None:
+        self.engines, self.mode, self.source = engines, engines.mode, source
+        self.calls = 0
+        self.watches = Watches(self._new_watch)
+        self.hooks = CellType(Hooks(self))
+        self._sizes: dict[int, Calls] = {}
+        self._sites: dict[tuple[Step, Step], Site] = {}
+        self._preparation = 0.0
+        self._is_broken = False
+
+    @cached_property
+    def program(self) -> Program:
+        return program_of(self.source)
+
+    @cached_property
+    def _twin_code(self) -> Any:
+        return twin_code(
+            self.source,
+            has_prologue=self.mode.is_strict
+            or bool(self.mode.report)
+            or not (self.source.calls_itself or self.source.counts_frames),
+        )
+
+    def twin(self, function: FunctionType) -> FunctionType:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+        cells[HOOKS] = CellType(Hooks(self, function))
+        closure = tuple(cells[name] for name in self._twin_code.co_freevars)
+        twin = FunctionType(
+            self._twin_code, function.__globals__, function.__name__, function.__defaults__, closure
+        )
+        twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
+        return twin
+
+    def site(self, first: Step, end: Step) -> Site:
+        sites = self._sites
+        return sites.get((first, end)) or sites.setdefault(
+            (first, end), Site(self.mode, self.program, first, end)
+        )
+
+    def sibling(self, source: Source) -> Engine:
+        return self.engines.of(source)
+
+    # Calls
+
+    def begin(self, *arguments: Any) -> Call | type[Plain] | None:
+        """None lets the twin's own statements run."""
+        level = self.mode.level()
+        if not level or is_traced():
+            return Plain
+        if level == 3:
+            return Call(self, None, True) if self.may_take_over(0) else None
+        size = 0
+        for argument in arguments:
+            if type(argument) is np.ndarray:
+                size += argument.size
+            elif type(argument) is int:
+                size += abs(argument)
+        if (account := self._sizes.get(size := size.bit_length() // 2)) is None:
+            account = self._sizes[size] = Calls(self.turns_of)
+            self.watches.clear()  # a loop that was short may now be long
+        if account.untimed:
+            account.untimed -= 1
+            return None
+        return Call(self, account, account.total >= account.patience and self.may_take_over(0))
+
+    def helper(self, function: Any) -> Any:
+        """What to call in its place, so that its loops are watched too."""
+        if issubclass(type(function), helpers.Transparent):
+            return self.helper(function.func)
+        if type(function) is MethodType:
+            twin = self.helper(function.__func__)
+            return function if twin is function.__func__ else MethodType(twin, function.__self__)
+        if type(function) is not FunctionType or not helpers.is_helper(function):
+            return function
+        plain, known = helpers.plain(function), self.engines.by_code
+        if plain is not function and not (self.mode.is_strict or self.mode.report):
+            return function
+        if (key := (plain.__code__, plain.__code__.co_filename)) not in known:
+            if not (self.is_eager() or self._may_prepare(key[1])):
+                return function
+            start, known[key] = time.perf_counter(), None
+            try:
+                (engine := self.engines.of(source_of(plain.__code__))).twin(plain)
+                known[key] = engine
+            except NoSource:
+                pass
+            except Exception as error:
+                self.mode.fault(plain.__code__, error)
+            self._preparation += time.perf_counter() - start
+        found = known[key]
+        return found.twin(plain) if found else function
+
+    def _may_prepare(self, filename: str) -> bool:
+        seconds = sum(account.total for account in self._sizes.values())
+        price = SECONDS_TO_PARSE * (filename != self.source.code.co_filename)
+        return self._preparation + price < FREE_PREPARATION + TOLERATED * seconds / 2
+
+    # Loops
+
+    def _new_watch(self, key: int) -> Watch:
+        """A comprehension's loop is not in the tree, and is taken to run to its end."""
+        loops = [
+            each
+            for each in trees.own_nodes(self.source.body)
+            if isinstance(each, ast.For) and key_of(each, True) == key
+        ]
+        return Watch(self, key, any(map(trees.may_end_early, loops)))
+
+    def turns_of(self, loop: Step) -> float:
+        is_own = loop.number < len(steps := self.program.steps) and steps[loop.number] is loop
+        watch = self.watches.all.get(key_of(loop.node, True)) if is_own else None
+        return watch.turns if watch else ASSUMED_TURNS
+
+    def is_eager(self) -> bool:
+        return self.mode.level() == 3
+
+    def may_take_over(self, most_open: int = MOST_OPEN) -> bool:
+        """Deep in a recursion nothing is, so that it can go as deep as the plain function does."""
+        depth = sum(activation.function is self for activation in self.mode.running.activations)
+        if self._is_broken or depth > most_open or not self.mode.level() or is_traced():
+            return False
+        try:
+            return bool(self.program)
+        except Exception as error:
+            self.mode.fault(self.source.code, error)
+            self._is_broken = True
+            return False
+
+    def variables_in(self, frame: dict[str, Any]) -> dict[str, Any]:
+        """Python keeps what `locals()` gives, and would keep the arrays alive with it."""
+        variables = {name: value for name, value in frame.items() if is_variable(self.source, name)}
+        frame.clear()
+        return variables
+
+    def take_over(
+        self, key: int, hot: list[Any] | None, variables: dict[str, Any], closure: FunctionType
+    ) -> Outcome:
+        """Runs the rest of a loop, whose iterator is in `hot`; or the body of a `with` or a `try`."""
+        block = self.program.blocks[key]
+        loop = block.first if hot and isinstance(block.first, Loop) else None
+        if loop and hot:
+            variables |= {loop.iterator: hot.pop()} if loop.iterator else {}
+            variables |= {loop.completed: False} if loop.completed else {}
+            watch = self.watches.all[key]
+            if account := None if self.is_eager() else watch.account:
+                account.loop = loop
+        else:
+            account = self.mode.running.activations[-1].account
+        try:
+            outcome = self.run(block, variables, closure, account)
+        except BaseException as error:
+            error.__traceback__ = without_our_frames(error.__traceback__)
+            raise
+        was_broken = loop and loop.completed and outcome is None and not variables.pop(loop.completed)
+        return BROKE if was_broken else outcome
+
+    def run(
+        self, block: Block, variables: dict[str, Any], closure: FunctionType, account: Account | None
+    ) -> Outcome:
+        cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or ()))
+        return Activation(self, block, Scope(variables, cells, closure.__globals__), account).run()

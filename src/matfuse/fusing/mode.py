@@ -1,0 +1,78 @@
+"""What differs between a function under `fuse`, one under `fuse(strict=True)` and a run for `explain`."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, NoReturn
+
+from matfuse.compiler.python.context import Hints
+from matfuse.fusing.report import Report
+from matfuse.support.errors import Source, Span
+from matfuse.support.settings import Settings
+from matfuse.support.version import VERSION
+
+
+class CompilerFault(RuntimeWarning):
+    """A mistake of ours, after which the plain code runs."""
+
+
+class Running(threading.local):
+    def __init__(self) -> None:
+        self.activations: list[Any] = []
+
+
+@dataclass(eq=False)
+class Mode:
+    settings: Callable[[], Settings]
+    is_strict: bool = False
+    report: Report | None = None
+    hints: Hints = field(default_factory=Hints)
+    running: Running = field(default_factory=Running)
+    warned: threading.Event = field(default_factory=threading.Event)
+
+    def level(self) -> int:
+        """As `configure` has it: 0 is plain Python, 2 compiles what pays, and 3 everything."""
+        level = self.settings().level
+        return 3 if level and (self.is_strict or self.report) else level
+
+    def fault(self, code: CodeType, error: Exception) -> None:
+        """With little stack or memory left, failing to compile is no fault."""
+        if isinstance(error, RecursionError | MemoryError):
+            return
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        fault = CompilerFault(
+            f"matfuse {VERSION} failed to compile `{code.co_qualname}`, which runs as plain Python instead. "
+            f"Please report this, with the function and these words: {error!r} in {place.name}, line {place.lineno}"
+        )
+        fault.__cause__ = error
+        if self.is_strict:
+            raise fault
+        if not self.warned.is_set():
+            warnings.warn_explicit(fault, CompilerFault, code.co_filename, code.co_firstlineno)
+            self.warned.set()
+
+
+def refuse(code: CodeType, line: int, reason: str) -> NoReturn:
+    from matfuse.frontends.numpy.errors import UnsupportedError
+
+    span = Span(Source(code.co_filename, "".join(linecache.getlines(code.co_filename))), line)
+    hint = "without `strict=True`, Python runs this and the rest is still compiled"
+    raise UnsupportedError(f"this is left to Python, since {reason}", hint=hint, span=span)
+
+
+if sys.version_info >= (3, 12):
+
+    def is_traced() -> bool:
+        """Whether a debugger, or a tool for coverage, follows this thread."""
+        tool = sys.monitoring.get_tool
+        return bool(sys.gettrace() or tool(sys.monitoring.DEBUGGER_ID) or tool(sys.monitoring.COVERAGE_ID))
+
+else:
+    is_traced = sys.gettrace

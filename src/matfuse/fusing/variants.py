@@ -1,0 +1,163 @@
+"""The compiled forms of one place in a function. Each is right for the values that pass its guards."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Generator, Sequence
+from typing import Any
+
+from matfuse.backends.cpu import jit
+from matfuse.compiler.payback import has_loaded_llvm
+from matfuse.compiler.python import code
+from matfuse.compiler.python.context import GO_ON, Callback
+from matfuse.compiler.python.exits import Exit
+from matfuse.compiler.python.specialise import OutOfTime, Unit, specialise
+from matfuse.compiler.python.state import State
+from matfuse.frontends.python.lowering import Program
+from matfuse.frontends.python.steps import Step
+from matfuse.fusing.mode import Mode
+from matfuse.fusing.payback import CLOCK, MOST_SAVED, Account
+from matfuse.loops.ir import Target
+
+MOST_BUILDS = 32  # for one place, after which values of new kinds are left to Python
+MOST_FAILURES = 8
+UNKNOWN_TARGET = Target("", "", 4, 16)  # to see what could be compiled, before LLVM is imported
+CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling._at_fork_reinit,
+    )  # type: ignore[attr-defined]
+
+
+class Variant:
+    """Without machine code it only tells where Python's own steps are, after which other code may begin."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit, self.machine_code = unit, None
+        self.failures = Counter[Step]()
+        self._idle: list[tuple[State, Any]] = []
+
+    def compile(self) -> None:
+        self.unit.k.complete()
+        self.machine_code = jit.compile_kernel(self.unit.k)
+
+    def run(self, values: list[Any], most_turns: int) -> tuple[Exit, tuple[State, Any]]:
+        """The memory that it gives is to be released once the exit has been taken."""
+        try:
+            state, _ = memory = self._idle.pop()
+        except IndexError:
+            state, _ = memory = self._new_memory()
+        self.unit.guards.write(state, values)
+        state.ints[code.TURNS], state.ints[code.MOST_TURNS] = 0, most_turns
+        return self.unit.exits[self.machine_code((state.words,), 0, 0, 0, 0)], memory
+
+    def release(self, memory: tuple[State, Any]) -> None:
+        memory[0].clear()
+        self._idle.append(memory)
+
+    def _new_memory(self) -> tuple[State, Any]:
+        state = State(self.unit.k.word_count, self.unit.slots)
+        next(server := _serve(state, self.unit.callbacks))
+        state.ints[code.CALLBACK] = ctypes.cast(pointer := CALLBACK(server.send), ctypes.c_void_p).value or 0
+        return state, pointer
+
+
+def _serve(state: State, callbacks: Sequence[Callback]) -> Generator[None, int, None]:
+    """A generator is entered inside its `try`. A function is not, and ctypes would drop a Ctrl-C at its start."""
+    while True:
+        try:
+            while True:
+                number = yield
+                if state.error is None:
+                    state.ints[code.STATUS] = callbacks[number](state) or GO_ON
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            state.error = error
+
+
+class Site:
+    """The variants that go from one step towards the end of a block."""
+
+    def __init__(self, mode: Mode, program: Program, first: Step, end: Step) -> None:
+        self.mode, self.program, self.first, self.end = mode, program, first, end
+        self.variants: list[Variant] = []
+        self.builds = 0
+
+    def find(self, roots: tuple[Any, ...], account: Account | None) -> tuple[Variant, list[Any]] | None:
+        """One for these values, with what it reads of them. With no account, compiling is free."""
+        try:
+            found = self._matching(roots)
+            if found and (found[0].machine_code or not self._wants_code(found[0].unit, account)):
+                return found
+            if self.builds >= MOST_BUILDS:
+                return None
+            with _compiling:
+                start = time.perf_counter()
+                try:
+                    self._build(found and found[0], roots, account)
+                finally:
+                    CLOCK.stopped += (seconds := time.perf_counter() - start)
+                    if account:
+                        account.spent += seconds
+            return self._matching(roots)
+        except OutOfTime:
+            assert account
+            account.is_waiting = True
+        except Exception as error:
+            self.mode.fault(self.program.source.code, error)
+            self.builds, self.variants = MOST_BUILDS, []
+        return None
+
+    def drop(self, variant: Variant) -> None:
+        self.variants = [each for each in self.variants if each is not variant]
+
+    def note_failure(self, variant: Variant, step: Step) -> None:
+        """Python has taken a step that machine code could not. If that is common, machine code stops trying."""
+        variant.failures[step] += 1
+        if variant.failures[step] >= MOST_FAILURES and step not in variant.unit.stops:
+            hint = self.mode.hints.of(step)
+            hint.obstacle = "its operands are often beyond what machine code can take" * hint.is_demoted
+            hint.is_demoted = True
+            self.drop(variant)
+
+    def _matching(self, roots: tuple[Any, ...]) -> tuple[Variant, list[Any]] | None:
+        for variant in self.variants:
+            if (values := variant.unit.guards.read(roots)) is not None:
+                return variant, values
+        return None
+
+    def _wants_code(self, unit: Unit, account: Account | None) -> bool:
+        has_work = unit.work.operations or unit.work.repeats or self.mode.report
+        return bool(has_work) and (account is None or account.affords(unit)) and jit.is_available()
+
+    def _build(self, variant: Variant | None, roots: tuple[Any, ...], account: Account | None) -> None:
+        def written(target: Target, seconds: float = math.inf) -> Unit:
+            place = self.program, self.first, self.end
+            return specialise(*place, roots, self.mode.hints, target, bool(self.mode.report), seconds)
+
+        def real_target() -> Target:
+            return jit.target_named(self.mode.settings().target)
+
+        if variant is None:
+            target = real_target() if has_loaded_llvm() and jit.is_available() else UNKNOWN_TARGET
+            variant = Variant(written(target, account.allowance(MOST_SAVED / 8) if account else math.inf))
+            self.variants, self.builds = [*self.variants, variant], self.builds + 1
+            if not self._wants_code(variant.unit, account):
+                return
+        if not variant.machine_code:
+            self.drop(variant)
+            variant = Variant(
+                variant.unit if variant.unit.k.target == real_target() else written(real_target())
+            )
+            variant.compile()
+            self.variants = [variant, *self.variants]

@@ -1,0 +1,96 @@
+"""Running a module's `run` plain and fused, and comparing all that a caller could observe."""
+
+import contextlib
+import io
+import itertools
+import linecache
+import traceback
+import types
+import warnings
+
+import numpy as np
+
+import matfuse as mf
+from matfuse.fusing.mode import CompilerFault
+
+# Where NumPy itself promises nothing, and where the contract lets overflow happen elsewhere.
+UNDEFINED = ("invalid value encountered in cast", "overflow encountered in")
+_names = itertools.count()
+
+
+def module_of(text):
+    """With its source where a notebook would keep it."""
+    module = types.ModuleType(name := f"<program {next(_names)}>")
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    with warnings.catch_warnings(action="ignore"):
+        exec(compile(text, name, "exec"), vars(module))
+    return module
+
+
+def observed(module, function):
+    module.RATE, result, error = 2, None, None
+    with warnings.catch_warnings(record=True, action="always") as heard, contextlib.redirect_stdout(io.StringIO()) as printed:
+        arguments = module.make()
+        given = [*leaves(arguments)]
+        warnings.simplefilter("error", CompilerFault)
+        try:
+            result = function(*arguments)
+        except CompilerFault:
+            raise
+        except Exception as raised:
+            lines = [each.lineno for each in traceback.extract_tb(raised.__traceback__) if each.filename == module.__name__]
+            error = f"{raised!r} at line {lines[-1:]}"
+    messages = [str(each.message) for each in heard if "scalar" not in str(each.message)]
+    seen = [*leaves((error, printed.getvalue(), result, arguments, module.RATE)), *given]
+    return seen, any(message.startswith(UNDEFINED) for message in messages)
+
+
+def leaves(value):
+    if isinstance(value, types.SimpleNamespace):
+        value = vars(value)
+    if isinstance(value, tuple | list | dict):
+        yield f"{type(value).__name__} of {len(value)}"
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value.bit_generator.state["state"] if isinstance(value, np.random.Generator) else value
+
+
+def outline(value):
+    if not isinstance(value, np.ndarray):
+        return type(value)
+    strides = [stride for size, stride in zip(value.shape, value.strides) if size > 1 and value.size]
+    return type(value), value.dtype, value.shape, strides, value.flags.writeable
+
+
+def are_close(got, want):
+    if not isinstance(want, np.ndarray | np.generic | float | complex) or np.asarray(want).dtype.kind not in "fc":
+        return np.array_equal(got, want)
+    got, want = np.asarray(got), np.asarray(want)
+    tolerance = 200 * np.finfo(want.dtype).eps
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+    return np.allclose(got, want, tolerance, tolerance * scale, equal_nan=True)
+
+
+def sharing(values):
+    arrays = [each for each in values if isinstance(each, np.ndarray)]
+    return [(a is b, np.shares_memory(a, b)) for a, b in itertools.combinations(arrays, 2)]
+
+
+def difference(text, calls=2):
+    """None if they agree. A second call runs what the first has learnt to compile."""
+    module = module_of(text)
+    wanted, is_undefined = observed(module, module.run)
+    fused = mf.fuse(module.run)
+    for _ in range(calls):
+        with mf.configure(level=3):
+            found, _ = observed(module, fused)
+        if is_undefined:
+            continue
+        with np.errstate(all="ignore"):
+            for got, want in itertools.zip_longest(found, wanted):
+                if outline(got) != outline(want) or not are_close(got, want):
+                    return f"{got!r}, {outline(got)}, in place of\n{want!r}, {outline(want)}"
+        if sharing(found) != sharing(wanted):
+            return "other arrays share memory"
+    return None

@@ -1,0 +1,52 @@
+"""Compare random NumPy programs under `fuse` with plain Python.
+
+    python tools/fuzz_fuse.py FIRST_SEED COUNT
+
+Each batch runs in a fresh process, since compiled code is never freed. A program that disagrees is printed.
+"""
+
+import os
+import resource
+import sys
+import traceback
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+os.environ |= {"MATFUSE_CACHE": "off", "OPENBLAS_NUM_THREADS": "1"}
+
+from fuse.agreement import difference
+from fuse.generated import PRELUDE, program
+
+import matfuse as mf
+
+BATCH = 250
+MOST_MEMORY = 3 << 30
+
+
+def disagrees(seed):
+    text = program(seed)
+    try:
+        problem = difference(text)
+    except Exception as error:
+        problem = "".join(traceback.format_exception(error.__cause__ or error)[-5:])
+    if problem:
+        print(f"=== seed {seed}\n{text.removeprefix(PRELUDE)}{problem}", flush=True)
+    return bool(problem)
+
+
+def main(first, count):
+    resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
+    mf.fuse, failures = mf.fuse, 0
+    for start in range(first, first + count, BATCH):
+        seeds = range(start, min(start + BATCH, first + count))
+        if not (child := os.fork()):
+            os._exit(sum(map(disagrees, seeds)))
+        if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) < 0:
+            print(f"=== signal {-status} among {seeds}", flush=True)
+        failures += status if status > 0 else bool(status)
+    print(f"{failures} of {count} programs disagree")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), int(sys.argv[2])))

@@ -5,6 +5,7 @@
 Each batch runs in a fresh process, since compiled code is never freed. A program that disagrees is printed.
 """
 
+import gc
 import os
 import resource
 import sys
@@ -17,8 +18,6 @@ os.environ |= {"MATFUSE_CACHE": "off", "OPENBLAS_NUM_THREADS": "1"}
 from fuse.agreement import difference
 from fuse.generated import PRELUDE, program
 
-import matfuse as mf
-
 BATCH = 250
 MOST_MEMORY = 3 << 30
 
@@ -26,7 +25,7 @@ MOST_MEMORY = 3 << 30
 def disagrees(seed):
     text = program(seed)
     try:
-        problem = difference(text)
+        problem = difference(text, is_hurried=seed % 4 == 0)
     except Exception as error:
         problem = "".join(traceback.format_exception(error.__cause__ or error)[-5:])
     if problem:
@@ -36,13 +35,16 @@ def disagrees(seed):
 
 def main(first, count):
     resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
-    mf.fuse, failures = mf.fuse, 0
+    failures = int(disagrees(first - 1))  # which also imports all that the batches share
+    gc.freeze()
+    gc.set_threshold(50_000)
     for start in range(first, first + count, BATCH):
         seeds = range(start, min(start + BATCH, first + count))
         if not (child := os.fork()):
             os._exit(sum(map(disagrees, seeds)))
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) < 0:
             print(f"=== signal {-status} among {seeds}", flush=True)
+        print(f"up to {seeds[-1]}", file=sys.stderr)
         failures += status if status > 0 else bool(status)
     print(f"{failures} of {count} programs disagree")
     return bool(failures)

@@ -4,13 +4,16 @@ import contextlib
 import io
 import itertools
 import linecache
+import math
 import traceback
 import types
 import warnings
+from unittest import mock
 
 import numpy as np
 
 import matfuse as mf
+from matfuse.fusing import payback, watches
 from matfuse.fusing.mode import CompilerFault
 
 # Where NumPy itself promises nothing, and where the contract lets overflow happen elsewhere.
@@ -39,7 +42,8 @@ def observed(module, function):
             raise
         except Exception as raised:
             lines = [each.lineno for each in traceback.extract_tb(raised.__traceback__) if each.filename == module.__name__]
-            error = f"{raised!r} at line {lines[-1:]}"
+            # Python 3.11 itself may blame the line before for an unbound variable.
+            error = f"{raised!r} at line {None if isinstance(raised, NameError) else lines[-1:]}"
     messages = [str(each.message) for each in heard if "scalar" not in str(each.message)]
     seen = [*leaves((error, printed.getvalue(), result, arguments, module.RATE)), *given]
     return seen, any(message.startswith(UNDEFINED) for message in messages)
@@ -77,13 +81,25 @@ def sharing(values):
     return [(a is b, np.shares_memory(a, b)) for a, b in itertools.combinations(arrays, 2)]
 
 
-def difference(text, calls=2):
+@contextlib.contextmanager
+def hurried():
+    """Level 2, where compiling seems free: a loop starts in Python and moves over after two turns."""
+    with (
+        mf.configure(level=2),
+        mock.patch.multiple(payback, FIRST_LOOK=1e-12),
+        mock.patch.multiple(payback.Account, affords=lambda *_: True, allowance=lambda *_: math.inf),
+        mock.patch.multiple(watches, SAMPLE=0, LEAST_HANDED=0, SLOW_TURN=0),
+    ):
+        yield
+
+
+def difference(text, is_hurried=False, calls=2):
     """None if they agree. A second call runs what the first has learnt to compile."""
     module = module_of(text)
     wanted, is_undefined = observed(module, module.run)
     fused = mf.fuse(module.run)
     for _ in range(calls):
-        with mf.configure(level=3):
+        with hurried() if is_hurried else mf.configure(level=3):
             found, _ = observed(module, fused)
         if is_undefined:
             continue

@@ -122,7 +122,7 @@ class Writer:
         made.append("held, table, box, results = [v0, 1], {'x': v0}, types.SimpleNamespace(x=v0, count=0), []")
         self.run(made[-1])
         self.scope["fuel"], given = 5, ", ".join([*self.bound(), "held, table, box, results, rng"])
-        body = [self.any_statement(2, False) for _ in range(draw.randint(1, 5))]
+        body = [self.any_statement(2, False) for _ in range(draw.choice([1, 1, 2, 2, 3, 3, 5]))]
         kept = [name for name in self.bound() if draw.random() < 0.7]
         body = ["global RATE", "fuel = 5", *body, f"return ({''.join(name + ', ' for name in kept)})"]
         return f"{PRELUDE}def make():\n{indented([*made, f'return {given}'])}\ndef run({given}):\n{indented(body)}\n"
@@ -164,7 +164,7 @@ class Writer:
         for at, part in enumerate(rest):
             if part in ("BODY", "LOOP"):
                 inner = is_in_loop or part == "LOOP"
-                rest[at] = indented(self.any_statement(depth - 1, inner) for _ in range(draw.randint(1, 3)))
+                rest[at] = indented(self.any_statement(depth - 1, inner) for _ in range(draw.choice([1, 1, 2, 3])))
         return "\n".join([line, *rest])
 
     def statement(self, choices, depth):

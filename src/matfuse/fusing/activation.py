@@ -17,7 +17,7 @@ from matfuse.compiler.python.exits import Exit, Why
 from matfuse.compiler.python.kinds import LARGEST
 from matfuse.frontends.python.helpers import OWN_FOLDER
 from matfuse.frontends.python.lowering import Program
-from matfuse.frontends.python.snippets import BROKE, CONTINUED, HOOKS, Outcome, caller_code, snippet_code
+from matfuse.frontends.python.snippets import BROKE, CONTINUED, HOOKS, Outcome, caller_code, snippet_code, unbound_error
 from matfuse.frontends.python.source import Source
 from matfuse.frontends.python.steps import (
     TEMPORARY,
@@ -234,13 +234,9 @@ class Activation:
         try:
             return FunctionType(made, namespace, None, None, closure)(variables)  # type: ignore[no-any-return]
         except NameError as error:
-            # The function's own cell is a free variable of the snippet, for which Python has another error.
-            trace, source = error.__traceback__, self.function.source
-            is_own = error.name in source.cells and error.name not in source.code.co_freevars
-            if not (is_own and trace and trace.tb_next and not trace.tb_next.tb_next):
+            if (instead := unbound_error(self.function.source, step, error)) is None:
                 raise
-            message = f"cannot access local variable {error.name!r} where it is not associated with a value"
-        raise UnboundLocalError(message).with_traceback(trace)
+        raise instead
 
     def _at(self, step: Step, function: Any, *arguments: Any) -> Any:
         """A call that tracebacks show at the step's line."""

@@ -116,6 +116,7 @@ class Value(Name):
     def __truediv__(self, other: Operand) -> Value: return self._apply("divide", self, other)
     def __rtruediv__(self, other: Operand) -> Value: return self._apply("divide", other, self)
     def __floordiv__(self, other: Operand) -> Value: return self._apply("divide", self, other, "unsigned")
+    def __rfloordiv__(self, other: Operand) -> Value: return self._apply("divide", other, self, "unsigned")
     def __mod__(self, other: Operand) -> Value: return self._apply("remainder", self, other, "unsigned")
     def __and__(self, other: Operand) -> Value: return self._apply("and", self, other)
     def __or__(self, other: Operand) -> Value: return self._apply("or", self, other)

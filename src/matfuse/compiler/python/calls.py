@@ -91,6 +91,7 @@ def call(
     )
     if function in ON_TYPES:
         return _on_types(function, arguments, named)
+    written = function
     if function in IN_PLACE and (is_scalar(arguments[0]) or type(arguments[0]) is tuple):
         function = IN_PLACE[function]
     if (result := _without_arrays(function, arguments, named)) is not NotImplemented:
@@ -117,7 +118,7 @@ def call(
             return _defined(function, arguments, named, expected)
         except Unsupported:
             pass
-    return library.call(function, arguments, named)
+    return library.call(written, arguments, named)
 
 
 def nested(function: Any, arguments: Sequence[Any], named: dict[str, Any]) -> Any:

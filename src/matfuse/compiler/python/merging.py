@@ -81,10 +81,11 @@ class Join:
     """A *template* has a register, set on each path, in place of whatever differs between the paths.
 
     Values that were computed after `since` are out of scope where the paths meet, so they count as different.
+    So do the registers of `outlines`, whose templates only tell the kinds of values that are gone.
     """
 
-    def __init__(self, since: float) -> None:
-        self.cx, self.since = current(), since
+    def __init__(self, since: float, outlines: Join | None = None) -> None:
+        self.cx, self.since, self._outlines = current(), since, outlines
         self._registers: dict[int, tuple[Value, Register]] = {}
 
     def template(self, values: Sequence[Any], varies: bool = False) -> Any:
@@ -144,7 +145,9 @@ class Join:
         return Array(first.dtype, sizes[:rank], first.order, place, first.is_writeable)
 
     def _is_in_scope(self, value: Size) -> bool:
-        return not isinstance(value, Value) or value.serial < self.since or value.serial in self.cx.k.early
+        if not isinstance(value, Value) or value.serial in self.cx.k.early:
+            return True
+        return value.serial < self.since and not (self._outlines and value.serial in self._outlines._registers)
 
     def _size(self, sizes: Sequence[Size]) -> Size:
         if all(same(sizes[0], each) for each in sizes) and self._is_in_scope(sizes[0]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -112,6 +113,7 @@ class _Walker:
             tuple[int, Any, bool], Meeting
         ] = {}  # by depth, loop or None, and whether it leaves
         self._carried: dict[Any, dict[Any, list[Any]]] = {}  # what each loop's last turns have left
+        self._outlines = Join(since=0)
         self._steps = 0
 
     def unit(self, program: Program) -> Unit:
@@ -304,7 +306,7 @@ class _Walker:
         assigned = [Variable(depth, name) for name in sorted(loop.assigned & loop.live)]
         iterator = [Variable(depth, loop.iterator)] if loop.iterator else []
         for _ in range(MOST_PASSES):
-            cx.env, cx.is_reachable, join = before, True, Join(since=float("inf"))
+            cx.env, cx.is_reachable, join = before, True, Join(math.inf, self._outlines)
             given = {key: cx.read(key) for key in (*before, *assigned, *iterator, *carried)}
             given = {
                 key: value for key, value in given.items() if value is not None or type(key) is not Container
@@ -332,7 +334,7 @@ class _Walker:
             if not misfits:
                 return
             for key, value in misfits.items():
-                carried.setdefault(key, []).append(value)
+                carried.setdefault(key, []).append(self._outlines.template([value]))
             take_back()
             self.stops = stops
             for end, count in arrivals.items():

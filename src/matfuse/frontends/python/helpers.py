@@ -13,7 +13,8 @@ from typing import Any
 from matfuse.frontends.python.snippets import HOOKS
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_fused_packages: set[str] = set()
+KNOWN = ("numpy", "scipy")  # whose functions have definitions, or are called from machine code
+_fused_files: set[str] = set()
 
 
 class Transparent:
@@ -24,19 +25,16 @@ class Transparent:
 
 
 def note_fused(function: FunctionType) -> None:
-    """Its package is the user's own, even if it is installed."""
-    _fused_packages.add(_package(function))
+    """Its file is the user's own, even if it is installed."""
+    _fused_files.add(function.__code__.co_filename)
 
 
 def is_helper(function: Any) -> bool:
     """Whether it is the user's own Python function. A library's is called as it is."""
     if type(function) is not FunctionType:
         return issubclass(type(function), Transparent)
-    is_installed = function.__code__.co_filename.startswith(_library_folders())
-    return not is_installed or (_package(function) in _fused_packages and _package(function) not in KNOWN)
-
-
-KNOWN = ("numpy", "scipy")  # whose functions have definitions, or are called from machine code
+    filename = function.__code__.co_filename
+    return not filename.startswith(_library_folders()) or (filename in _fused_files and _package(function) not in KNOWN)
 
 
 def plain(function: FunctionType) -> FunctionType:

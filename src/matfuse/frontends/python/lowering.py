@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -354,7 +355,7 @@ class _Lowering:
             key = self._temporary(node).id
             text = f"{key} = KEY; {result.id}[{key}] = ITEM"
             start, body = "{}", fragment(text, node, KEY=node.key, ITEM=node.value)
-        self._statements([*fragment(f"{result.id} = {start}", node), self._nest(node.generators, body)])
+        self._statements([*fragment(f"{result.id} = {start}", node), self._nest(node, body)])
 
     def _fold(self, node: ast.Call, name: str, items: ast.GeneratorExp, result: ast.Name) -> None:
         if (len(items.generators) > 1 and name != "sum") or not _is_self_contained(items):
@@ -362,18 +363,20 @@ class _Lowering:
             return
         start, text = FOLDS[name]
         body = fragment(text.format(result=result.id), items, ITEM=items.elt)
-        loop = [*fragment(f"{result.id} = {start}", node), self._nest(items.generators, body)]
+        loop = [*fragment(f"{result.id} = {start}", node), self._nest(items, body)]
         test = trees.expression(f"{name} is _mf_{name}", node)
         self._if(test, lambda: self._statements(loop), lambda: self._opaque_value(node, result, items))
 
-    def _nest(self, clauses: list[ast.comprehension], body: list[ast.stmt]) -> ast.stmt:
+    def _nest(self, whole: ast.ListComp | ast.DictComp | ast.GeneratorExp, body: list[ast.stmt]) -> ast.stmt:
         """A comprehension's loops around the body, with new names for their variables."""
+        clauses, is_function = whole.generators, isinstance(whole, ast.GeneratorExp) or sys.version_info < (3, 12)
         own = trees.bound_names(clause.target for clause in clauses)
         names = {name: self._temporary(body[0]).id for name in sorted(own)}
 
         def renamed(node: Any) -> Any:
-            is_own = isinstance(node, ast.Name) and node.id in names
-            return replaced(node, id=names[node.id]) if is_own else mapped(node, renamed)
+            if isinstance(node, ast.Name):
+                return replaced(node, id=names.get(node.id, node.id), is_free=is_function)
+            return mapped(node, renamed)
 
         body = [*map(renamed, body)]
         for clause in reversed(clauses):

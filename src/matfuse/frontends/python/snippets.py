@@ -132,6 +132,19 @@ def caller_code(source: Source, step: Step) -> CodeType:
     return source.compile(_signature("function, arguments, keywords", step.node), body, [])
 
 
+def unbound_error(source: Source, step: Step, error: NameError) -> NameError | None:
+    """What the function itself would have raised, where a variable is free in only one of it and a snippet."""
+    name, trace = str(error).partition("'")[2].partition("'")[0], error.__traceback__
+    is_own = name in source.variables or name in source.cells.difference(source.code.co_freevars)
+    if not (is_own and trace and trace.tb_next and not trace.tb_next.tb_next):
+        return None
+    is_free = any(getattr(node, "is_free", False) and node.id == name for node in ast.walk(step.node))  # type: ignore[attr-defined]
+    text = f"variable {name!r} where it is not associated with a value"
+    if is_free:
+        return NameError(f"cannot access free {text} in enclosing scope", name=name).with_traceback(trace)
+    return UnboundLocalError(f"cannot access local {text}").with_traceback(trace)
+
+
 def _signature(parameters: str, place: ast.AST) -> ast.arguments:
     (function,) = fragment(f"def f({parameters}): pass", place)
     assert isinstance(function, ast.FunctionDef)

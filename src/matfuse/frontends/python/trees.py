@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, TypeVar
 
 N = TypeVar("N", bound=ast.AST)
@@ -41,6 +42,9 @@ def at(place: ast.AST, node: N) -> N:
     return node
 
 
+_parsed = lru_cache(maxsize=256)(ast.parse)
+
+
 def fragment(text: str, place: ast.AST, **holes: Any) -> list[ast.stmt]:
     """Statements in which each name among `holes` stands for an expression, or alone for statements."""
 
@@ -52,7 +56,7 @@ def fragment(text: str, place: ast.AST, **holes: Any) -> list[ast.stmt]:
             return holes[node.id]
         return at(place, mapped(node, filled)) if node._attributes else mapped(node, filled)
 
-    return flat(map(filled, ast.parse(text).body))
+    return flat(map(filled, _parsed(text).body))
 
 
 def expression(text: str, place: ast.AST, **holes: Any) -> ast.expr:

@@ -28,6 +28,7 @@ def matmul(a: Any, b: Any, /) -> Any:
     require_equal(a.shape[-1], b.shape[0])
     if a.ndim == b.ndim == 1:
         return np.sum(a * b, dtype=dtype)
+    expect(dtype.kind != "c")  # BLAS has its own way with complex infinities
     stored(a), stored(b)
     shape = a.shape[:-1] + b.shape[1:]
 

@@ -32,7 +32,10 @@ def module_of(text):
 
 def observed(module, function):
     module.RATE, result, error = 2, None, None
-    with warnings.catch_warnings(record=True, action="always") as heard, contextlib.redirect_stdout(io.StringIO()) as printed:
+    with (
+        warnings.catch_warnings(record=True, action="default") as heard,
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
         arguments = module.make()
         given = [*leaves(arguments)]
         warnings.simplefilter("error", CompilerFault)
@@ -41,7 +44,11 @@ def observed(module, function):
         except CompilerFault:
             raise
         except Exception as raised:
-            lines = [each.lineno for each in traceback.extract_tb(raised.__traceback__) if each.filename == module.__name__]
+            lines = [
+                each.lineno
+                for each in traceback.extract_tb(raised.__traceback__)
+                if each.filename == module.__name__
+            ]
             # Python 3.11 itself may blame the line before for an unbound variable.
             error = f"{raised!r} at line {None if isinstance(raised, NameError) else lines[-1:]}"
     messages = [str(each.message) for each in heard if "scalar" not in str(each.message)]
@@ -68,7 +75,10 @@ def outline(value):
 
 
 def are_close(got, want):
-    if not isinstance(want, np.ndarray | np.generic | float | complex) or np.asarray(want).dtype.kind not in "fc":
+    if (
+        not isinstance(want, np.ndarray | np.generic | float | complex)
+        or np.asarray(want).dtype.kind not in "fc"
+    ):
         return np.array_equal(got, want)
     got, want = np.asarray(got), np.asarray(want)
     tolerance = 200 * np.finfo(want.dtype).eps

@@ -93,7 +93,13 @@ def forms(text):
     return [" ".join(form.split()) for form in text.split(";")]
 
 
-FORMS = {"A": forms(ARRAYS), "S": forms(SCALARS), "I": forms(INTS), "B": forms(TRUTHS), "ROUNDED": forms(ROUNDED)}
+FORMS = {
+    "A": forms(ARRAYS),
+    "S": forms(SCALARS),
+    "I": forms(INTS),
+    "B": forms(TRUTHS),
+    "ROUNDED": forms(ROUNDED),
+}
 
 
 def program(seed):
@@ -117,9 +123,19 @@ class Writer:
         for _ in range(draw.randint(1, 3)):
             made.append(f"{self.new()} = {self.data()}")
         self.run("\n".join(made))
-        forms = ["NEW = A0[K]", "NEW = A0.T", "NEW = A0", "NEW = A0[::-1]", "NEW = D(3)", "NEW = 0.5", "NEW = 2"]
+        forms = [
+            "NEW = A0[K]",
+            "NEW = A0.T",
+            "NEW = A0",
+            "NEW = A0[::-1]",
+            "NEW = D(3)",
+            "NEW = 0.5",
+            "NEW = 2",
+        ]
         made += [self.statement([draw.choice(forms)], 0) for _ in range(draw.randint(1, 3))]
-        made.append("held, table, box, results = [v0, 1], {'x': v0}, types.SimpleNamespace(x=v0, count=0), []")
+        made.append(
+            "held, table, box, results = [v0, 1], {'x': v0}, types.SimpleNamespace(x=v0, count=0), []"
+        )
         self.run(made[-1])
         self.scope["fuel"], given = 5, ", ".join([*self.bound(), "held, table, box, results, rng"])
         body = [self.any_statement(2, False) for _ in range(draw.choice([1, 1, 2, 2, 3, 3, 5]))]
@@ -159,12 +175,18 @@ class Writer:
             return self.statement(forms(STATEMENTS), 2)
         head, *rest = draw.choice(COMPOUND).split("\n")
         for _ in range(8):
-            if self.run((line := self.filled(head, 1)) + " break" * line.startswith(("for", "while")) + " pass" * line.startswith("if")):
+            if self.run(
+                (line := self.filled(head, 1))
+                + " break" * line.startswith(("for", "while"))
+                + " pass" * line.startswith("if")
+            ):
                 break
         for at, part in enumerate(rest):
             if part in ("BODY", "LOOP"):
                 inner = is_in_loop or part == "LOOP"
-                rest[at] = indented(self.any_statement(depth - 1, inner) for _ in range(draw.choice([1, 1, 2, 3])))
+                rest[at] = indented(
+                    self.any_statement(depth - 1, inner) for _ in range(draw.choice([1, 1, 2, 3]))
+                )
         return "\n".join([line, *rest])
 
     def statement(self, choices, depth):
@@ -190,13 +212,17 @@ class Writer:
             case "COUNT":
                 return self.filled(draw.choice(["0", "1", "2", "3", "3", "4", "len(A0)", "I % 5"]), 0)
             case "SHAPE":
-                return self.filled(draw.choice(["A0.shape", "I", "(I, I)", "(I, -1)", str(tuple(self.sizes))]), 0)
+                return self.filled(
+                    draw.choice(["A0.shape", "I", "(I, I)", "(I, -1)", str(tuple(self.sizes))]), 0
+                )
             case "PICKS":
                 return self.filled(draw.choice(["[I, I]", "np.array([I, 0, I])", "np.arange(I)", "A0"]), 0)
             case "K":
                 items = "I;I;:;:;I:;:I;I:I;1:;:-1;::STEP;I::STEP;I:I:I;None;...;PICKS;A0 CMP S".split(";")  # noqa: SIM905
                 return self.filled(", ".join(draw.choices(items, k=draw.choice([1, 1, 1, 2, 2, 3]))), 0)
-        if hole in ("B", "ROUNDED") or (depth and hole in FORMS and draw.random() < (0.2 if hole == "I" else 0.4 * depth)):
+        if hole in ("B", "ROUNDED") or (
+            depth and hole in FORMS and draw.random() < (0.2 if hole == "I" else 0.4 * depth)
+        ):
             return self.expression(hole, depth)
         return self.leaf(hole)
 
@@ -205,7 +231,10 @@ class Writer:
         for attempt in range(12):
             form = self.draw.choice(choices) if attempt % 4 == 0 else form  # noqa: F821
             text = f"({self.filled(form, max(depth - 1, 0))})"
-            if self.run(f"tried = {text}{' or 0' * (hole == 'B')}") and np.size(self.scope["tried"]) < MOST_CELLS:
+            if (
+                self.run(f"tried = {text}{' or 0' * (hole == 'B')}")
+                and np.size(self.scope["tried"]) < MOST_CELLS
+            ):
                 return text
         return self.leaf("S" if hole == "B" else "A" if hole == "ROUNDED" else hole)
 
@@ -216,4 +245,6 @@ class Writer:
         if hole[0] == "A" or hole[1:] or (names and draw.random() < 0.5):
             return draw.choice(names or ["v0"])
         numbers = ["0", "0", "1", "1", "2", "2", "3", "(-1)", "(-2)"]
-        return draw.choice(numbers if hole == "I" else [*numbers, "0.5", "(-1.5)", "2.0", "300", "True", "1j", "(2**62)"])
+        return draw.choice(
+            numbers if hole == "I" else [*numbers, "0.5", "(-1.5)", "2.0", "300", "True", "1j", "(2**62)"]
+        )

@@ -14,7 +14,7 @@ from matfuse.api.explanation import Explanation, describe
 from matfuse.api.handles import Handle
 from matfuse.api.lookalikes import Origin, Tables, origin_of
 from matfuse.api.masks import Selected
-from matfuse.api.places import activity, here
+from matfuse.api.places import activity, here, is_in_an_operator_method
 from matfuse.api.recorders import active_trace, recording, shorten
 from matfuse.api.results import Results, require_untraced
 from matfuse.api.trees import map_tree
@@ -86,6 +86,18 @@ class Array(Handle):
     nnz = property(count_nonzero)
     A1 = property(method_for(np.ravel))
 
+    # With these, SciPy's iterative solvers take it as a `LinearOperator`, and it is never formed.
+
+    def matvec(self, x: Any) -> Any:
+        """`self @ x`, computed, for a vector or a matrix."""
+        return (self @ np.asarray(x)).compute()
+
+    def rmatvec(self, x: Any) -> Any:
+        """`self.conj().T @ x`, computed."""
+        return self.conj().T.matvec(x)
+
+    matmat, rmatmat = matvec, rmatvec
+
     # NumPy's protocols
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
@@ -97,7 +109,8 @@ class Array(Handle):
                 return _written(inputs[0])
             outs = named.pop("out", ())
             # `+=` on a scalar or an ndarray may only rebind its name.
-            rebinds = len(outs) == 1 and not (isinstance(outs[0], Array) and outs[0].shape) and _is_operator()
+            is_update = len(outs) == 1 and outs[0] is inputs[0] and activity() != "calling"
+            rebinds = is_update and not (isinstance(outs[0], Array) and outs[0].shape)
             named |= {"out": outs} if outs and not rebinds else {}
             operands = [*map(_operand, inputs)]
             result = _called(call_ufunc(ufunc, method, _tensors(operands), _tensors(named)), operands, outs)
@@ -158,7 +171,7 @@ class Array(Handle):
         need = "a Python `if`, `while`, `and`, `or` or `not`"
         hint = "np.where(test, a, b) chooses by value; `jit(static=...)` shows Python an argument"
         if _tensors(self).node.trace:
-            if activity() != "calling":  # np.eye(k) and min(k, n) compare their arguments, and may pin them
+            if activity() not in ("calling", None):  # np.eye(k) and min(k, n) compare, and so may pin `k`
                 raise still_tracing(need, hint)
         elif self.size != 1:
             message = f"an array of shape {self.shape} is neither true nor false"
@@ -227,6 +240,11 @@ def as_array(value: Any) -> Array:
     """Any operand as an Array. The caller's data is borrowed."""
     with recording():
         return _operand(value)
+
+
+def call_definition(definition: Callable[..., Any], named: dict[str, Any]) -> Any:
+    with recording():
+        return _called(definition(**_tensors(named)), [], [])
 
 
 def _operand(value: Any) -> Array:
@@ -312,11 +330,7 @@ def _tables() -> Tables | None:
     return trace.tables if trace else None
 
 
-def _is_operator() -> bool:
-    return activity() == "operator"
-
-
 def _is_called_by_a_sparse_operator() -> bool:
     """SciPy leaves an operator to its right operand only if that converts to an array of one object."""
     module: str = sys._getframe(2).f_globals.get("__name__", "")
-    return module.startswith("scipy.sparse") and _is_operator()
+    return module.startswith("scipy.sparse") and activity() != "calling" and is_in_an_operator_method()

@@ -12,7 +12,7 @@ import numpy as np
 
 from matfuse.api.errors import TraceError
 from matfuse.api.exchange import is_labelled
-from matfuse.api.places import next_store, users_frame
+from matfuse.api.places import statement_start, users_frame
 from matfuse.frontends.numpy.nodes import Recorded
 from matfuse.values import Sparse
 from matfuse.values.sparse import Cells
@@ -69,13 +69,11 @@ class Overwrite:
     def __init__(self, array: Cells) -> None:
         while isinstance(array.base, np.ndarray):
             array = array.base
-        frame = users_frame()
-        rebinding = id(frame), next_store(frame)
+        rebinding = statement_start(users_frame())
         self.has_alias = True
 
         def on_death(_: object) -> None:
-            now = users_frame()
-            self.has_alias = (id(now), now.f_lasti) != rebinding
+            self.has_alias = statement_start(users_frame()) != rebinding
 
         self.array = weakref.ref(array, on_death)
 

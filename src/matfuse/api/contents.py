@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Sequence
-from dis import Instruction
+from collections import deque
 from operator import is_
 from typing import Any
 
@@ -14,7 +12,6 @@ from matfuse.api.buffers import bytes_of, fingerprint, has_buffers
 from matfuse.api.trees import is_dict
 
 LARGEST_ALWAYS_COMPARED = 1 << 20  # bytes
-SIZES = ("shape", "size", "ndim", "dtype", "nnz")
 
 
 class Contents:
@@ -48,19 +45,3 @@ def has_contents(value: Any) -> bool:
         owner = value.base if isinstance(value.base, np.ndarray) else value
         return bool(value.flags.writeable or owner.flags.writeable)
     return isinstance(value, list | dict | deque) or has_buffers(value)
-
-
-def count_uses(steps: Sequence[Instruction]) -> Counter[str]:
-    """How often some code loads each name for more than its sizes. `X = self.X` hands on the uses of `X`."""
-    uses: Counter[str] = Counter()
-    copies = []
-    for before, step, after in zip([*steps[:1], *steps], steps, [*steps[1:], *steps[-1:]]):
-        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)  # 3.13 loads two at once
-        for name in names if step.opname.startswith("LOAD") else ():
-            if not isinstance(name, str) or before.argval == "len" or after.argval in SIZES:
-                continue
-            if after.opname == "STORE_FAST":
-                copies.append((name, after.argval))
-            else:
-                uses[name] += 1
-    return uses + Counter({name: uses[local] for name, local in copies if local != name})

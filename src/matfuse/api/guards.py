@@ -7,22 +7,22 @@ import random
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dis import get_instructions
 from functools import partial
 from inspect import ismemberdescriptor
-from itertools import pairwise
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from matfuse.api.buffers import Buffers, has_buffers
-from matfuse.api.contents import Contents, count_uses, has_contents
+from matfuse.api.contents import Contents, has_contents
 from matfuse.api.errors import TraceError
 from matfuse.api.handles import Handle
+from matfuse.api.mentions import Mentions, mentions_in
 from matfuse.api.places import warn
 from matfuse.api.trees import has_weak_references, is_dict, leaves_of
 from matfuse.frontends.numpy.nodes import Recorded
+from matfuse.frontends.python import helpers
 from matfuse.values import Sparse
 
 UNSET = object()
@@ -58,7 +58,7 @@ class GlobalGuards:
                         followed[id(owner), key], found[id(value)] = id(value), value
                         if not isinstance(value, ModuleType) and not isinstance(owner, MethodType | partial):
                             self.watched.append((read, value))
-        uses, self._uses = sum(code.uses.values(), Counter()), Counter[int]()
+        uses, self._uses = sum((each.uses for each in code.mentions.values()), Counter[str]()), Counter[int]()
         for (_, key), value in followed.items():
             self._uses[value] += uses[key] if isinstance(key, str) else 1
         self._contents = [Contents(value) for value in found.values() if has_contents(value)]
@@ -66,10 +66,7 @@ class GlobalGuards:
         self._generators = [*generators, np.random] if "random" in names else generators
         self._random_states = _states(self._generators)
         self._python_random_state = random.getstate()
-        self.may_draw = any(
-            isinstance(value, FunctionType) and value.__module__ == home and _makes_unseeded_generator(value)
-            for value in found.values()
-        )
+        self.may_draw = any(each.makes_unseeded_generator for each in code.mentions.values())
 
     def finish(self, buffers: Buffers) -> None:
         """After tracing: refuse a draw or an update that calls could not repeat; forget what it assigned."""
@@ -103,22 +100,24 @@ class Code(NamedTuple):
 
     modules: set[str | None]
     names: dict[str, None]  # that they use
-    uses: dict[CodeType, Counter[str]]
+    mentions: dict[CodeType, Mentions]
 
 
 def _links(owner: Any, code: Code) -> Iterator[tuple[object, Reader]]:
     """What the code could reach from `owner`. A function adds the names that it uses."""
     names = code.names
-    if isinstance(owner, MethodType):
+    if isinstance(owner, helpers.Transparent):
+        yield "function", lambda: owner.func
+    elif isinstance(owner, MethodType):
         yield from (("self", lambda: owner.__self__), ("function", lambda: owner.__func__))
     elif isinstance(owner, partial):
         yield from enumerate((lambda: owner.func, lambda: owner.args, lambda: owner.keywords))
     elif isinstance(owner, FunctionType):
         if not code.modules.isdisjoint((owner.__module__, None)):
-            used = [step for nested in _nested(owner.__code__) for step in get_instructions(nested)]
-            names.update(dict.fromkeys(step.argval for step in used if isinstance(step.argval, str)))
-            code.uses[owner.__code__] = count_uses(used)
-            yield from _entries(owner.__globals__, [s.argval for s in used if s.opname == "LOAD_GLOBAL"])
+            text = helpers.plain(owner).__code__
+            mentions = code.mentions[text] = mentions_in(text, text.co_filename)
+            names.update(dict.fromkeys(mentions.names))
+            yield from _entries(owner.__globals__, mentions.globals)
             for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or ()):
                 yield name, partial(_contents, cell)
             for defaults in ("__defaults__", "__kwdefaults__"):
@@ -169,15 +168,6 @@ def _states(generators: list[Any]) -> bytes:
     return pickle.dumps([each.get_state() if isinstance(each, ModuleType) else each for each in generators])
 
 
-def _makes_unseeded_generator(function: FunctionType) -> bool:
-    """Whether its code holds `default_rng()` or `RandomState()`, with nothing between the brackets."""
-    steps = [step for code in _nested(function.__code__) for step in get_instructions(code)]
-    return any(
-        name.argval in ("default_rng", "RandomState") and call.opname in ("PRECALL", "CALL") and call.arg == 0
-        for name, call in pairwise(step for step in steps if step.opname != "PUSH_NULL")
-    )
-
-
 def _entries(mapping: Any, names: Iterable[Any]) -> list[tuple[object, Reader]]:
     return [(name, partial(mapping.get, name, UNSET)) for name in names if name in mapping]
 
@@ -199,10 +189,3 @@ def _contents(cell: CellType) -> Any:
 
 def _item(items: Sequence[Any], position: int) -> Any:
     return items[position] if position < len(items) else UNSET
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)

@@ -157,7 +157,7 @@ def _review_cells(operands: Sequence[Handle], result: Handle) -> None:
 
 def _review_product(operator: str, method: str, a: Handle, b: Handle) -> None:
     is_matrix = _is_matrix(a) or _is_matrix(b)
-    if is_matrix and a.shape and b.shape and a.shape[-1] == b.shape[0] and activity() == "operator":
+    if is_matrix and a.shape and b.shape and a.shape[-1] == b.shape[0] and activity() != "calling":
         warn(
             f"{operator} is cell by cell here, but a matrix product for SciPy's csr_matrix and its kin: "
             f"write `@` for the product; or {method}, or pass a csr_array, for cell by cell"

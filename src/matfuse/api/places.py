@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import sys
 import warnings
-from bisect import bisect
 from contextlib import AbstractContextManager
-from dis import Instruction, get_instructions
 from functools import lru_cache, partial
-from itertools import takewhile
-from operator import attrgetter
+from itertools import islice, takewhile
 from traceback import walk_tb
 from types import CodeType, FrameType
 from typing import Literal
 
 from matfuse.api.trees import Same
+from matfuse.frontends.python.source import file_tree
 from matfuse.support import output
 from matfuse.support.errors import Error, Source, Span
 
 NOT_THE_USERS = frozenset({"matfuse", "numpy", "scipy"})
 REGISTRY = "__warningregistry__"  # where `warnings` remembers what a module has shown
+
+Activity = Literal["calling", "operator", "reading an item", "writing an item", "other"]
+Position = tuple[int | None, int | None, int | None, int | None]  # the first and last lines, and then columns
 
 
 def here() -> Span:
@@ -29,39 +31,52 @@ def here() -> Span:
     return _spans(Same(frame.f_code))[frame.f_lasti // 2]
 
 
-def activity() -> Literal["calling", "operator", "reading an item", "writing an item", "other"]:
-    """What the user's code is doing. NumPy does not say why it wants a value, or has an `out` argument."""
+def activity() -> Activity | None:
+    """What the user's code is doing, or None if it has no source. NumPy does not say why it wants a value."""
     frame = users_frame()
-    instructions = _instructions(frame.f_code)
-    instruction = instructions[bisect(instructions, frame.f_lasti, key=attrgetter("offset")) - 1]
-    if instruction.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or instruction.argrepr == "[]":
-        return "reading an item"
-    if instruction.opname in ("STORE_SUBSCR", "STORE_SLICE"):
-        return "writing an item"
-    if "CALL" in instruction.opname:
-        return "calling"
-    return "operator" if instruction.opname in ("BINARY_OP", "COMPARE_OP") else "other"
+    match _operations(Same(frame.f_code)).get(_position(frame)):
+        case None:
+            return "other" if _operations(Same(frame.f_code)) else None
+        case ast.Subscript(ctx=context):
+            return "reading an item" if isinstance(context, ast.Load) else "writing an item"
+        case ast.Call():
+            return "calling"
+    return "operator"
 
 
-def next_store(frame: FrameType) -> int | None:
-    """The offset of the instruction that ends the assignment under way."""
-    later = (step for step in _instructions(frame.f_code) if step.offset > frame.f_lasti)
-    return next((step.offset for step in later if step.opname.startswith("STORE")), None)
+def statement_start(frame: FrameType) -> tuple[int | None, ...]:
+    """In `a += b`, both the addition and the assignment have the line and the column of `a`."""
+    line, _, column, _ = _position(frame)
+    return id(frame), line, column
+
+
+def is_in_an_operator_method() -> bool:
+    """Whether what the user's code has called is one such as `__matmul__`."""
+    return _called_frame().f_code.co_name.endswith("__")
 
 
 def library_function() -> str | None:
     """The NumPy or SciPy function, if it is written in Python, that the user's code has called."""
+    return _public_name(_called_frame())
+
+
+def _called_frame() -> FrameType:
     frame, users = sys._getframe(1), users_frame()
     while frame.f_back and frame.f_back is not users:
         frame = frame.f_back
-    return _public_name(frame)
+    return frame
 
 
 def failed_library_function(error: BaseException) -> str | None:
     """The one that an exception came out of."""
+    return _public_name(frame) if (frame := failed_frame(error)) else None
+
+
+def failed_frame(error: BaseException) -> FrameType | None:
+    """That of the call, in the user's code, that an exception came out of."""
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
     inside = list(takewhile(lambda frame: not is_the_users(frame), reversed(frames)))
-    return _public_name(inside[-1]) if inside else None
+    return inside[-1] if inside else None
 
 
 def _public_name(frame: FrameType) -> str | None:
@@ -107,9 +122,25 @@ def is_the_users(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] not in NOT_THE_USERS
 
 
+def _position(frame: FrameType) -> Position:
+    return next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+
+
 @lru_cache(maxsize=64)
-def _instructions(code: CodeType) -> list[Instruction]:
-    return list(get_instructions(code))
+def _operations(key: Same) -> dict[Position, ast.AST]:
+    """The calls, operators and subscripts in the source of some code, by the positions that it has for them."""
+    code: CodeType = key.value
+    known = set(code.co_positions())
+    return {
+        position: node for position, node in _operations_in(file_tree(code.co_filename)) if position in known
+    }
+
+
+@lru_cache(maxsize=16)
+def _operations_in(tree: ast.Module) -> list[tuple[Position, ast.AST]]:
+    kinds = ast.Call, ast.Subscript, ast.BinOp, ast.Compare, ast.AugAssign
+    nodes = [node for node in ast.walk(tree) if isinstance(node, kinds)]
+    return [((node.lineno, node.end_lineno, node.col_offset, node.end_col_offset), node) for node in nodes]
 
 
 @lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any, Self
 
 from matfuse.frontends.python.helpers import Transparent
+from matfuse.frontends.python.snippets import function_like
 
 
 def found_by_name(function: Any) -> Any:
@@ -20,14 +21,7 @@ def found_by_name(function: Any) -> Any:
 
 
 def copy_of(function: FunctionType) -> FunctionType:
-    twin = FunctionType(
-        function.__code__,
-        function.__globals__,
-        function.__name__,
-        function.__defaults__,
-        function.__closure__,
-    )
-    twin.__kwdefaults__ = function.__kwdefaults__
+    twin = function_like(function, function.__code__, {})
     return functools.update_wrapper(twin, function, updated=())  # type: ignore[return-value]
 
 

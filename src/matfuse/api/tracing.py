@@ -10,6 +10,7 @@ from functools import cached_property, partial, reduce, update_wrapper
 from types import FunctionType
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
+from matfuse.api import redirection
 from matfuse.api.array import Array, as_array
 from matfuse.api.buffers import Buffers, overlap
 from matfuse.api.errors import TraceError, explain_scipy_failure
@@ -25,10 +26,12 @@ from matfuse.api.traces import Traced
 from matfuse.api.trees import leaves_of, map_tree
 from matfuse.api.updates import Updates
 from matfuse.frontends.numpy.maps import widened
+from matfuse.frontends.python.snippets import function_like
 from matfuse.support.errors import ArgumentError, Error, did_you_mean
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 MOST_SIGNATURES_KEPT = 128
 MOST_TRACES_FOR_A_SIGNATURE = 32
@@ -51,6 +54,7 @@ class Function(Generic[P, R]):
         self._function, self._dtypes, self._widens = function, dtypes, dtypes == "widened"
         self._traces: dict[Hashable, list[Traced]] = {}
         self._shortcuts: list[Shortcut] = []
+        self._calls_scipy = False
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError:
@@ -103,11 +107,11 @@ class Function(Generic[P, R]):
         `pickle` sends that name. `cloudpickle`, whose workers lack the main script, sends the code.
         """
         plain: Any = self._function
-        twin = FunctionType(plain.__code__, plain.__globals__, None, plain.__defaults__, plain.__closure__)
+        twin = function_like(plain, plain.__code__, {})
         update_wrapper(twin, plain)
         del twin.__wrapped__  # type: ignore[attr-defined]
         vars(twin).update(vars(plain))
-        twin.__kwdefaults__, twin.__qualname__ = plain.__kwdefaults__, plain.__qualname__ + NAMESAKE
+        twin.__qualname__ = plain.__qualname__ + NAMESAKE
         return twin
 
     def __repr__(self) -> str:
@@ -123,8 +127,8 @@ class Function(Generic[P, R]):
 
         outer, trace.widens = trace.widens, self._widens
         try:
-            result, updates = self._run_on(
-                lambda _, leaf: adopted(as_array(leaf).__copy__()), arguments, named
+            result, updates = self._through_scipy(
+                partial(self._run_on, lambda _, leaf: adopted(as_array(leaf).__copy__()), arguments, named)
             )
         finally:
             trace.widens = outer
@@ -165,11 +169,22 @@ class Function(Generic[P, R]):
                 break
         else:
             current = [traced for traced in traces if traced.guards.hold()]
-            traced = self._trace(arguments, named, data, briefs)
+            traced = self._through_scipy(partial(self._trace, arguments, named, data, briefs))
             self._keep(signature, traced, current, leaves_of((arguments, named)))
         if traced.tables:
             traced.tables.review(leaves_of((arguments, named)))
         return traced, data
+
+    def _through_scipy(self, attempt: Callable[[], T]) -> T:
+        """If `scipy.linalg` refuses a traced array, try again with its calls redirected."""
+        was_redirected = self._calls_scipy
+        try:
+            return attempt()
+        except (ValueError, TypeError) as error:
+            if was_redirected or not redirection.would_help(error):
+                raise
+        self._calls_scipy = True
+        return attempt()
 
     def _keep(self, signature: Hashable, new: Traced, older: list[Traced], arguments: list[Any]) -> None:
         traces, shortcuts = self._traces, self._shortcuts
@@ -251,10 +266,12 @@ class Function(Generic[P, R]):
             updates.watch(name, value)
             return value
 
-        function: Callable[..., Any] = self._function
         positional = [replaced(place, value) for place, value in enumerate(arguments)]
         by_name = {name: replaced(name, value) for name, value in named.items()}
-        return function(*positional, **by_name), updates
+        function: Callable[..., Any] = self._function
+        return (redirection.redirected(function) if self._calls_scipy else function)(
+            *positional, **by_name
+        ), updates
 
 
 def _review_aliases(arrays: list[Any], results: Results, again: Callable[[], Results] | None) -> None:

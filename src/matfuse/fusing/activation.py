@@ -10,14 +10,20 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType, TracebackType
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from matfuse.compiler.python import code
 from matfuse.compiler.python.exits import Exit, Why
 from matfuse.compiler.python.kinds import LARGEST
 from matfuse.frontends.python.helpers import OWN_FOLDER
 from matfuse.frontends.python.lowering import Program
-from matfuse.frontends.python.snippets import BROKE, CONTINUED, HOOKS, Outcome, caller_code, snippet_code, unbound_error
+from matfuse.frontends.python.snippets import (
+    BROKE,
+    CONTINUED,
+    HOOKS,
+    Outcome,
+    caller_code,
+    snippet_code,
+    unbound_error,
+)
 from matfuse.frontends.python.source import Source
 from matfuse.frontends.python.steps import (
     TEMPORARY,
@@ -32,11 +38,10 @@ from matfuse.frontends.python.steps import (
     Return,
     Step,
 )
-from matfuse.fusing.mode import Mode, refuse
+from matfuse.fusing.mode import Mode, floating_point_listener, refuse
 from matfuse.fusing.payback import CLOCK, Account
 from matfuse.fusing.variants import Site, Variant
 
-QUIET = {"warn", "ignore"}  # the settings of `np.errstate` under which machine code may run
 QUICK = 2e-4  # seconds: a run that fails sooner has gained less than its exit costs
 WINDOW = 0.005  # seconds of plain turns, in which a loop's machine code has to prove itself
 ENGINE_FOLDERS = os.path.join(OWN_FOLDER, "fusing", ""), os.path.join(OWN_FOLDER, "compiler", "")
@@ -114,10 +119,8 @@ class Activation:
         """Gives the step to go on from."""
         site, report = self.function.site(step, self.block.end), self.function.mode.report
         self.may_enter = False
-        if not (is_quiet := QUIET.issuperset(np.geterr().values())) or not (
-            found := site.find(self.scope, self.account)
-        ):
-            self.stops = {} if is_quiet else {step: "`np.errstate` asks to hear of floating-point errors"}
+        if (listener := floating_point_listener()) or not (found := site.find(self.scope, self.account)):
+            self.stops = {step: listener} if listener else {}
             return self._without_code(step)
         variant, values = found
         self.stops = variant.unit.stops

@@ -16,7 +16,7 @@ import numpy as np
 
 from matfuse.frontends.python import helpers, trees
 from matfuse.frontends.python.lowering import Program, is_variable, program_of
-from matfuse.frontends.python.snippets import BROKE, BUILTINS, HOOKS, Outcome, twin_code
+from matfuse.frontends.python.snippets import BROKE, BUILTINS, HOOKS, Outcome, function_like, twin_code
 from matfuse.frontends.python.source import NoSource, Source, source_of
 from matfuse.frontends.python.steps import Block, Loop, Step, key_of
 from matfuse.fusing.activation import Activation, Scope, without_our_frames
@@ -164,14 +164,7 @@ class Engine:
         )
 
     def twin(self, function: FunctionType) -> FunctionType:
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        cells[HOOKS] = CellType(Hooks(self, function))
-        closure = tuple(cells[name] for name in self._twin_code.co_freevars)
-        twin = FunctionType(
-            self._twin_code, function.__globals__, function.__name__, function.__defaults__, closure
-        )
-        twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
-        return twin
+        return function_like(function, self._twin_code, {HOOKS: CellType(Hooks(self, function))})
 
     def site(self, first: Step, end: Step) -> Site:
         sites = self._sites

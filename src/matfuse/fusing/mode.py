@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from matfuse.compiler.python.context import Hints
 from matfuse.fusing.report import Report
 from matfuse.support.errors import Source, Span
@@ -66,6 +68,22 @@ def refuse(code: CodeType, line: int, reason: str) -> NoReturn:
     hint = "without `strict=True`, Python runs this and the rest is still compiled"
     raise UnsupportedError(f"this is left to Python, since {reason}", hint=hint, span=span)
 
+
+def floating_point_listener() -> str:
+    """Machine code gives none of NumPy's floating-point warnings. So it may not run if somebody asks for them."""
+    if (actions := set(np.geterr().values())) - {"warn", "ignore"}:
+        return "`np.errstate` asks to hear of floating-point errors"
+    for action, message, category, module, _ in _warning_filters() if "warn" in actions else ():
+        if issubclass(RuntimeWarning, category):
+            if action in ("error", "always", "all"):
+                return f'a warnings filter says "{action}" for NumPy\'s floating-point warnings'
+            if message is None and module is None:
+                break
+    return ""
+
+
+# From Python 3.14, each context may have filters of its own.
+_warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
 
 if sys.version_info >= (3, 12):
 

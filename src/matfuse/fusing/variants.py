@@ -139,7 +139,9 @@ class Site:
     def _wants_code(self, unit: Unit, account: Account | None) -> bool:
         """A few scalar steps between two of Python's own are not worth an entry and an exit, at any level."""
         work, is_whole = unit.work, not any(unit.stops.values())
-        has_work = work.scans or work.calls or work.repeats or (work.operations and is_whole) or self.mode.report
+        has_work = (
+            work.scans or work.calls or work.repeats or (work.operations and is_whole) or self.mode.report
+        )
         return bool(has_work) and (account is None or account.affords(unit)) and jit.is_available()
 
     def _build(self, variant: Variant | None, roots: tuple[Any, ...], account: Account | None) -> None:

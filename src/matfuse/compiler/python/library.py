@@ -153,6 +153,8 @@ def call(
         if state.is_crowded():
             state.collect(live(state))
         given, values = read(state)
+        if holds_operands:
+            state.listed |= state.boxed
         state.boxed.clear()
         result = FunctionType(code, state.entry[home])(function, given, dict(zip(keywords, values)))
         for owner in owners(state):

@@ -147,7 +147,9 @@ class Join:
     def _is_in_scope(self, value: Size) -> bool:
         if not isinstance(value, Value) or value.serial in self.cx.k.early:
             return True
-        return value.serial < self.since and not (self._outlines and value.serial in self._outlines._registers)
+        return value.serial < self.since and not (
+            self._outlines and value.serial in self._outlines._registers
+        )
 
     def _size(self, sizes: Sequence[Size]) -> Size:
         if all(same(sizes[0], each) for each in sizes) and self._is_in_scope(sizes[0]):

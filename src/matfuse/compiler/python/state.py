@@ -45,6 +45,7 @@ class State:
         self.is_exiting = False
         self.objects: dict[int, Any] = {}
         self.boxed: dict[Any, Any] = {}  # so that one value gives one object
+        self.listed: dict[Any, Any] = {}  # the views that a list holds, which a variable may name too
         self.error: BaseException | None = None
         self.unexpected: Any = None  # the result of a call, which the code could not take
         self._kept: dict[int, int] = {}  # the slot of each small buffer
@@ -112,6 +113,8 @@ class State:
         owner, shift = self._moved.get(number) or (self.owner(number), 0)
         if token == 0 and owner.shape == geometry.shape:
             return owner
+        if self.is_exiting and (number, token, geometry) in self.listed:
+            return self.listed[number, token, geometry]
         if (key := (number, token, geometry)) not in self.boxed:
             self.boxed[key] = _view(owner, geometry._replace(address=geometry.address + shift))
         return self.boxed[key]
@@ -120,6 +123,7 @@ class State:
         """After a run, keep only the small buffers."""
         self.entry, self.error, self.unexpected, self.is_exiting = [], None, None, False
         self.boxed.clear()
+        self.listed.clear()
         self._moved.clear()
         if len(self.objects) > len(self._kept):
             self.collect(())

@@ -34,7 +34,9 @@ def is_helper(function: Any) -> bool:
     if type(function) is not FunctionType:
         return issubclass(type(function), Transparent)
     filename = function.__code__.co_filename
-    return not filename.startswith(_library_folders()) or (filename in _fused_files and _package(function) not in KNOWN)
+    return not filename.startswith(_library_folders()) or (
+        filename in _fused_files and _package(function) not in KNOWN
+    )
 
 
 def plain(function: FunctionType) -> FunctionType:

@@ -10,7 +10,7 @@ import ast
 import builtins
 from collections.abc import Iterable
 from functools import lru_cache
-from types import CodeType
+from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
 
 from matfuse.frontends.python import trees
@@ -19,7 +19,7 @@ from matfuse.frontends.python.source import Source
 from matfuse.frontends.python.steps import TEMPORARY, Loop, Next, Opaque, Step, key_of
 from matfuse.frontends.python.trees import at, expression, fragment, mapped, replaced
 
-HOOKS = "_mf_hooks"
+HOOKS, REDIRECT = "_mf_hooks", "_mf_redirect"
 # The builtins that steps name, under names that the user cannot have rebound.
 BUILTINS = {f"_mf_{name}": getattr(builtins, name) for name in ("iter", *FOLDS)}
 
@@ -91,6 +91,29 @@ def twin_code(source: Source, has_prologue: bool) -> CodeType:
     return source.compile(signature, [*_declarations(source, free, place), *body], [*free, HOOKS])
 
 
+@lru_cache(maxsize=1024)
+def redirected_code(source: Source) -> CodeType:
+    """The function itself, but that it passes each callee through a function in its closure."""
+
+    def redirected(node: Any) -> Any:
+        if not isinstance(node := mapped(node, redirected), ast.Call):
+            return node
+        return replaced(node, func=expression(f"{REDIRECT}(F)", node.func, F=node.func))
+
+    free = source.code.co_freevars
+    body = [*_declarations(source, free, trees.first_line(source.node)), *map(redirected, source.body)]
+    return source.compile(source.signature, body, [*free, REDIRECT])
+
+
+def function_like(function: FunctionType, code: CodeType, more: dict[str, CellType]) -> FunctionType:
+    """One with that code, which shares the function's globals, cells and defaults."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ())) | more
+    closure = tuple(cells[name] for name in code.co_freevars)
+    made = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return made
+
+
 def snippet_code(source: Source, step: Step) -> CodeType:
     """`f(variables) -> Outcome`. A loop goes on from its iterator, and `Next` breaks if it has an item."""
     node, place = step.node, trees.first_line(step.node)
@@ -105,7 +128,11 @@ def snippet_code(source: Source, step: Step) -> CodeType:
         assert isinstance(node, ast.stmt)
         body = rewriter.statements([node]) if isinstance(step, Opaque) else [mapped(node, _redirected)]
     written = _variables(source, trees.bound_names([node] if isinstance(step, Opaque) else body))
-    read = _variables(source, trees.mentioned_names([*body, node] if isinstance(step, Opaque) else body)) | source.quoted | written
+    read = (
+        _variables(source, trees.mentioned_names([*body, node] if isinstance(step, Opaque) else body))
+        | source.quoted
+        | written
+    )
     # A temporary that is read for the last time is taken out, so that NumPy may reuse its memory.
     spent = {name for name in step.reads - written if name.startswith(TEMPORARY)}
     spent = spent - step.next.live if not isinstance(step, Next | Loop | Opaque) else set()

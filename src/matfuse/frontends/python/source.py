@@ -148,6 +148,26 @@ def _source_or_reason(code: CodeType, filename: str) -> Source | str:
         return "it is a generator or a coroutine"
     if looks := INTROSPECTION.intersection(code.co_names):
         return f"it uses `{min(looks)}`, which may look at its variables"
+    if isinstance(source := _verified(code, filename), Source):
+        try:
+            source.analyse()
+        except NoSource as reason:
+            return str(reason)
+    return source
+
+
+def tree_of(code: CodeType) -> Function | None:
+    """Only to be read, and so also of a function that could not be run from its tree."""
+    source = _verified(code, code.co_filename)
+    return source.node if isinstance(source, Source) else None
+
+
+def file_tree(filename: str) -> ast.Module:
+    """Empty if there is no text, or it is not Python."""
+    return _parsed("".join(linecache.getlines(filename)))[0]
+
+
+def _verified(code: CodeType, filename: str) -> Source | str:
     linecache.checkcache(filename)
     if not (text := "".join(linecache.getlines(filename))):
         return "its source cannot be found"
@@ -156,10 +176,6 @@ def _source_or_reason(code: CodeType, filename: str) -> Source | str:
         # A notebook compiles each statement of a cell alone, and so without the cell's imports.
         for imported in (imports & _names_in(code), set()):
             if (source := Source(code, node, owner, imported)).is_true():
-                try:
-                    source.analyse()
-                except NoSource as reason:
-                    return str(reason)
                 return source
     return "its code is not what its source says: the file has changed, or a tool rewrote it"
 

@@ -164,11 +164,10 @@ def meshgrid(*vectors: Any, indexing: Any = "xy") -> tuple[Array, ...]:
 def mgrid(key: Any) -> Any:
     parts = key if type(key) is tuple else (key,)
     expect(all(type(part) is slice and part.step is None for part in parts))
-    current().require_all(size(part.stop) >= (0 if part.start is None else size(part.start)) for part in parts)
-    lines = [
-        arange(0 if part.start is None else part.start, part.stop)
-        for part in parts
-    ]
+    current().require_all(
+        size(part.stop) >= (0 if part.start is None else size(part.start)) for part in parts
+    )
+    lines = [arange(0 if part.start is None else part.start, part.stop) for part in parts]
     return np.stack(meshgrid(*lines, indexing="ij")) if type(key) is tuple else lines[0]
 
 

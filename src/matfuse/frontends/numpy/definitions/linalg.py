@@ -53,19 +53,19 @@ def _sides(name: str, a: Tensor) -> tuple[Shape, int, int, int]:
     return a.shape[:-2], a.shape[-2], a.shape[-1], min(a.shape[-2:])
 
 
-def _require_square(name: str, a: Tensor) -> None:
+def require_square(name: str, a: Tensor) -> None:
     if a.ndim < 2 or a.shape[-2] != a.shape[-1]:
         raise NotSquareError(f"`{name}` needs a square matrix, not an array of shape {a.shape}")
 
 
-def _require_right_hand_side(a: Tensor, b: Tensor) -> None:
+def require_right_hand_side(a: Tensor, b: Tensor) -> None:
     if not b.shape or b.shape[-min(b.ndim, 2)] != a.shape[-2]:
         raise ShapeError(f"cannot solve a system of shape {a.shape} for a right-hand side of shape {b.shape}")
 
 
 def _ours_or_numpys(op: Operator, function: Callable[..., Any], shape: Shape, *operands: Tensor) -> Any:
     """The algebra knows `op`, which takes real matrices. NumPy too works in double precision, and rounds."""
-    _require_square(function.__name__, operands[0])
+    require_square(function.__name__, operands[0])
     (dtype,) = result_dtypes(function, tuple((a.dtype, a.ndim) for a in operands))
     if dtype.kind == "c" or any(a.ndim > 2 or not a.size for a in operands):
         return left_to_numpy(function, operands, shape)
@@ -75,8 +75,8 @@ def _ours_or_numpys(op: Operator, function: Callable[..., Any], shape: Shape, *o
 @defines(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     a, b = as_tensor(a), as_tensor(b)
-    _require_square("solve", a)
-    _require_right_hand_side(a, b)
+    require_square("solve", a)
+    require_right_hand_side(a, b)
     return _ours_or_numpys(
         SOLVE, np.linalg.solve, common_shape(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], a, b
     )
@@ -94,25 +94,25 @@ def det(a: Tensor) -> Any:
 
 @defines(np.linalg.slogdet)
 def slogdet(a: Tensor) -> Slogdet:
-    _require_square("slogdet", a)
+    require_square("slogdet", a)
     return Slogdet(*left_to_numpy(np.linalg.slogdet, [a], a.shape[:-2], a.shape[:-2]))
 
 
 @defines(np.linalg.cholesky)
 def cholesky(a: Tensor, *, upper: bool = False) -> Any:
-    _require_square("cholesky", a)
+    require_square("cholesky", a)
     return left_to_numpy(np.linalg.cholesky, [a], a.shape, upper=upper)
 
 
 @defines(np.linalg.eigh)
 def eigh(a: Tensor, UPLO: str = "L") -> Eigh:
-    _require_square("eigh", a)
+    require_square("eigh", a)
     return Eigh(*left_to_numpy(np.linalg.eigh, [a], a.shape[:-1], a.shape, UPLO=UPLO))
 
 
 @defines(np.linalg.eigvalsh)
 def eigvalsh(a: Tensor, UPLO: str = "L") -> Any:
-    _require_square("eigvalsh", a)
+    require_square("eigvalsh", a)
     return left_to_numpy(np.linalg.eigvalsh, [a], a.shape[:-1], UPLO=UPLO)
 
 
@@ -160,7 +160,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, ...]:
     """NumPy leaves out the residuals for a matrix of low rank; here only its shape decides that."""
     a, b = as_tensor(a), as_tensor(b)
     stack, rows, cols, fewer = _sides("lstsq", a)
-    _require_right_hand_side(a, b)
+    require_right_hand_side(a, b)
     if stack or b.ndim > 2:
         raise NotSquareError(f"`lstsq` takes no stack of matrices, and has shapes {a.shape} and {b.shape}")
     shapes, limit = ((cols, *b.shape[1:]), (), (fewer,)), None if rcond is None else float(rcond)
@@ -171,7 +171,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, ...]:
 
 @defines(np.linalg.matrix_power)
 def matrix_power(a: Tensor, n: int) -> Any:
-    _require_square("matrix_power", a)
+    require_square("matrix_power", a)
     if n == 0:
         identity: Any = np.diag(np.ones_like(a, shape=a.shape[-1]))
         return spread(identity, a.shape)

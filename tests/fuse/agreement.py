@@ -11,6 +11,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
+import scipy.sparse as sp
 
 import matfuse as mf
 from matfuse.fusing import payback, watches
@@ -57,7 +58,9 @@ def observed(module, function):
 
 
 def leaves(value):
-    if isinstance(value, types.SimpleNamespace):
+    if sp.issparse(value):
+        value = type(value), value.toarray()
+    elif hasattr(value, "__dict__") and not isinstance(value, type):
         value = vars(value)
     if isinstance(value, tuple | list | dict):
         yield f"{type(value).__name__} of {len(value)}"
@@ -103,11 +106,11 @@ def hurried():
         yield
 
 
-def difference(text, is_hurried=False, calls=2):
+def difference(text, is_hurried=False, strict=False, calls=2):
     """None if they agree. A second call runs what the first has learnt to compile."""
     module = module_of(text)
     wanted, is_undefined = observed(module, module.run)
-    fused = mf.fuse(module.run)
+    fused = mf.fuse(module.run, strict=strict)
     for _ in range(calls):
         with hurried() if is_hurried else mf.configure(level=3):
             found, _ = observed(module, fused)

@@ -30,38 +30,48 @@ def pick(p, q, test):
 DTYPES = """bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64 complex64 complex128
     float64 float64 float64 int64 int64 float32 float16""".split()  # noqa: SIM905
 
-# In a form, A is an array, S a scalar, I an int, X any of those, B a truth value, K a key, D a dtype and so on.
+# In a form, A is an array, S a scalar, I an int, X any of those, B a truth value, K a key and D a dtype.
 # A letter that is followed by 0 is a variable.
-ARRAYS = """A OP X; X OP A; A OP A; A OP S; A CMP X; -A; ~A; abs(A); A ** 2; A / 2; A[K]; A[K]; A[K]; A[K]; A.T; A.copy();
-    A.astype(D); np.UNARY(A); np.BINARY(A, X); np.BINARY(X, A); np.where(A CMP X, X, X); A.FOLD(AXIS); np.FOLD(A, AXIS);
-    A.FOLD(AXIS, keepdims=True); A.argmax(AXIS); A.cumsum(AXIS); A @ A; np.dot(A, A); np.outer(A, A); A.reshape(-1);
-    A.reshape(SHAPE); A.ravel(); A.flatten(); np.zeros(SHAPE, D); np.ones(SHAPE); np.full(SHAPE, S); np.zeros_like(A);
-    np.full_like(A, S); np.arange(I); np.arange(I, I, STEP); np.eye(I, k=I); np.linspace(S, S, 5); np.asarray(A);
-    np.asarray(A, D); np.array(A); np.array([X, X]); np.array(S); np.concatenate([A, A], AXIS); np.stack([A, A], AXIS);
-    np.hstack((A, A)); np.vstack([A, A]); np.column_stack((A, A)); np.roll(A, I, AXIS); np.flip(A, AXIS); np.pad(A, I);
-    np.pad(A, (1, 2), mode="edge"); np.diff(A, axis=AXIS); np.clip(A, S, S); np.triu(A, I); np.diagonal(A); A.real; A.imag;
-    A.conj(); np.moveaxis(A, AXIS, AXIS); A.swapaxes(AXIS, AXIS); np.expand_dims(A, AXIS); np.broadcast_to(A, SHAPE);
-    np.sort(A); np.nonzero(A)[0]; np.take(A, PICKS); np.bincount(A); np.tensordot(A, A, 1); np.convolve(A, A, MODE);
-    np.gradient(A, axis=AXIS); np.lib.stride_tricks.sliding_window_view(A, I); np.meshgrid(A, A)[I]; np.mgrid[I:I, :I];
-    np.add.outer(A, A); np.round(A); np.histogram(A, 4)[0]; np.squeeze(A); np.atleast_2d(A); np.ascontiguousarray(A);
-    blend(A); blend(A, q=X); bump(A); chatty(A); pick(A, A, B); (A if B else A); held[I]; table["x"]; box.x;
-    (lambda p: p OP A)(A); np.array([p OP S for p in A]); sum(p for p in (A, A)); rng.integers(0, 4, SHAPE)"""
-SCALARS = """S OP S; S OP S; S OP I; -S; abs(S); S / 4; S ** 2; A[I]; A[I]; A[I, I]; A[I, I]; A.FOLD(); A.argmin(); A @ A;
-    float(S); int(S); round(S); min(S, S); max(S, S, S); np.UNARY(S); np.BINARY(S, S); D(S); math.floor(S); math.sqrt(S);
-    math.copysign(S, S); A.item(); S.item(); S.real; complex(S, S); np.trace(A); (S if B else S); (S or S); (S and S);
-    blend(S, S); pick(S, S, B); box.count; RATE; sum(p for p in A); divmod(S, S)[I]; B; I"""
-INTS = "len(A); A.size; A.ndim; A.shape[I]; I + I; I - I; I * I; I // I; I % 3; I << I; int(B); len(held); I ** I"
-TRUTHS = """S CMP S; S CMP S; I CMP I; I % 2; S CMP S CMP S; not B; (B and B); (B or B); (A CMP X).any(); A.all(); S; A;
-    A0 is A0; A.shape == A.shape; I in (1, 2); isinstance(X, np.ndarray); any(p CMP S for p in A); A.dtype == D"""
+ARRAYS = """A OP X; X OP A; A OP A; A OP S; A CMP X; -A; ~A; abs(A); A ** 2; A / 2; A[K]; A[K]; A[K]; A[K];
+    A.T; A.copy(); A.astype(D); np.UNARY(A); np.BINARY(A, X); np.BINARY(X, A); np.where(A CMP X, X, X);
+    A.FOLD(AXIS); np.FOLD(A, AXIS); A.FOLD(AXIS, keepdims=True); A.argmax(AXIS); A.cumsum(AXIS); A @ A;
+    np.dot(A, A); np.outer(A, A); A.reshape(-1); A.reshape(SHAPE); A.ravel(); A.flatten(); np.zeros(SHAPE, D);
+    np.ones(SHAPE); np.full(SHAPE, S); np.zeros_like(A); np.full_like(A, S); np.arange(I);
+    np.arange(I, I, STEP); np.eye(I, k=I); np.linspace(S, S, 5); np.asarray(A); np.asarray(A, D); np.array(A);
+    np.array([X, X]); np.array(S); np.concatenate([A, A], AXIS); np.stack([A, A], AXIS); np.hstack((A, A));
+    np.vstack([A, A]); np.column_stack((A, A)); np.roll(A, I, AXIS); np.flip(A, AXIS); np.pad(A, I);
+    np.pad(A, (1, 2), mode="edge"); np.diff(A, axis=AXIS); np.clip(A, S, S); np.triu(A, I); np.diagonal(A);
+    A.real; A.imag; A.conj(); np.moveaxis(A, AXIS, AXIS); A.swapaxes(AXIS, AXIS); np.expand_dims(A, AXIS);
+    np.broadcast_to(A, SHAPE); np.sort(A); np.nonzero(A)[0]; np.take(A, PICKS); np.bincount(A);
+    np.tensordot(A, A, 1); np.convolve(A, A, MODE); np.gradient(A, axis=AXIS);
+    np.lib.stride_tricks.sliding_window_view(A, I); np.meshgrid(A, A)[I]; np.mgrid[I:I, :I];
+    np.add.outer(A, A); np.round(A); np.histogram(A, 4)[0]; np.squeeze(A); np.atleast_2d(A);
+    np.ascontiguousarray(A); blend(A); blend(A, q=X); bump(A); chatty(A); pick(A, A, B); (A if B else A);
+    held[I]; table["x"]; box.x; (lambda p: p OP A)(A); np.array([p OP S for p in A]); sum(p for p in (A, A));
+    rng.integers(0, 4, SHAPE)"""
+SCALARS = """S OP S; S OP S; S OP I; -S; abs(S); S / 4; S ** 2; A[I]; A[I]; A[I, I]; A[I, I]; A.FOLD();
+    A.argmin(); A @ A; float(S); int(S); round(S); min(S, S); max(S, S, S); np.UNARY(S); np.BINARY(S, S);
+    D(S); math.floor(S); math.sqrt(S); math.copysign(S, S); A.item(); S.item(); S.real; complex(S, S);
+    np.trace(A); (S if B else S); (S or S); (S and S); blend(S, S); pick(S, S, B); box.count; RATE;
+    sum(p for p in A); divmod(S, S)[I]; B; I"""
+INTS = """len(A); A.size; A.ndim; A.shape[I]; I + I; I - I; I * I; I // I; I % 3; I << I; int(B); len(held);
+    I ** I"""
+TRUTHS = """S CMP S; S CMP S; I CMP I; I % 2; S CMP S CMP S; not B; (B and B); (B or B); (A CMP X).any();
+    A.all(); S; A; A0 is A0; A.shape == A.shape; I in (1, 2); isinstance(X, np.ndarray);
+    any(p CMP S for p in A); A.dtype == D"""
 # Their last digits may differ, so nothing else reads them.
-ROUNDED = """np.exp(X); np.log(X); np.tanh(X); np.sin(X); A.mean(AXIS); A.var(); np.std(A, AXIS); np.linalg.norm(A); X ** X;
-    math.exp(S); np.arctan2(X, X); np.hypot(X, X); np.log1p(X); X / X; np.linalg.inv(A); np.fft.fft(A); abs(X)"""
-STATEMENTS = """NEW = A; NEW = A; NEW = A; NEW = A; NEW = S; NEW = I; A0 = A; A0 = A0 OP X; S0 = S; S0 = S0 OP S; NEW = A0[K];
-    A0 OP= X; A0 OP= X; S0 OP= S; I0 OP= I; A0[K] = X; A0[K] = X; A0[K] = S; A0[K] OP= X; A0[K] OP= X; A0[K] = A0[K]; A0[I] = S;
-    A0[I] OP= S; A0[I, I] = S; A0, A0 = A, A; S0, S0 = S, S; NEW, NEW = A; np.BINARY(A, X, out=A0); np.UNARY(A, out=A0[K]);
-    np.BINARY(A, X, out=A0, where=A CMP X); np.add.at(A0, PICKS, X); np.copyto(A0, A); A0.fill(S); A0.sort(); bump(A0[K]);
-    print(S, A0); print(f"{I}"); held.append(X); held[I] = A; held[I] OP= X; table["x"] = A; table["y"] = X; box.x = A;
-    box.x OP= X; box.count OP= I; RATE = I; assert B; results.append(ROUNDED); results.append(ROUNDED); NEW = [A, S]"""
+ROUNDED = """np.exp(X); np.log(X); np.tanh(X); np.sin(X); A.mean(AXIS); A.var(); np.std(A, AXIS);
+    np.linalg.norm(A); X ** X; math.exp(S); np.arctan2(X, X); np.hypot(X, X); np.log1p(X); X / X;
+    np.linalg.inv(A); np.fft.fft(A); abs(X)"""
+STATEMENTS = """NEW = A; NEW = A; NEW = A; NEW = A; NEW = S; NEW = I; A0 = A; A0 = A0 OP X; S0 = S;
+    S0 = S0 OP S; NEW = A0[K]; A0 OP= X; A0 OP= X; S0 OP= S; I0 OP= I; A0[K] = X; A0[K] = X; A0[K] = S;
+    A0[K] OP= X; A0[K] OP= X; A0[K] = A0[K]; A0[I] = S; A0[I] OP= S; A0[I, I] = S; A0, A0 = A, A;
+    S0, S0 = S, S; NEW, NEW = A; np.BINARY(A, X, out=A0); np.UNARY(A, out=A0[K]);
+    np.BINARY(A, A, out=A0, where=A CMP X);
+    np.multiply(A, S, out=A0, where=A CMP X); np.add.at(A0, PICKS, X); np.copyto(A0, A); A0.fill(S); A0.sort();
+    bump(A0[K]); print(S, A0); print(f"{I}"); held.append(X); held[I] = A; held[I] OP= X; table["x"] = A;
+    table["y"] = X; box.x = A; box.x OP= X; box.count OP= I; RATE = I; assert B; results.append(ROUNDED);
+    results.append(ROUNDED); NEW = [A, S]"""
 COMPOUND = [
     *["if B:\nBODY", "if B:\nBODY\nelse:\nBODY", "for NEW in range(COUNT):\nLOOP"] * 2,
     "for NEW in range(COUNT, COUNT, STEP):\nLOOP\nelse:\nBODY",
@@ -141,7 +151,8 @@ class Writer:
         body = [self.any_statement(2, False) for _ in range(draw.choice([1, 1, 2, 2, 3, 3, 5]))]
         kept = [name for name in self.bound() if draw.random() < 0.7]
         body = ["global RATE", "fuel = 5", *body, f"return ({''.join(name + ', ' for name in kept)})"]
-        return f"{PRELUDE}def make():\n{indented([*made, f'return {given}'])}\ndef run({given}):\n{indented(body)}\n"
+        made.append(f"return {given}")
+        return f"{PRELUDE}def make():\n{indented(made)}\ndef run({given}):\n{indented(body)}\n"
 
     def data(self):
         draw, dtype = self.draw, self.draw.choice(DTYPES)
@@ -149,7 +160,8 @@ class Writer:
         cells = f"rng.integers({draw.choice([0, -4, -4, -128])}, {draw.choice([3, 9, 9, 128])}, {shape})"
         cells += " / 2" * ("float" in dtype) + f" + 1j * {cells}" * ("complex" in dtype)
         if "float" in dtype and draw.random() < 0.2:
-            cells = f"np.where(rng.random({shape}) < 0.2, rng.choice([np.nan, np.inf, -np.inf], {shape}), {cells})"
+            extremes = f"rng.choice([np.nan, np.inf, -np.inf], {shape})"
+            cells = f"np.where(rng.random({shape}) < 0.2, {extremes}, {cells})"
         return f"({cells}).astype(np.{dtype}, order={draw.choice('CCCF')!r})"
 
     def new(self):

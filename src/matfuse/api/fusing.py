@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import linecache
 import os
+import pickle
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar, overload
 
 from matfuse.api import options
+from matfuse.api.copies import copied
 from matfuse.api.places import here
 from matfuse.api.standins import Fused, copy_of, found_by_name
 from matfuse.frontends.python import helpers
@@ -35,7 +36,7 @@ def fuse(function: Any = ..., /, *, strict: bool = False) -> Any:
 
     strict      compile at once, and raise `UnsupportedError` at a line that would be left to Python
 
-    The result's `explain(*arguments)` tells which lines are compiled, and `__wrapped__` is the plain function.
+    Its `explain(*arguments)` tells which lines are compiled, and its `__wrapped__` is the plain function.
     """
     if function is ...:
         return functools.partial(fuse, strict=strict)
@@ -129,10 +130,10 @@ def _fuse_object(function: Any, is_strict: bool) -> Any:
 
 
 def explain(function: FunctionType, /, *arguments: Any, **named: Any) -> Report:
-    """Runs it on copies of the arguments, with all compiled that can be, and tells what became of each line."""
+    """Runs it on copies of the arguments, compiling all that it can, and tells what became of each line."""
     try:
-        arguments, named = copy.deepcopy((arguments, named))
-    except (TypeError, copy.Error) as error:
+        arguments, named = copied((arguments, named))
+    except (TypeError, pickle.PicklingError) as error:
         raise ArgumentError(f"`explain` works on copies of the arguments, and {error}", span=here()) from None
     report = Report()
     try:

@@ -128,7 +128,7 @@ def _position(frame: FrameType) -> Position:
 
 @lru_cache(maxsize=64)
 def _operations(key: Same) -> dict[Position, ast.AST]:
-    """The calls, operators and subscripts in the source of some code, by the positions that it has for them."""
+    """The calls, operators and subscripts in the source of some code, by their positions."""
     code: CodeType = key.value
     known = set(code.co_positions())
     return {

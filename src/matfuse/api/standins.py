@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ def found_by_name(function: Any) -> Any:
     found: Any = sys.modules.get(function.__module__)
     for name in function.__qualname__.split("."):
         found = getattr(found, "__dict__", {}).get(name)
+        found = found.__func__ if type(found) is staticmethod else found
     return found
 
 
@@ -35,13 +37,15 @@ class StandIn(Transparent):
     def __class__(self) -> type:
         return type(self.func)
 
+    __annotations__ = property(attrgetter("func.__annotations__"))  # type: ignore[assignment]
+
     def __repr__(self) -> str:
         return repr(self.func)
 
 
 class Fused(StandIn):
     def __init__(self, func: Any, fuse_again: Callable[[Any], Any]) -> None:
-        self.func, self._fuse_again = func, fuse_again
+        vars(self).update(vars(func), func=func, _fuse_again=fuse_again)
         self.__module__, self.__doc__ = func.__module__, func.__doc__
 
     def standing_for(self, original: Any, explain: Callable[..., Any]) -> Self:
@@ -58,18 +62,11 @@ class Fused(StandIn):
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if type(self.func) is MethodType or found_by_name(self.__wrapped__) is self.__wrapped__:
-            return self._fuse_again, (self.__wrapped__,)
-        # Its name now leads to this object. Pickle finds a copy through that, and cloudpickle may send the copy.
-        if "pickled" not in vars(self):
-            self.pickled = copy_of(self.func)
-            self.pickled.__qualname__ += ".pickled"
-        return _unpickled, (self.pickled, self._fuse_again)
-
-
-def _unpickled(copy: FunctionType, fuse_again: Callable[[Any], Any]) -> Any:
-    return Fused(copy, fuse_again)
+    def __reduce__(self) -> Any:
+        """cloudpickle takes it for a function, and so asks only if a worker can import it."""
+        if type(self.func) is not MethodType and found_by_name(self) is self:
+            return self.__qualname__
+        return self._fuse_again, (self.__wrapped__,)
 
 
 class Bound(StandIn):

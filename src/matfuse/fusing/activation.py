@@ -85,14 +85,11 @@ class Activation:
         self.outcome: Outcome = None
         self.stops: Mapping[Step, str] = {}  # Python's own steps, after each of which machine code may go on
         self.may_enter = True
-        self.trial = (
-            Trial(account)
-            if account and account.loop is block.first and block.end is block.first.end
-            else None
-        )
+        is_loop = isinstance(block.first, Loop) and block.end is block.first.end
+        self.trial = Trial(account) if account and is_loop and account.loop is block.first else None
 
     def run(self, departure: Departure | None = None, depth: int = 0) -> Outcome:
-        """From the start of its block; or, for a helper that was inlined, from where machine code has left it."""
+        """From the start of its block; or, for an inlined helper, from where machine code has left it."""
         end, variables, trial = self.block.end, self.scope.variables, self.trial
         (running := self.function.mode.running.activations).append(self)
         try:

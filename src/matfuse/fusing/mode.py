@@ -37,7 +37,7 @@ class Mode:
     report: Report | None = None
     hints: Hints = field(default_factory=Hints)
     running: Running = field(default_factory=Running)
-    warned: threading.Event = field(default_factory=threading.Event)
+    warned: set[CodeType] = field(default_factory=set)
 
     def level(self) -> int:
         """As `configure` has it: 0 is plain Python, 2 compiles what pays, and 3 everything."""
@@ -51,14 +51,15 @@ class Mode:
         place = traceback.extract_tb(error.__traceback__)[-1]
         fault = CompilerFault(
             f"matfuse {VERSION} failed to compile `{code.co_qualname}`, which runs as plain Python instead. "
-            f"Please report this, with the function and these words: {error!r} in {place.name}, line {place.lineno}"
+            "Please report this, with the function and these words: "
+            f"{error!r} in {place.name}, line {place.lineno}"
         )
         fault.__cause__ = error
         if self.is_strict:
             raise fault
-        if not self.warned.is_set():
+        if code not in self.warned:
             warnings.warn_explicit(fault, CompilerFault, code.co_filename, code.co_firstlineno)
-            self.warned.set()
+            self.warned.add(code)
 
 
 def refuse(code: CodeType, line: int, reason: str) -> NoReturn:
@@ -70,7 +71,7 @@ def refuse(code: CodeType, line: int, reason: str) -> NoReturn:
 
 
 def floating_point_listener() -> str:
-    """Machine code gives none of NumPy's floating-point warnings. So it may not run if somebody asks for them."""
+    """Who asks for NumPy's floating-point warnings, if anybody. Machine code gives none."""
     if (actions := set(np.geterr().values())) - {"warn", "ignore"}:
         return "`np.errstate` asks to hear of floating-point errors"
     for action, message, category, module, _ in _warning_filters() if "warn" in actions else ():

@@ -1,7 +1,7 @@
 """What may be spent on compiling Python code, and whether the compiled code is worth keeping.
 
-A call must not be much slower than the plain one, even if it ends just after compiling. So of the time that it
-has already taken, only 8% may be spent. More needs a gain that is foreseen: in the turns that a `for` loop
+A call must not be much slower than the plain one, even if it ends just after compiling. So of the time that
+it has already taken, only 8% may be spent. More needs a gain that is foreseen: in the turns that a `for` loop
 still has to make, or in further calls like those that have ended.
 """
 

@@ -34,15 +34,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_compiling.acquire,
         after_in_parent=_compiling.release,
-        after_in_child=_compiling._at_fork_reinit,
-    )  # type: ignore[attr-defined]
+        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    )
 
 
 class Variant:
     """Without machine code it only tells where Python's own steps are, after which other code may begin."""
 
     def __init__(self, unit: Unit) -> None:
-        self.unit, self.machine_code = unit, None
+        self.unit = unit
+        self.machine_code: Any = None
         self.failures = Counter[Step]()
         self._idle: list[tuple[State, Any]] = []
 
@@ -72,7 +73,7 @@ class Variant:
 
 
 def _serve(state: State, callbacks: Sequence[Callback]) -> Generator[None, int, None]:
-    """A generator is entered inside its `try`. A function is not, and ctypes would drop a Ctrl-C at its start."""
+    """A generator resumes inside its `try`. At the start of a function, ctypes would drop a Ctrl-C."""
     while True:
         try:
             while True:
@@ -122,7 +123,7 @@ class Site:
         self.variants = [each for each in self.variants if each is not variant]
 
     def note_failure(self, variant: Variant, step: Step) -> None:
-        """Python has taken a step that machine code could not. If that is common, machine code stops trying."""
+        """Python has taken a step that machine code could not. If that is common, the code stops trying."""
         variant.failures[step] += 1
         if variant.failures[step] >= MOST_FAILURES and step not in variant.unit.stops:
             hint = self.mode.hints.of(step)

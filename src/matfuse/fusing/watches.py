@@ -1,4 +1,7 @@
-"""Timing a loop while it runs in Python. C hands out the items in growing runs, and we look between two runs."""
+"""Timing a loop while it runs in Python.
+
+`itertools` hands out the items in runs of growing length, and we read the clock only between two runs.
+"""
 
 from __future__ import annotations
 

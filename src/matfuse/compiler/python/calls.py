@@ -48,22 +48,9 @@ UFUNCS: dict[Any, np.ufunc] = {
     }.items()
 } | {abs: np.absolute, pow: np.power}  # fmt: skip
 IN_PLACE = {
-    getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name)
-    for name in (
-        "add",
-        "sub",
-        "mul",
-        "truediv",
-        "mod",
-        "floordiv",
-        "pow",
-        "lshift",
-        "rshift",
-        "and_",
-        "or_",
-        "xor",
-        "matmul",
-    )
+    getattr(operator, name): function
+    for function in (*UFUNCS, operator.matmul)
+    if hasattr(operator, name := f"i{function.__name__.rstrip('_')}") and function is not pow
 }
 # These look only at the types of their operands, so samples give the answer.
 ON_TYPES = (
@@ -124,9 +111,9 @@ def call(
 def nested(function: Any, arguments: Sequence[Any], named: dict[str, Any]) -> Any:
     """One that a definition makes."""
     arguments = [_with_ints(each) for each in arguments]
-    if function in UFUNCS or function is bool:
-        if (result := _folded(function, arguments, named)) is not NotImplemented:
-            return result
+    may_fold = function in UFUNCS or function is bool
+    if may_fold and (result := _folded(function, arguments, named)) is not NotImplemented:
+        return result
     return _defined(function, arguments, {name: _with_ints(each) for name, each in named.items()}, None)
 
 
@@ -215,8 +202,8 @@ def _defined(function: Any, arguments: Sequence[Any], named: dict[str, Any], exp
     if out is not None:
         return store_result(out, result, mask)
     if isinstance(result, Array | Scalar) and expected is not None and not isinstance(expected, Exception):
-        is_right = type(expected) is type_of(result) and np.ndim(expected) == result.ndim
-        expect(is_right and np.asarray(expected).dtype.type is result.dtype.type)
+        cells = np.asarray(expected) if type(expected) is type_of(result) else None
+        expect(cells is not None and (cells.ndim, cells.dtype.type) == (result.ndim, result.dtype.type))
     return result
 
 

@@ -68,7 +68,7 @@ def contents(container: Container) -> tuple[Any, ...]:
 def items_of(value: Any) -> Sequence[Any] | None:
     """What iterating over a tuple, a list, a dict or a view of one gives."""
     if is_a(value, tuple):
-        return value.parts if isinstance(value, Compound) else value  # type: ignore[no-any-return]
+        return value.parts if isinstance(value, Compound) else value
     if is_a(value, list):
         return contents(value)
     if is_a(value, dict) or is_a(value, dict.keys):  # type: ignore[arg-type]
@@ -110,7 +110,7 @@ def _pick(items: Sequence[Any], index: Any) -> Any:
     if not 0 < len(items) <= MOST_CHOICES:
         raise Unsupported(f"it computes an index into a list or a tuple of more than {MOST_CHOICES} items")
     tests = [*[at == number for number in range(len(items) - 1)], None]
-    return chosen([(test, lambda item=item: item) for test, item in zip(tests, items)])  # type: ignore[misc]
+    return chosen([(test, lambda item=item: item) for test, item in zip(tests, items)])
 
 
 def _key(key: Any) -> Any:
@@ -280,6 +280,7 @@ def iterate(value: Any) -> Compound:
         start, stop, step = [size(cx.resolved(part)) for part in value.parts]
         for bound in (start, stop, step):
             cx.require_all([bound < 1 << 61, bound > -(1 << 61)])
+        stride: Size
         if isinstance(step, int):
             span, stride = (stop - start, step) if step > 0 else (start - stop, -step)
         else:

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 SEQUENCES = (np.ndarray, list, tuple)
-FORWARD = tuple(type(iter(each)) for each in (np.empty(1), [], ()))
-BACKWARD = (reversed, type(reversed([])))
-COUNTED = (*FORWARD, *BACKWARD, *[type(iter(each)) for each in (range(0), {}, {}.values(), {}.items())])
+FORWARD: tuple[type, ...] = type(iter(np.empty(1))), type(iter([])), type(iter(()))
+BACKWARD: tuple[type, ...] = reversed, type(reversed([]))
+_OTHERS: tuple[Iterable[Any], ...] = range(0), {}, {}.values(), {}.items()
+COUNTED = (*FORWARD, *BACKWARD, *[type(iter(each)) for each in _OTHERS])
 
 
 def counting(current: int, remaining: int, step: int) -> Iterator[int]:
@@ -53,7 +54,7 @@ ALONE[dict] = _holders_of_variable({"": iter([0])}, "")
 
 
 def cursor_in(variables: dict[str, Any], name: str) -> Any:
-    """The cursor of a loop's iterator. It is None unless Python can make that again, and nobody would notice."""
+    """The cursor of a loop's iterator, or None if it cannot be rebuilt or others can advance it."""
     is_private = name in variables and _holders_of_variable(variables, name) == ALONE[dict]
     return _cursor(variables[name]) if is_private else None
 
@@ -64,9 +65,9 @@ def remaining_in(iterator: Any) -> int | None:
         inner = iterator.__reduce__()[1]
         counts = [*map(remaining_in, inner if type(iterator) is zip else inner[:1])]
         return None if None in counts else min(counts, default=0)  # type: ignore[type-var]
-    if type(iterator) in (FORWARD[0], reversed):  # which ask any sequence for its length
-        if type(iterator.__reduce__()[1][0]) not in SEQUENCES:
-            return None
+    takes_any_sequence = type(iterator) in (FORWARD[0], reversed)  # and would call its `__len__`
+    if takes_any_sequence and type(iterator.__reduce__()[1][0]) not in SEQUENCES:
+        return None
     return operator.length_hint(iterator) if type(iterator) in COUNTED else None
 
 

@@ -109,7 +109,8 @@ class Guards:
         return False
 
 
-class _SameAs(NamedTuple):
+@dataclass
+class _SameAs:
     source: int
 
     def __call__(self, value: Any) -> bool:

@@ -53,7 +53,7 @@ class Frame(NamedTuple):
     program: Program
     step: Step  # in all frames but the last, a call
     globals: int  # the source of that dict
-    function: int | None = None  # the helper's source
+    function: int = 0  # a helper's source
 
 
 class Why(Enum):
@@ -65,7 +65,7 @@ class Why(Enum):
 
 
 class Boxing:
-    """Writes functions that give the Python object for a value. Only a final one gives the user's containers."""
+    """Makes functions that give a value's Python object. Only at an exit are the user's containers given."""
 
     def __init__(self, k: Code, env: Environment, is_final: bool) -> None:
         self.k, self.env, self.is_final = k, env, is_final
@@ -156,6 +156,9 @@ def _fill(container: Any, _: object, contents: Any) -> None:
         container.update(contents)  # code never deletes a key
 
 
+CONTENTS = Access(lambda container, _: container, _fill)
+
+
 @dataclass
 class Exit:
     """A way out of a unit. It leaves Python as it would be before the last frame's step."""
@@ -174,19 +177,15 @@ def restorer(
     variables = [(key, boxing.reader(value)) for key, value in env.items() if type(key) is Variable]
     writes = [(*key, boxing.reader(value)) for key, value in env.items() if type(key) is Outer]
     writes += [
-        (key.source, Access(_fill, _fill), None, boxing.reader(value))
+        (key.source, CONTENTS, None, boxing.reader(value))
         for key, value in env.items()
         if type(key) is Container and key.source is not None
     ]
-    wholes, count, kept = (
-        boxing.wholes,
-        len(frames),
-        live | {key.name for key, _ in variables if not key.depth},
-    )
+    wholes, count = boxing.wholes, len(frames)
+    kept = live | {key.name for key, _ in variables if not key.depth}
 
     def restore(state: State, own: dict[str, Any]) -> list[dict[str, Any]]:
-        state.is_exiting = True
-        state.boxed.clear()
+        state.begin_exit()
         for move in wholes:
             move(state)
         for holder, access, key, read in writes:

@@ -39,16 +39,20 @@ from matfuse.loops.ir import I64
 MOST_SURPRISES = 3
 # All of NumPy's functions that dispatch on arrays are free of effects, but for those that write files.
 WRITES_FILES = (np.save, np.savez, np.savez_compressed, np.savetxt)
-NUMPY = """array asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite empty zeros ones full eye
-    identity tri arange indices diag_indices tril_indices triu_indices hanning hamming blackman bartlett kaiser
-    isscalar""".split()  # noqa: SIM905
+NUMPY = (
+    *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "asarray_chkfinite"),
+    *("empty", "zeros", "ones", "full", "eye", "identity", "tri", "arange", "indices", "diag_indices"),
+    *("tril_indices", "triu_indices", "hanning", "hamming", "blackman", "bartlett", "kaiser", "isscalar"),
+)
 MODULES = (
     *("math", "cmath", "numpy.fft", "scipy.linalg", "scipy.fft", "scipy.special", "scipy.sparse"),
     *("scipy.sparse.linalg", "scipy.signal", "scipy.ndimage", "scipy.spatial.distance"),
 )
 HAS_EFFECTS = ("save", "load", "set_", "seterr", "register", "skip_", "use_", "rand", "test")
-CHANGES_ITS_OBJECT = """resize setflags setfield tofile dump byteswap setdiag eliminate_zeros prune sort_indices
-    sum_duplicates check_format set_shape set_state spawn""".split()  # noqa: SIM905
+CHANGES_ITS_OBJECT = (
+    *("resize", "setflags", "setfield", "tofile", "dump", "byteswap", "set_state", "spawn", "setdiag"),
+    *("eliminate_zeros", "prune", "sort_indices", "sum_duplicates", "check_format", "set_shape"),
+)
 BUILTINS = (abs, bool, complex, divmod, float, int, len, max, min, pow, round, sum, getattr)
 
 Taker = Callable[[State, Any], bool]  # hands a result to the code, if it is of the expected kind
@@ -153,10 +157,13 @@ def call(
         if state.is_crowded():
             state.collect(live(state))
         given, values = read(state)
-        if holds_operands:
-            state.listed |= state.boxed
-        state.boxed.clear()
+        boxed, state.boxed = state.boxed, {}
         result = FunctionType(code, state.entry[home])(function, given, dict(zip(keywords, values)))
+        if boxed:
+            views = {key: each for key, each in boxed.items() if type(each) is np.ndarray}
+            state.held[callback] = {
+                key: each for key, each in views.items() if holds_operands or each is result
+            }
         for owner in owners(state):
             if owner >= FIRST_OWNER and (holds_operands or _may_hold(result, state.objects[owner])):
                 state.lend(owner)
@@ -260,7 +267,7 @@ def _incoming(kind: Any) -> tuple[Any, Taker]:
         values = tuple(value for value, _ in parts)
 
         def take_items(state: State, result: Any) -> bool:
-            is_alike = type(result) is kind.type and len(result) == len(parts)
+            is_alike = kind.type is type(result) and len(result) == len(parts)
             return is_alike and all(take(state, item) for (_, take), item in zip(parts, result))
 
         if kind.type is list:

@@ -81,7 +81,7 @@ def _count_axes(shape: Sequence[Any]) -> int:
 
 
 def require_fits(number: Any, dtype: Dtype) -> None:
-    """NumPy refuses a Python int that is too large for the type, and any such number that is assigned alone."""
+    """NumPy refuses a Python int that the type cannot hold, and any such number that is assigned alone."""
     given = dtype_of(number)
     if dtype.kind not in "iu" or np.can_cast(given, dtype):
         return
@@ -180,7 +180,7 @@ def require_writeable(target: Any) -> Array:
     return stored(target)
 
 
-def store_result(target: Any, result: Any, mask: Any = True) -> Array:
+def store_result(target: Any, result: Any, mask: Any = True) -> Any:
     """As a ufunc's `out` and `where` do."""
     target = require_writeable(target)
     if not np.can_cast(dtype_of(result), target.dtype, "same_kind"):

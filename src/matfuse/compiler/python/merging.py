@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def _are_of_a_kind(a: Any, b: Any) -> bool:
         is_alike = (a.dtype.type, a.ndim, a.is_writeable) == (b.dtype.type, b.ndim, b.is_writeable)
         return is_alike and [axis for axis in a.order if axis in b.ranked] == b.ranked
     if isinstance(a, Object) and a.source is b.source is None:
-        return _outline(a.example) == _outline(b.example)
+        return bool(_outline(a.example) == _outline(b.example))
     if isinstance(a, Compound) and a.build is not b.build:
         return False
     return len(parts_of(a)) == len(parts_of(b)) if has_parts(a) else _is_identical(a, b)
@@ -107,7 +108,9 @@ class Join:
         ]:
             option = self.cx.resolved(option)
             group = next((group for group in groups if _are_of_a_kind(group[0], option)), None)
-            groups.append([option]) if group is None else group.append(option)
+            if group is None:
+                groups.append(group := [])
+            group.append(option)
         options = tuple(self._of_a_kind(group, varies) for group in groups)
         return options[0] if len(options) == 1 else Either(self._register(I64), options)
 
@@ -179,9 +182,9 @@ class Join:
             if template is value:
                 return True
             options = enumerate(template.options)
-            number = next((number for number, option in options if _are_of_a_kind(option, value)), None)
-            return number is not None and self._set(template.tag, number) & self.assign(
-                template.options[number], value
+            tag = next((number for number, option in options if _are_of_a_kind(option, value)), None)
+            return tag is not None and self._set(template.tag, tag) & self.assign(
+                template.options[tag], value
             )
         if not _are_of_a_kind(template, value):
             return False
@@ -289,7 +292,11 @@ def fork(
 def chosen(arms: Sequence[tuple[Value | None, Callable[[], Any]]]) -> Any:
     """`fork` inside a step, for the value that the arm gives."""
     cx = current()
-    fork([(condition, lambda arm=arm: cx.env.update({RESULT: arm()})) for condition, arm in arms])  # type: ignore[misc]
+
+    def keep(arm: Callable[[], Any]) -> None:
+        cx.env[RESULT] = arm()
+
+    fork([(condition, partial(keep, arm)) for condition, arm in arms])
     cx.fresh.append(result := cx.env.pop(RESULT))
     return result
 
@@ -297,7 +304,7 @@ def chosen(arms: Sequence[tuple[Value | None, Callable[[], Any]]]) -> Any:
 def arms_of(either: Either, action: Callable[[Any], Any]) -> list[tuple[Value | None, Callable[[], Any]]]:
     last = len(either.options) - 1
     return [
-        (None if number == last else either.tag == number, lambda option=option: action(option))  # type: ignore[misc]
+        (None if number == last else either.tag == number, partial(action, option))
         for number, option in enumerate(either.options)
     ]
 

@@ -1,4 +1,4 @@
-"""Python's own numbers. Whatever would overflow 64 bits or raise an error fails a check, and Python does it."""
+"""Python's own numbers. A step that would overflow 64 bits or raise an error is left to Python."""
 
 from __future__ import annotations
 
@@ -32,16 +32,12 @@ from matfuse.loops.values import Value
 EXACT = 2**53  # a float holds every int up to this
 TOWER = (bool, int, float, complex)
 BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
-MATH = {
-    **{
-        name: name
-        for name in ("sqrt", "exp", "expm1", "exp2", "log", "log2", "log10", "log1p", "cbrt", "erf")
-    },
-    **{name: name for name in ("erfc", "sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot", "fmod", "fabs")},
-    **{name: name for name in ("copysign", "radians", "degrees", "isnan", "isinf", "isfinite")},
-    **{name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")},
-    "pow": "power",
-}
+# The ufunc that does what each of `math`'s functions does.
+MATH = {name: name for name in ("sqrt", "cbrt", "exp", "expm1", "exp2", "log", "log2", "log10", "log1p")}
+MATH |= {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "hypot", "fmod")}
+MATH |= {name: name for name in ("fabs", "copysign", "radians", "degrees", "isnan", "isinf", "isfinite")}
+MATH |= {name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
+MATH["pow"] = "power"
 
 
 def cell_as(number: Any, kind: type) -> Any:
@@ -53,10 +49,10 @@ def _math(element: str = F64) -> ExactMath:
 
 
 def _checked(name: str, a: Value, b: Value) -> Value:
-    result: Value = rule_for(name, INT64).formula(_math(I64), a, b)
+    result: Any = rule_for(name, INT64).formula(_math(I64), a, b)
     if result.number is None and result is not a and result is not b:
         current().require(~current().k.overflows(name, a, b))
-    return result
+    return result  # type: ignore[no-any-return]
 
 
 def python_operator(name: str, *operands: Any) -> Any:
@@ -93,7 +89,7 @@ def _on_ints(name: str, a: Value, b: Any = None) -> Any:
         cx.require(a != SMALLEST)
     if name in ("left_shift", "right_shift"):
         cx.require(b >= 0)
-    result = rule_for(name, INT64).formula(m, *[a] if b is None else [a, b])
+    result: Any = rule_for(name, INT64).formula(m, *[a] if b is None else [a, b])
     if name == "left_shift":
         cx.require_all([b < 63, m.shift_right(result, b & 63) == a])
     return result
@@ -135,14 +131,8 @@ def _rounded(how: str | None, value: Any) -> Any:
     return scalar(int, cell_as(value, int))
 
 
-for _function, _how in {
-    int: None,
-    round: "rint",
-    math.floor: "floor",
-    math.ceil: "ceil",
-    math.trunc: None,
-}.items():
-    DEFINITIONS[_function] = partial(_rounded, _how)
+ROUNDINGS = {int: None, math.trunc: None, round: "rint", math.floor: "floor", math.ceil: "ceil"}
+DEFINITIONS.update({function: partial(_rounded, how) for function, how in ROUNDINGS.items()})
 
 
 @defines(float)

@@ -59,7 +59,7 @@ def place_of(name: str, is_read: bool) -> Variable | Outer:
                 entry.identified(entry.source(frame.globals, _builtins, "__builtins__")), ENTRY_OF_DICT, name
             )
         return place
-    if frame.function is None:
+    if not depth:
         return Outer(entry.identified(entry.source(CELLS, operator.getitem, name)), CELL, None)
     at = entry.examples[frame.function].__code__.co_freevars.index(name)
     closure = entry.source(frame.function, getattr, "__closure__")
@@ -176,6 +176,9 @@ def _declared(owner: Object, name: str) -> Any:
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
     cx = current()
+    is_given_sparse = isinstance(owner, Object) and owner.source and kinds.is_sparse(owner.example)
+    if is_given_sparse and name == "data" and cx.resolved(attribute(owner, name)) is cx.resolved(value):
+        return  # as after `A.data *= 2`
     if isinstance(owner, Object) and owner.source and not kinds.is_sparse(owner.example):
         declared = _declared(owner, name)
         is_slot = type(declared) is MemberDescriptorType and "__slots__" in vars(declared.__objclass__)

@@ -1,4 +1,4 @@
-"""Loops over the cells of arrays: in the order of their memory, and in vectors where the cells are adjacent."""
+"""Loops over the cells of arrays, in the order of their memory. Adjacent cells are taken as vectors."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class At(NamedTuple):
     If it `is_flat`, all the arrays are dense and alike, and the one index counts their cells.
     """
 
-    index: Index
+    index: Index  # type: ignore[assignment]
     lanes: int = 1
     inner: int = -1
     is_flat: bool = False
@@ -128,7 +128,7 @@ class Nest:
         cx.spend(product(shape))
 
     def rows(self, outer: Sequence[int] | None = None, index: Index | None = None) -> Iterator[Index]:
-        """Emits the loops over all the axes but the last, or over those given, around the `for` that calls it."""
+        """Emits loops over all axes but the last, or over those given, around the `for` that calls it."""
         found = list(index or [0] * len(self.shape))
         with ExitStack() as loops:
             for axis in (self.axes[:-1] if outer is None else outer) if not self.is_flat else ():
@@ -251,7 +251,7 @@ def assign(target: Array, source: Any) -> None:
     k, spare = cx.k, allocate(target.shape, target.dtype, target.order, only_if=hazard)
     pairs = zip((spare.place.data, *spare.place.strides), (target.place.data, *target.place.strides))
     data, *strides = [a if same(a, b) else k.where(hazard, a, b) for a, b in pairs]
-    place = target.place._replace(data=data, strides=tuple(strides))
+    place = target.place._replace(data=k.constant(data), strides=tuple(strides))
     copy_cells(Array(target.dtype, target.shape, target.order, place), source)
     with k.when(hazard):
         each_index(target.shape, target.order, lambda index: write(target, At(index), read(spare, At(index))))

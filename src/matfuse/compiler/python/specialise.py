@@ -109,9 +109,8 @@ class _Walker:
         self.stops: dict[Step, str] = {}
         self.covered: dict[Step, Program] = {}
         self.clock = _Clock(cx.k) if is_timed else None
-        self._meetings: dict[
-            tuple[int, Any, bool], Meeting
-        ] = {}  # by depth, loop or None, and whether it leaves
+        # By the frame's depth, the loop (or None, for a return), and whether the jump leaves it.
+        self._meetings: dict[tuple[int, Any, bool], Meeting] = {}
         self._carried: dict[Any, dict[Any, list[Any]]] = {}  # what each loop's last turns have left
         self._outlines = Join(since=0)
         self._steps = 0
@@ -200,7 +199,7 @@ class _Walker:
             return self._next(step)
         elif isinstance(step, Branch):
             test = cx.resolved(objects.load(step.test))
-            return self._branch(step, test.cell if isinstance(test, Scalar) else test, lambda: None)
+            return self._branch(step, getattr(test, "cell", test), lambda: None)
         elif isinstance(step, Loop):
             self._loop(step)
             return step.end
@@ -272,7 +271,7 @@ class _Walker:
 
     def _loop(self, loop: Loop) -> None:
         cx, depth = self.cx, len(self.cx.frames) - 1
-        cursor = cx.resolved(objects.load(loop.iterator)) if loop.iterator else None
+        cursor: Any = cx.resolved(objects.load(loop.iterator)) if loop.iterator else None
         count = containers.remaining_of(cursor) if containers.is_cursor(cursor) else None
         is_short = isinstance(count, int) and count <= MOST_UNROLLED and loop is not self.first
         path = cx.path
@@ -311,7 +310,7 @@ class _Walker:
             given = {
                 key: value for key, value in given.items() if value is not None or type(key) is not Container
             }
-            starts = {
+            starts: Environment = {
                 key: containers.moving(given[key], lambda _: Scalar(int, k.name(I64))) for key in iterator
             }
             top: Environment = {
@@ -357,7 +356,7 @@ class _Walker:
         }
 
     def _look_up(self, loop: Loop) -> None:
-        """Now and then Python runs its signal handlers. The loop that the unit begins at also counts its turns."""
+        """Lets Python run its signal handlers now and then. The unit's first loop also counts its turns."""
         cx, k, guards = self.cx, self.cx.k, self.cx.entry.guards
         pause = cx.exit_number(Why.PAUSED)
         if loop is self.first and len(cx.frames) == 1:

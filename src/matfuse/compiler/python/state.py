@@ -38,14 +38,14 @@ def address_of(array: Any) -> int:
 class State:
     def __init__(self, word_count: int, slots: Sequence[int]) -> None:
         self.words = np.zeros(word_count, np.int64)
-        self.ints, self.floats = memoryview(self.words), memoryview(self.words.view(np.float64))
+        self.ints, self.floats = self.words.data, self.words.view(np.float64).data
         for slot in slots:
             self.ints[slot + OWNER] = self.ints[slot + CAPACITY] = -1
         self.entry: list[Any] = []
         self.is_exiting = False
         self.objects: dict[int, Any] = {}
         self.boxed: dict[Any, Any] = {}  # so that one value gives one object
-        self.listed: dict[Any, Any] = {}  # the views that a list holds, which a variable may name too
+        self.held: dict[Any, Any] = {}  # by call, the views that it last kept, which a variable may name too
         self.error: BaseException | None = None
         self.unexpected: Any = None  # the result of a call, which the code could not take
         self._kept: dict[int, int] = {}  # the slot of each small buffer
@@ -78,12 +78,14 @@ class State:
                 self._reusable.pop(number, None)
         return found
 
-    def allocate(self, slot: int, layout: tuple[Any, ...], is_zeroed: bool, live: Collection[int]) -> None:
+    def allocate(
+        self, slot: int, layout: tuple[Any, Any, Any], is_zeroed: bool, live: Collection[int]
+    ) -> None:
         """A small buffer is zeroed by the code, and a large one here, where untouched pages cost nothing."""
         self._kept.pop(self.ints[slot + OWNER], None)
         number = self.collect(live, None if is_zeroed else layout)
         if number is None:
-            number = self.adopt(empty(*layout, is_zeroed))
+            number = self.adopt(empty(*layout, is_zeroed=is_zeroed))
         buffer = self.objects[number]
         if is_small := buffer.nbytes <= LARGEST_KEPT:
             self._kept[number] = slot
@@ -97,7 +99,7 @@ class State:
             self.ints[slot + CAPACITY] = -1
 
     def move_out(self, number: int, whole: Geometry | None, order: Sequence[int]) -> None:
-        """At an exit, copy a small buffer. The copy is the `whole` array that was allocated, if that is live."""
+        """At an exit, copy a small buffer: into the `whole` array that was allocated, if that is live."""
         if number in self._reusable and number not in self._moved:
             buffer = self.objects[number]
             if number in self._kept or (whole and whole.shape != buffer.shape):
@@ -113,17 +115,19 @@ class State:
         owner, shift = self._moved.get(number) or (self.owner(number), 0)
         if token == 0 and owner.shape == geometry.shape:
             return owner
-        if self.is_exiting and (number, token, geometry) in self.listed:
-            return self.listed[number, token, geometry]
         if (key := (number, token, geometry)) not in self.boxed:
             self.boxed[key] = _view(owner, geometry._replace(address=geometry.address + shift))
         return self.boxed[key]
+
+    def begin_exit(self) -> None:
+        self.is_exiting = True
+        self.boxed = {key: view for views in self.held.values() for key, view in views.items()}
 
     def clear(self) -> None:
         """After a run, keep only the small buffers."""
         self.entry, self.error, self.unexpected, self.is_exiting = [], None, None, False
         self.boxed.clear()
-        self.listed.clear()
+        self.held.clear()
         self._moved.clear()
         if len(self.objects) > len(self._kept):
             self.collect(())

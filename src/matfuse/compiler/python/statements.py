@@ -114,7 +114,7 @@ def _spread(nodes: list[ast.expr]) -> list[Any]:
 
 
 def _pairs(keys: list[Any], values: list[ast.expr]) -> list[tuple[Any, Any]]:
-    pairs = []
+    pairs: list[tuple[Any, Any]] = []
     for key, node in zip(keys, values):
         if key is UNBOUND and not containers.is_a(_used(node), dict):
             raise Unsupported("it unpacks something other than a dict")

@@ -100,7 +100,7 @@ class Numeric(Symbol):
 
 
 class Scalar(Numeric):
-    """One of Python's numbers, or of NumPy's. `source` is its place among the entry's values, if it has one."""
+    """One of Python's numbers, or of NumPy's. `source` is its place among the entry's values, if any."""
 
     shape = ()
 
@@ -193,7 +193,7 @@ class Container(Symbol):
 
 @dataclass(eq=False)
 class Object(Symbol):
-    """One that stays in Python. The entry has it at `source`, or else the code made it and knows its owner."""
+    """One that stays in Python. The entry has it at `source`; or the code made it, and knows its owner."""
 
     example: Any
     source: int | None = None

@@ -154,18 +154,18 @@ def snippet_code(source: Source, step: Step) -> CodeType:
 
 @lru_cache(maxsize=4096)
 def caller_code(source: Source, step: Step) -> CodeType:
-    """`f(function, arguments, keywords)` makes that call from the step's line, for tracebacks and warnings."""
+    """`f(function, arguments, keywords)` calls it from the step's line, for tracebacks and warnings."""
     body = fragment("return function(*arguments, **keywords)", step.node)
     return source.compile(_signature("function, arguments, keywords", step.node), body, [])
 
 
 def unbound_error(source: Source, step: Step, error: NameError) -> NameError | None:
-    """What the function itself would have raised, where a variable is free in only one of it and a snippet."""
+    """The function's own error for an unbound variable, which may be free in a snippet and local in it."""
     name, trace = str(error).partition("'")[2].partition("'")[0], error.__traceback__
     is_own = name in source.variables or name in source.cells.difference(source.code.co_freevars)
     if not (is_own and trace and trace.tb_next and not trace.tb_next.tb_next):
         return None
-    is_free = any(getattr(node, "is_free", False) and node.id == name for node in ast.walk(step.node))  # type: ignore[attr-defined]
+    is_free = any(vars(node).get("is_free") and vars(node)["id"] == name for node in ast.walk(step.node))
     text = f"variable {name!r} where it is not associated with a value"
     if is_free:
         return NameError(f"cannot access free {text} in enclosing scope", name=name).with_traceback(trace)

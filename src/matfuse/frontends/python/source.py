@@ -42,7 +42,9 @@ class Source:
         self.signature = replaced(
             signature, **bare, defaults=[], kw_defaults=[None] * len(bare["kwonlyargs"])
         )
-        self.body = [at(node.body, ast.Return(node.body))] if isinstance(node, ast.Lambda) else node.body
+        self.body: list[ast.stmt] = (
+            [at(node.body, ast.Return(node.body))] if isinstance(node, ast.Lambda) else node.body
+        )
 
     def is_true(self) -> bool:
         return _are_alike(self.compile(self.signature, self.body, self.code.co_freevars), self.code)
@@ -64,7 +66,7 @@ class Source:
         captured = self.names(
             trees.mentioned_names(each for each in nodes if isinstance(each, trees.CLOSURES))
         )
-        # Closures share cells. All other variables are copied between the frames that run parts of a function.
+        # Closures share cells. Other variables are copied between the frames that run parts of the function.
         self.cells = frozenset(own & captured & {*code.co_cellvars} | {*code.co_freevars})
         self.variables = frozenset(own - self.cells)
         # As in `table.query("x > @limit")`, a callee may look these up in its caller's frame.

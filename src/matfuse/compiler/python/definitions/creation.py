@@ -36,7 +36,7 @@ from matfuse.compiler.python.operands import (
 )
 from matfuse.compiler.python.scans import At, copy_cells, read, tabulated, write
 from matfuse.compiler.python.state import LARGEST_KEPT
-from matfuse.compiler.python.values import Array, known, same
+from matfuse.compiler.python.values import Array, apply, known, same
 from matfuse.loops.ir import F64
 from matfuse.loops.values import Size, Value
 
@@ -126,7 +126,8 @@ def arange(*bounds: Any, dtype: Any = None) -> Array:
     start, stop, step = map(size, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
     expect(isinstance(step, int) and step != 0 and dtype_named(dtype, INT64) in (INT64, FLOAT64))
     current().require_all(test for bound in (start, stop) for test in (bound < 2**52, bound > -(2**52)))
-    count = known((larger(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step))  # type: ignore[arg-type]
+    assert isinstance(step, int)
+    count = known((larger(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step))
     return tabulated(
         checked([count]), dtype_named(dtype, INT64), lambda i: current().k.constant(start + i * step)
     )
@@ -168,7 +169,7 @@ def mgrid(key: Any) -> Any:
         size(part.stop) >= (0 if part.start is None else size(part.start)) for part in parts
     )
     lines = [arange(0 if part.start is None else part.start, part.stop) for part in parts]
-    return np.stack(meshgrid(*lines, indexing="ij")) if type(key) is tuple else lines[0]
+    return apply(np.stack, meshgrid(*lines, indexing="ij")) if type(key) is tuple else lines[0]
 
 
 @defines(np.array)
@@ -185,7 +186,10 @@ def from_items(object: Any, dtype: Any = None, *, copy: Any = True) -> Any:
     dtype = dtype_named(dtype, np.result_type(*{dtype_of(leaf) for leaf in leaves}))
     for leaf in leaves:
         expect(dtype_of(leaf).kind != "c" or dtype.kind == "c")
-        require_fits(leaf, dtype) if is_scalar(leaf) else [*map(require_equal, leaf.shape, leaves[0].shape)]
+        if is_scalar(leaf):
+            require_fits(leaf, dtype)
+        for length, first in zip(shape_of(leaf), shape_of(leaves[0])):
+            require_equal(length, first)
     result = allocate([*shape, *shape_of(leaves[0])], dtype)
     for index, leaf in zip(itertools.product(*map(range, shape)), leaves):
         copy_cells(result[index], leaf) if shape_of(leaf) else write(result, At(index), read(leaf, At(())))

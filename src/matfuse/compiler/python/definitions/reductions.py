@@ -109,7 +109,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 
 @defines(np.trace, "trace")
 def trace(a: Any) -> Any:
-    return np.sum(np.diagonal(array(a)))
+    return np.sum(apply(np.diagonal, array(a)))
 
 
 @defines("scipy.special.logsumexp")
@@ -126,7 +126,7 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 @defines("scipy.special.softmax")
 def softmax(x: Any, axis: Any = None) -> Any:
     expect(stored(array(x)).dtype.kind == "f")
-    weights = stored(np.exp(x - np.max(x, axis, keepdims=True)))
+    weights: Any = stored(np.exp(x - np.max(x, axis, keepdims=True)))
     return weights / np.sum(weights, axis, keepdims=True)
 
 

@@ -18,8 +18,8 @@ from matfuse.frontends.numpy.maps import widened
 from matfuse.frontends.numpy.tensor import Tensor, as_tensor
 
 
-def _square(name: str, a: Any) -> Tensor:
-    linalg.require_square(name, a := as_tensor(a))
+def _square(name: str, matrix: Any) -> Tensor:
+    linalg.require_square(name, a := as_tensor(matrix))
     if a.ndim > 2:
         raise unsupported(f"scipy.linalg.{name} of a stack of matrices")
     return a

@@ -1,0 +1,45 @@
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from fuse.agreement import difference
+
+PARAGRAPHS = Path(__file__).with_name("compiles.txt").read_text().split("\n\n")
+ARGUMENTS = "n, x, A, B, T, z, small, picks, S, M, rng, model"
+MODULE = f"""\
+import math
+import numpy as np
+import scipy.sparse as sp
+from scipy import linalg, special
+
+def scaled(a, by=2):
+    return a * by
+
+class Model:
+    def __init__(self):
+        self.w, self.__steps = np.zeros(6), 0
+    def step(self, x):
+        self.__steps += 1
+        self.w += (x - self.w) / self.__steps
+    @property
+    def norm(self):
+        return np.sqrt(self.w @ self.w)
+
+def make():
+    rng, model = np.random.default_rng(0), Model()
+    n, x, picks, small = 5, 3 * rng.random(6), np.array([0, 2, 2, 5]), np.array([3, 100, 200], np.uint8)
+    A, B, T, z = rng.random((6, 4)), rng.random((4, 4)) + 3 * np.eye(4), rng.random((2, 3, 4)), x + 1j
+    S = sp.csr_array(np.triu(rng.random((6, 6)), 2))
+    M = sp.csr_matrix(S.T)
+    return {ARGUMENTS}
+
+def run({ARGUMENTS}):
+"""
+
+
+@pytest.mark.parametrize(
+    "body", [text for text in PARAGRAPHS if not text.startswith("#")], ids=lambda text: text[:40]
+)
+def test_it_compiles_whole_and_agrees_with_python(body, compiled):
+    assert difference(MODULE + textwrap.indent(body, "    "), strict=True) is None

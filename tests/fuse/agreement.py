@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import matfuse as mf
-from matfuse.fusing import payback, watches
+from matfuse.fusing import activation, payback, watches
 from matfuse.fusing.mode import CompilerFault
 
 # Where NumPy itself promises nothing, and where the contract lets overflow happen elsewhere.
@@ -100,7 +100,13 @@ def hurried():
     with (
         mf.configure(level=2),
         mock.patch.multiple(payback, FIRST_LOOK=1e-12),
-        mock.patch.multiple(payback.Account, affords=lambda *_: True, allowance=lambda *_: math.inf),
+        mock.patch.multiple(
+            payback.Account,
+            affords=lambda *_: True,
+            time_to_look=lambda _: math.inf,
+            allowance=lambda *_: math.inf,
+        ),
+        mock.patch.multiple(activation, LEAST_STEPPED=0),
         mock.patch.multiple(watches, SAMPLE=0, LEAST_HANDED=0, SLOW_TURN=0),
     ):
         yield

@@ -52,15 +52,18 @@ def test_a_python_int_grows_beyond_64_bits():
     assert factorial(25) == 15511210043330985984000000
 
 
-def test_a_view_that_is_appended_is_the_one_that_is_returned():
+def test_a_view_is_one_object_wherever_it_goes():
     @mf.fuse
-    def last_row(A, rows):
-        for row in A:
-            row += 1
-        rows.append(row)
-        return row
+    def collect(x, same, others):
+        tail = x[1:]
+        for _ in range(20):
+            same.append(tail)
+            others.append(latest := x[1:])
+        return tail, latest, np.squeeze(tail)
 
-    assert last_row(np.zeros((3, 2)), rows := []) is rows[0]
+    tail, latest, squeezed = collect(np.zeros(3), same := [], others := [])
+    assert all(each is tail for each in (*same, squeezed))
+    assert latest is others[-1] and len(set(map(id, others))) == 20
 
 
 def test_a_rebound_global_or_helper_is_seen(monkeypatch):
@@ -159,3 +162,13 @@ def test_a_fault_of_the_compiler_runs_the_plain_code_and_warns_once(monkeypatch)
         mf.fuse(lambda x: x + 3, strict=True)(np.ones(2))
     with pytest.raises(CompilerFault):  # by the settings of these tests
         mf.fuse(lambda x: x + 4)(np.ones(2))
+
+
+def test_vectors_that_cross_are_copied_as_numpy_copies_them():
+    def fold(A):
+        A += 1
+        A[:, 2] = A[1]
+
+    mf.fuse(fold)(ours := np.arange(9.0).reshape(3, 3))
+    fold(expected := np.arange(9.0).reshape(3, 3))
+    assert ours.tolist() == expected.tolist()

@@ -73,6 +73,7 @@ def _twin(plain: FunctionType, is_strict: bool) -> FunctionType:
         helpers.note_fused(plain)
         try:
             twin = engines.twin(plain)
+            engines.prepare_helpers(plain)
         except NoSource as reason:
             if is_strict:
                 refuse(plain.__code__, plain.__code__.co_firstlineno, str(reason))

@@ -39,11 +39,13 @@ from matfuse.frontends.python.steps import (
     Step,
 )
 from matfuse.fusing.mode import Mode, floating_point_listener, refuse
-from matfuse.fusing.payback import CLOCK, Account
+from matfuse.fusing.payback import CLOCK, TOLERATED, Account
 from matfuse.fusing.variants import Site, Variant
 
 QUICK = 2e-4  # seconds: a run that fails sooner has gained less than its exit costs
 WINDOW = 0.005  # seconds of plain turns, in which a loop's machine code has to prove itself
+SECONDS_PER_BROKEN_TURN, FREE_TURNS = 1e-4, 4  # such a turn has an exit, and steps that Python takes
+LEAST_STEPPED = 5e-4  # seconds a turn
 ENGINE_FOLDERS = os.path.join(OWN_FOLDER, "fusing", ""), os.path.join(OWN_FOLDER, "compiler", "")
 
 
@@ -85,6 +87,7 @@ class Activation:
         self.outcome: Outcome = None
         self.stops: Mapping[Step, str] = {}  # Python's own steps, after each of which machine code may go on
         self.may_enter = True
+        self._start, self._broken_turns = CLOCK.now(), 0
         is_loop = isinstance(block.first, Loop) and block.end is block.first.end
         self.trial = Trial(account) if account and is_loop and account.loop is block.first else None
 
@@ -94,8 +97,9 @@ class Activation:
         (running := self.function.mode.running.activations).append(self)
         try:
             step = self._resume(departure, depth) if departure else self.block.first
+            is_repeated = False
             while step is not end:
-                if trial and step is self.block.first and trial.has_lost():
+                if isinstance(step, Loop) and self._is_better_plain(step, is_repeated):
                     following = self._in_python(step)
                 elif isinstance(step, Loop) or (self.may_enter and isinstance(step, Do | Next)):
                     following = self._natively(step)
@@ -103,12 +107,20 @@ class Activation:
                     following = self._in_python(step)
                 for name in _dead_between(step, following):
                     variables.pop(name, None)
-                step = following
+                step, is_repeated = following, following.number <= step.number
         finally:
             running.pop()
         if trial:
             trial.has_lost(is_over=True)
         return self.outcome
+
+    def _is_better_plain(self, loop: Loop, is_repeated: bool) -> bool:
+        """A loop that keeps leaving machine code goes on in Python, where its watch may put it on trial."""
+        if self.trial and loop is self.block.first:
+            return self.trial.has_lost()
+        self._broken_turns += is_repeated
+        lost = (self._broken_turns - FREE_TURNS) * SECONDS_PER_BROKEN_TURN
+        return bool(self.account) and is_repeated and lost > TOLERATED * (CLOCK.now() - self._start)
 
     # Machine code
 
@@ -142,10 +154,12 @@ class Activation:
         return self._resume(departure, 0)
 
     def _without_code(self, step: Step) -> Step:
-        """The loop that is on trial is stepped through, since a later part of its body may be compiled."""
-        if self.trial and step is self.block.first and isinstance(step, Loop):
-            self.trial.turns += 1
-            return step.body
+        """A slow turn of the loop on trial is stepped through, since a later part of it may be compiled."""
+        if (trial := self.trial) and step is self.block.first and isinstance(step, Loop):
+            trial.turns += 1
+            if self.stops and trial.account.per_turn > LEAST_STEPPED:
+                return step.body
+            trial.has_lost(is_over=True)
         return self._in_python(step)
 
     def _resume(self, departure: Departure, depth: int) -> Step:

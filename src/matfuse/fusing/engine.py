@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, cached_property
-from types import CellType, FunctionType, MethodType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,8 @@ from matfuse.support.settings import Settings
 SHORT_CALL = 1e-4  # seconds: only some of such calls are timed
 UNTIMED = 63
 MOST_OPEN = 6  # activations of one function on one thread
-FREE_PREPARATION = 0.002  # seconds that a first call may spend on the twins of its helpers
-SECONDS_TO_PARSE = 0.03  # another file
+FREE_PREPARATION = 0.004  # seconds that a first call may spend on the twins of its helpers
+SECONDS_PER_LINE, SECONDS_TO_PARSE = 3e-4, 0.03  # of a helper; and its file, if that is another
 LONG_CALL = 1e-3  # a shorter one has no helper that is worth a twin
 
 
@@ -39,7 +39,7 @@ class Engines:
 
     def __init__(self, mode: Mode) -> None:
         self.mode, self._by_source = mode, dict[Source, Engine]()
-        self.by_code: dict[tuple[Any, str], Engine | None] = {}
+        self._helpers: dict[tuple[CodeType, str], Engine | None] = {}
 
     def of(self, source: Source) -> Engine:
         return self._by_source.get(source) or self._by_source.setdefault(source, Engine(self, source))
@@ -47,6 +47,35 @@ class Engines:
     def twin(self, function: FunctionType) -> FunctionType:
         """It shares the function's globals, cells and defaults. Raises `NoSource`."""
         return self.of(source_of(function.__code__)).twin(function)
+
+    def has_tried(self, helper: FunctionType) -> bool:
+        return (helper.__code__, helper.__code__.co_filename) in self._helpers
+
+    def for_helper(self, helper: FunctionType) -> Engine | None:
+        """None if it can have no twin."""
+        if (key := (helper.__code__, helper.__code__.co_filename)) not in self._helpers:
+            self._helpers[key] = None
+            try:
+                (engine := self.of(source_of(helper.__code__))).twin(helper)
+                self._helpers[key] = engine
+            except NoSource:
+                pass
+            except Exception as error:
+                self.mode.fault(helper.__code__, error)
+        return self._helpers[key]
+
+    def prepare_helpers(self, function: FunctionType) -> None:
+        """Those of its file that it names. A short first call could not afford to, and would leave them plain."""
+        named: list[Any] = [*map(function.__globals__.get, function.__code__.co_names)]
+        for helper in named:
+            is_near = type(helper) is FunctionType and helper.__globals__ is function.__globals__
+            if (
+                is_near
+                and helpers.plain(helper) is helper
+                and not self.has_tried(helper)
+                and self.for_helper(helper)
+            ):
+                self.prepare_helpers(helper)
 
 
 class Hooks:
@@ -196,7 +225,7 @@ class Engine:
         if account.untimed:
             account.untimed -= 1
             return None
-        return Call(self, account, account.total >= account.patience and self.may_take_over(0))
+        return Call(self, account, account.is_due() and self.may_take_over(0))
 
     def helper(self, function: Any) -> Any:
         """What to call in its place, so that its loops are watched too."""
@@ -207,27 +236,23 @@ class Engine:
             return function if twin is function.__func__ else MethodType(twin, function.__self__)
         if type(function) is not FunctionType or not helpers.is_helper(function):
             return function
-        plain, known = helpers.plain(function), self.engines.by_code
+        plain = helpers.plain(function)
         if plain is not function and not (self.mode.is_strict or self.mode.report):
             return function
-        if (key := (plain.__code__, plain.__code__.co_filename)) not in known:
-            if not (self.is_eager() or self._may_prepare(key[1])):
+        if not self.engines.has_tried(plain):
+            if not (self.is_eager() or self._may_prepare(plain.__code__)):
                 return function
-            start, known[key] = time.perf_counter(), None
-            try:
-                (engine := self.engines.of(source_of(plain.__code__))).twin(plain)
-                known[key] = engine
-            except NoSource:
-                pass
-            except Exception as error:
-                self.mode.fault(plain.__code__, error)
+            start = time.perf_counter()
+            self.engines.for_helper(plain)
             self._preparation += time.perf_counter() - start
-        found = known[key]
+        found = self.engines.for_helper(plain)
         return found.twin(plain) if found else function
 
-    def _may_prepare(self, filename: str) -> bool:
+    def _may_prepare(self, code: CodeType) -> bool:
         seconds = sum(account.total for account in self._sizes.values())
-        price = SECONDS_TO_PARSE * (filename != self.source.code.co_filename)
+        lines = {line for _, _, line in code.co_lines()}
+        is_elsewhere = code.co_filename != self.source.code.co_filename
+        price = SECONDS_PER_LINE * len(lines) + SECONDS_TO_PARSE * is_elsewhere
         return self._preparation + price < FREE_PREPARATION + TOLERATED * seconds / 2
 
     # Loops

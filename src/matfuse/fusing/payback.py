@@ -17,8 +17,9 @@ from matfuse.frontends.python.steps import Step
 from matfuse.loops import ir
 
 TOLERATED = 0.08  # of the time in Python, what may be lost
+FOR_LOOKING = 0.06
 MOST_SAVED = 0.8
-FIRST_LOOK = 0.05  # seconds in Python, before which nothing could repay even reading the steps
+FIRST_LOOK = 0.08  # seconds in Python, before which nothing could repay even reading the steps
 SECONDS_PER_OPERATION = 5e-7  # that Python and NumPy spend around the arithmetic
 SECONDS_PER_EXIT = 2e-5
 SECONDS_PER_UNIT, SECONDS_PER_STATEMENT = 0.01, 1.5e-4  # of compiling
@@ -39,8 +40,9 @@ class Clock:
 CLOCK = Clock()
 
 
-def price_of(unit: Unit) -> float:
-    statements = sum(1 for _ in ir.walk(unit.k.function.body))
+def price_of(unit: Unit | None) -> float:
+    """In seconds. That of None is the least that any unit costs."""
+    statements = sum(1 for _ in ir.walk(unit.k.function.body)) if unit else 0
     return (
         SECONDS_PER_UNIT
         + SECONDS_PER_STATEMENT * statements
@@ -65,7 +67,17 @@ class Account:
     def total(self) -> float:
         return self.earlier + self.recent + self.ahead
 
-    def allowance(self, saved: float = TOLERATED) -> float:
+    def is_due(self) -> bool:
+        """Whether machine code is worth trying: there is some already, or the cheapest could be afforded."""
+        return self.total >= self.patience and (
+            self.native_runs > 0 or self.allowance(MOST_SAVED) > price_of(None)
+        )
+
+    def time_to_look(self) -> float:
+        """The seconds that may go to writing code that is then not compiled."""
+        return FOR_LOOKING * self.total - self.spent
+
+    def allowance(self, saved: float) -> float:
         """The seconds that may still be spent, if that share of the time would be saved."""
         return TOLERATED * self.recent + saved * (self.earlier + self.ahead) - self.spent
 
@@ -81,6 +93,8 @@ class Account:
         """Only the interpreter's share is foreseen. What fusing the arrays saves is found by trying."""
         work = unit.work
         inner = [[loop for loop in loops if loop is not self.loop] for loops in work.operations.values()]
+        if not all(map(work.repeats.issuperset, inner)):  # every turn of one of them would exit
+            return 0
         overhead = SECONDS_PER_OPERATION * sum(math.prod(map(self.turns_of, loops)) for loops in inner)
         if work.repeats and not (work.scans or work.calls) and any(inner):
             return MOST_SAVED

@@ -21,7 +21,7 @@ from matfuse.compiler.python.state import State
 from matfuse.frontends.python.lowering import Program
 from matfuse.frontends.python.steps import Step
 from matfuse.fusing.mode import Mode
-from matfuse.fusing.payback import CLOCK, MOST_SAVED, Account
+from matfuse.fusing.payback import CLOCK, Account
 from matfuse.loops.ir import Target
 
 MOST_BUILDS = 32  # for one place, after which values of new kinds are left to Python
@@ -102,6 +102,8 @@ class Site:
                 return found
             if self.builds >= MOST_BUILDS:
                 return None
+            if not found and account and account.time_to_look() <= 0:
+                raise OutOfTime
             with _compiling:
                 start = time.perf_counter()
                 try:
@@ -155,7 +157,7 @@ class Site:
 
         if variant is None:
             target = real_target() if has_loaded_llvm() and jit.is_available() else UNKNOWN_TARGET
-            variant = Variant(written(target, account.allowance(MOST_SAVED / 8) if account else math.inf))
+            variant = Variant(written(target, account.time_to_look() if account else math.inf))
             self.variants, self.builds = [*self.variants, variant], self.builds + 1
             if not self._wants_code(variant.unit, account):
                 return

@@ -41,13 +41,21 @@ class Watch:
 
     def watch(self, items: Iterable[Any], hot: list[Any]) -> Iterator[Any]:
         """The same items. If they end early, the loop is to be handed over with the iterator in `hot`."""
-        return chain.from_iterable(self._runs(iter(items), hot))
-
-    def _runs(self, iterator: Iterator[Any], hot: list[Any]) -> Iterator[Iterator[Any]]:
-        account, owner, ended = self.account, self.owner, list[bool]()
+        account, owner, iterator = self.account, self.owner, iter(items)
         if self._call != owner.calls:
             self._call, account.earlier, account.recent = owner.calls, account.earlier + account.recent, 0.0
         length = remaining_in(iterator)
+        expected = (length or 0) * account.per_turn
+        is_timed = (
+            account.per_turn < SLOW_TURN and expected > SHORT and not (self.ends_early or owner.is_eager())
+        )
+        if is_timed and self._will_stay_plain(iterator, length):
+            account.recent += expected
+            return iterator
+        return chain.from_iterable(self._runs(iterator, length, hot))
+
+    def _runs(self, iterator: Iterator[Any], length: int | None, hot: list[Any]) -> Iterator[Iterator[Any]]:
+        account, owner, ended = self.account, self.owner, list[bool]()
         if owner.is_eager() or self._is_due(length):
             yield from self._hand_over(iterator, hot)
             return
@@ -86,9 +94,7 @@ class Watch:
         account = self.account
         expected = (self.turns if remaining is None else remaining) * account.per_turn
         account.ahead = 0 if remaining is None or self.ends_early else expected
-        return account.total >= account.patience and (
-            expected > LEAST_HANDED or (remaining is None and account.per_turn > 0)
-        )
+        return account.is_due() and (expected > LEAST_HANDED or (remaining is None and account.per_turn > 0))
 
     def _will_stay_plain(self, iterator: Iterator[Any], remaining: int | None) -> bool:
         if remaining is None:

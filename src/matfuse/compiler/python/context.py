@@ -95,6 +95,7 @@ class Context:
         self.called: dict[Step, set[str]] = {}
         self.fuel = self.k.shared_variable(I64)
         self.fuel.value = FUEL
+        self._views = self.k.shared_variable(I64)  # how many have been made in loops
         self._before: Environment = {}
         self._failure: int | None = None
 
@@ -128,6 +129,13 @@ class Context:
             raise Unsupported(f"it makes a {kind.__name__} while the one from the loop's last turn is in use")
         self.env[container] = contents
         return container
+
+    def new_identity(self) -> Size:
+        """A token for a view. In a loop, each turn makes another object, so there the code counts."""
+        if not self.open_loops:
+            return self.k.new_token()
+        self._views.value = token = self._views.value - 1
+        return token
 
     def later(self) -> Environment:
         """Without the variables that this step reads for the last time."""

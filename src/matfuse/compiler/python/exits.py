@@ -185,7 +185,8 @@ def restorer(
     kept = live | {key.name for key, _ in variables if not key.depth}
 
     def restore(state: State, own: dict[str, Any]) -> list[dict[str, Any]]:
-        state.begin_exit()
+        state.is_exiting = True
+        state.boxed.clear()
         for move in wholes:
             move(state)
         for holder, access, key, read in writes:

@@ -72,5 +72,7 @@ def view(
     """Another array over the same memory, beginning `offset` bytes further on."""
     k, place = current().k, base.place
     data = (k.bytes_at(place.data) + offset).address
-    cells = Place(data, tuple(map(known, strides)), place.owner, k.new_token(), is_dense, place.origin)
+    cells = Place(
+        data, tuple(map(known, strides)), place.owner, current().new_identity(), is_dense, place.origin
+    )
     return Array(base.dtype, shape, order, cells, base.is_writeable)

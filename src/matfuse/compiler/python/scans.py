@@ -248,6 +248,9 @@ def assign(target: Array, source: Any) -> None:
         if not (is_itself and source.place.data is target.place.data):
             copy_cells(target, source)
         return
+    if target.ndim == 1 and isinstance(source, Array) and isinstance(source.cells, Place) and source.ndim:
+        # NumPy copies one vector to another without a spare, which shows if they cross at different strides.
+        cx.require(~hazard | (cx.k.constant(source.place.strides[-1]) == target.place.strides[0]))
     k, spare = cx.k, allocate(target.shape, target.dtype, target.order, only_if=hazard)
     pairs = zip((spare.place.data, *spare.place.strides), (target.place.data, *target.place.strides))
     data, *strides = [a if same(a, b) else k.where(hazard, a, b) for a, b in pairs]

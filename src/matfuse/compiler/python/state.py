@@ -116,12 +116,11 @@ class State:
         if token == 0 and owner.shape == geometry.shape:
             return owner
         if (key := (number, token, geometry)) not in self.boxed:
-            self.boxed[key] = _view(owner, geometry._replace(address=geometry.address + shift))
+            held = [views[key] for views in self.held.values() if key in views]
+            self.boxed[key] = (
+                held[0] if held else _view(owner, geometry._replace(address=geometry.address + shift))
+            )
         return self.boxed[key]
-
-    def begin_exit(self) -> None:
-        self.is_exiting = True
-        self.boxed = {key: view for views in self.held.values() for key, view in views.items()}
 
     def clear(self) -> None:
         """After a run, keep only the small buffers."""

@@ -40,10 +40,12 @@ finally:
     if _mf_call:
         _mf_call.end()
 """
-# A watch that finds its loop hot ends it early, and leaves the iterator in the list.
+# A watch that finds its loop hot ends it early, and leaves the iterator in the list. A loop that is always
+# short loses its watch. An inner loop remembers that in its variable, since even asking would slow it.
 WATCHED = """
-{hot} = []
-for TARGET in (_mf_hooks.watches[{key}].watch(ITEMS, {hot}) if _mf_hooks.watches[{key}] else ITEMS):
+if {asks}:
+    {hot} = _mf_hooks.watches[{key}] and []
+for TARGET in (ITEMS if {hot} is None else _mf_hooks.watches.all[{key}].watch(ITEMS, {hot})):
     BODY
 else:
     OTHERWISE
@@ -205,14 +207,18 @@ def _with_builtins(node: Any, spent: set[str]) -> Any:
     return mapped(node, lambda child: _with_builtins(child, spent))
 
 
+def _hot(loop: ast.AST) -> str:
+    return f"_mf_hot{key_of(loop, is_loop=True)}"
+
+
 class _Rewriter:
     """Adds the watches, and outside loops two hooks that would cost too much inside them.
 
     The twin asks for its helpers' twins. A snippet hands over the body of a `with` or a `try`.
     """
 
-    def __init__(self, source: Source, is_twin: bool, has_hooks: bool) -> None:
-        self.source, self.is_twin = source, is_twin
+    def __init__(self, source: Source, is_twin: bool, has_hooks: bool, is_in_a_loop: bool = False) -> None:
+        self.source, self.is_twin, self.is_in_a_loop = source, is_twin, is_in_a_loop
         self.redirects, self.hands_blocks = has_hooks and is_twin, has_hooks and not is_twin
 
     def statements(self, statements: list[ast.stmt]) -> list[ast.stmt]:
@@ -247,29 +253,30 @@ class _Rewriter:
 
     def _watched(self, node: ast.For | ast.While) -> list[ast.stmt]:
         key, place = key_of(node, is_loop=True), trees.first_line(node)
-        hot = f"_mf_hot{key}"
-        orelse = self.statements(node.orelse)
-        body = _Rewriter(self.source, self.is_twin, has_hooks=False).statements(node.body)
+        hot, is_over = _hot(node), f"_mf_over{key}"
+        inside = _Rewriter(self.source, self.is_twin, has_hooks=False, is_in_a_loop=True)
+        body, orelse = inside.statements(node.body), self.statements(node.orelse)
         handed = self._hand_over([replaced(node, orelse=[])], key, hot, node)
-        # The loop is complete unless a `break` ended it after it was handed over.
-        ending = fragment("if _mf_how is None: ORELSE", place, ORELSE=orelse) if orelse else []
+        text = WATCHED.format(key=key, hot=hot, asks=f"{hot} is not None" if self.is_in_a_loop else True)
+        inner = [each for each in trees.own_nodes(node.body) if isinstance(each, ast.For | ast.While)]
+        start = [f"{_hot(each)} = ()" for each in inner if not self.is_in_a_loop]
+        if orelse:  # which runs unless a `break` ends the loop, here or after it has been handed over
+            start.append(f"{is_over} = False")
+            handed += fragment(f"{is_over} = _mf_how is None", place)
         if isinstance(node, ast.For):
-            otherwise = fragment(f"_mf_how = None\nif {hot}: HANDED", place, HANDED=handed) + ending
-            holes = {"TARGET": node.target, "ITEMS": node.iter, "BODY": body, "OTHERWISE": otherwise}
-            return fragment(WATCHED.format(key=key, hot=hot), node.iter, **holes)
-        # `while` becomes a `for` over an endless iterator, since C then does the counting.
-        stop = f"_mf_how = None; {hot} = None; break" if orelse else "break"
-        body = fragment(f"if not TEST: {stop}", node.test, TEST=node.test) + body
-        target = at(place, ast.Name("_mf_again", ast.Store()))
-        otherwise = handed + (fragment(f"if _mf_how is None: {hot} = None", place) if orelse else [])
-        holes = {
-            "TARGET": target,
-            "ITEMS": expression(f"{HOOKS}.forever", place),
-            "BODY": body,
-            "OTHERWISE": otherwise,
-        }
-        loop = fragment(WATCHED.format(key=key, hot=hot), place, **holes)
-        return loop + (fragment(f"if {hot} is None: ORELSE", place, ORELSE=orelse) if orelse else [])
+            ending = f"if {hot}: HANDED" + f"\nelse: {is_over} = True" * bool(orelse)
+            holes = {"TARGET": node.target, "ITEMS": node.iter, "BODY": body}
+            loop = fragment(text, node.iter, **holes, OTHERWISE=fragment(ending, place, HANDED=handed))
+        else:  # it becomes a `for` over an endless iterator, so that C counts its turns
+            stop = f"{is_over} = True; " * bool(orelse) + "break"
+            body = fragment(f"if not TEST: {stop}", node.test, TEST=node.test) + body
+            target, items = (
+                at(place, ast.Name("_mf_again", ast.Store())),
+                expression(f"{HOOKS}.forever", place),
+            )
+            loop = fragment(text, place, TARGET=target, ITEMS=items, BODY=body, OTHERWISE=handed)
+        after = fragment(f"if {is_over}: ORELSE", place, ORELSE=orelse) if orelse else []
+        return [*fragment("\n".join(start), place), *loop, *after]
 
     def _hand_over(self, statements: list[ast.stmt], key: int, hot: str, node: ast.AST) -> list[ast.stmt]:
         names = sorted(_variables(self.source, trees.bound_names(statements)))

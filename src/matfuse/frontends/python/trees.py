@@ -23,17 +23,23 @@ def replaced(node: N, **fields: Any) -> N:
 
 def mapped(node: N, change: Callable[[Any], Any]) -> N:
     """A copy with each child changed. In a list, a child may give way to a list of nodes."""
-    fields: dict[str, Any] = {}
-    for name, child in ast.iter_fields(node):
-        if isinstance(child, ast.AST):
+    fields = vars(copy := replaced(node))
+    for name in node._fields:
+        if type(child := fields.get(name)) is list:
+            fields[name] = flat([change(item) if isinstance(item, ast.AST) else item for item in child])
+        elif isinstance(child, ast.AST) and child._fields:  # which an operator, or a `Load`, has not
             fields[name] = change(child)
-        elif isinstance(child, list):
-            fields[name] = flat(change(item) if isinstance(item, ast.AST) else item for item in child)
-    return replaced(node, **fields)
+    return copy
 
 
 def flat(items: Iterable[Any]) -> list[Any]:
-    return [each for item in items for each in (item if isinstance(item, list) else [item])]
+    found: list[Any] = []
+    for item in items:
+        if type(item) is list:
+            found += item
+        else:
+            found.append(item)
+    return found
 
 
 def at(place: ast.AST, node: N) -> N:
@@ -48,13 +54,19 @@ _parsed = lru_cache(maxsize=256)(ast.parse)
 def fragment(text: str, place: ast.AST, **holes: Any) -> list[ast.stmt]:
     """Statements in which each name among `holes` stands for an expression, or alone for statements."""
 
+    position = {name: getattr(place, name) for name in POSITION}
+
     def filled(node: Any) -> Any:
-        name = node.value if isinstance(node, ast.Expr) else node
-        if isinstance(name, ast.Name) and isinstance(hole := holes.get(name.id), list):
-            return hole or at(place, ast.Pass())
-        if isinstance(node, ast.Name) and node.id in holes:
-            return holes[node.id]
-        return at(place, mapped(node, filled)) if node._attributes else mapped(node, filled)
+        name = node.value if type(node) is ast.Expr else node
+        if type(name) is ast.Name and name.id in holes:
+            if isinstance(hole := holes[name.id], list):
+                return hole or at(place, ast.Pass())
+            if name is node:
+                return hole
+        copy = replaced(node) if type(node) is ast.Name else mapped(node, filled)
+        if node._attributes:
+            vars(copy).update(position)
+        return copy
 
     return flat(map(filled, _parsed(text).body))
 

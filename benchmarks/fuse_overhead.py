@@ -18,16 +18,18 @@ import timeit
 
 import numpy as np
 
+TINY, MEDIUM, LARGE, SQUARE = np.ones(4), np.cos(np.arange(30_000)), np.ones(4_000_000), np.eye(400)
+
 
 def one_addition(a=1.5):
     return a + 1
 
 
-def tiny_arrays(x=np.ones(4)):
+def tiny_arrays(x=TINY):
     return (x * 2 + 1).sum()
 
 
-def helper_calls(x=np.ones(4)):
+def helper_calls(x=TINY):
     return one_addition(one_addition(one_addition(len(x))))
 
 
@@ -96,24 +98,24 @@ def tables(n=300):
     return table
 
 
-def one_large_step(x=np.ones(4_000_000)):
+def one_large_step(x=LARGE):
     return np.sqrt(x * x + 1).sum()
 
 
-def products(A=np.eye(400), n=150):
+def products(A=SQUARE, n=150):
     for _ in range(n):
         A = A @ A
     return A
 
 
-def sorting(x=np.cos(np.arange(50_000)), n=1000):
+def sorting(x=MEDIUM, n=1000):
     total = 0.0
     for i in range(n):
         total += np.sort(x + i)[7]
     return total
 
 
-def sines(x=np.ones(20_000), n=2000):
+def sines(x=MEDIUM, n=1500):
     for _ in range(n):
         x = np.sin(x) + 1
     return x
@@ -191,9 +193,7 @@ def main():
     options = parser.parse_args()
     if options.child:
         return print(json.dumps(child(*options.child)))
-    print(
-        f"{'':20}{'first ms':>10}{'fused':>10}{'ratio':>7}{'warm us':>12}{'fused':>12}{'ratio':>7}{'worst ms':>10}"
-    )
+    print(f"{'':20}  first ms     fused  ratio     warm us       fused  ratio  worst ms")
     is_broken = False
     for name in options.only.split(","):
         firsts = [[measured(name, what) for what in ("plain", "fused")] for _ in range(options.runs)]

@@ -68,7 +68,7 @@ STATEMENTS = """NEW = A; NEW = A; NEW = A; NEW = A; NEW = S; NEW = I; A0 = A; A0
     A0[K] OP= X; A0[K] OP= X; A0[K] = A0[K]; A0[I] = S; A0[I] OP= S; A0[I, I] = S; A0, A0 = A, A;
     S0, S0 = S, S; NEW, NEW = A; np.BINARY(A, X, out=A0); np.UNARY(A, out=A0[K]);
     np.BINARY(A, A, out=A0, where=A CMP X);
-    np.multiply(A, S, out=A0, where=A CMP X); np.add.at(A0, PICKS, X); np.copyto(A0, A); A0.fill(S); A0.sort();
+    np.add(A, S, out=A0, where=A CMP X); np.add.at(A0, PICKS, X); np.copyto(A0, A); A0.fill(S); A0.sort();
     bump(A0[K]); print(S, A0); print(f"{I}"); held.append(X); held[I] = A; held[I] OP= X; table["x"] = A;
     table["y"] = X; box.x = A; box.x OP= X; box.count OP= I; RATE = I; assert B; results.append(ROUNDED);
     results.append(ROUNDED); NEW = [A, S]"""

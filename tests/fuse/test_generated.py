@@ -1,7 +1,6 @@
 """A sample of what `tools/fuzz_fuse.py` runs."""
 
 import pytest
-
 from fuse.agreement import difference
 from fuse.generated import program
 

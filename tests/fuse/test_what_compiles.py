@@ -2,7 +2,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-
 from fuse.agreement import difference
 
 PARAGRAPHS = Path(__file__).with_name("compiles.txt").read_text().split("\n\n")

@@ -65,7 +65,7 @@ class Engines:
         return self._helpers[key]
 
     def prepare_helpers(self, function: FunctionType) -> None:
-        """Those of its file that it names. A short first call could not afford to, and would leave them plain."""
+        """Those of its file that it names. A short first call could not afford that."""
         named: list[Any] = [*map(function.__globals__.get, function.__code__.co_names)]
         for helper in named:
             is_near = type(helper) is FunctionType and helper.__globals__ is function.__globals__

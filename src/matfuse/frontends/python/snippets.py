@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Iterable
+from enum import Enum
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
@@ -43,12 +44,14 @@ finally:
 # A watch that finds its loop hot ends it early, and leaves the iterator in the list. A loop that is always
 # short loses its watch. An inner loop remembers that in its variable, since even asking would slow it.
 WATCHED = """
-if {asks}:
-    {hot} = _mf_hooks.watches[{key}] and []
-for TARGET in (ITEMS if {hot} is None else _mf_hooks.watches.all[{key}].watch(ITEMS, {hot})):
-    BODY
+if {remembers} ({hot} := _mf_hooks.watches[{key}] and []) is None:
+    PLAIN
 else:
-    OTHERWISE
+    START
+    for TARGET in _mf_hooks.watches.all[{key}].watch(ITEMS, {hot}):
+        BODY
+    else:
+        OTHERWISE
 """
 HAND_OVER = """
 _mf_given = _mf_hooks.variables_in(_mf_hooks.locals())
@@ -211,22 +214,33 @@ def _hot(loop: ast.AST) -> str:
     return f"_mf_hot{key_of(loop, is_loop=True)}"
 
 
+class Around(Enum):
+    NOTHING, WATCHED_LOOP, PLAIN_LOOP = range(3)
+
+
 class _Rewriter:
     """Adds the watches, and outside loops two hooks that would cost too much inside them.
 
     The twin asks for its helpers' twins. A snippet hands over the body of a `with` or a `try`.
     """
 
-    def __init__(self, source: Source, is_twin: bool, has_hooks: bool, is_in_a_loop: bool = False) -> None:
-        self.source, self.is_twin, self.is_in_a_loop = source, is_twin, is_in_a_loop
+    def __init__(
+        self, source: Source, is_twin: bool, has_hooks: bool, around: Around = Around.NOTHING
+    ) -> None:
+        self.source, self.is_twin, self.around = source, is_twin, around
         self.redirects, self.hands_blocks = has_hooks and is_twin, has_hooks and not is_twin
+
+    def _inside(self, around: Around, statements: list[ast.stmt]) -> list[ast.stmt]:
+        if around is Around.PLAIN_LOOP and self.is_twin:
+            return statements
+        return _Rewriter(self.source, self.is_twin, has_hooks=False, around=around).statements(statements)
 
     def statements(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         return trees.flat(map(self._rewritten, statements))
 
     def _rewritten(self, node: Any) -> Any:
         match node:
-            case ast.For() | ast.While():
+            case ast.For() | ast.While() if self.around is not Around.PLAIN_LOOP:
                 return self._watched(node)
             case ast.Return(value) if not self.is_twin:
                 return fragment("return (VALUE,)", node, VALUE=value or at(node, ast.Constant(None)))
@@ -252,31 +266,37 @@ class _Rewriter:
         return isinstance(callee, ast.Name) and not hasattr(builtins, callee.id)
 
     def _watched(self, node: ast.For | ast.While) -> list[ast.stmt]:
-        key, place = key_of(node, is_loop=True), trees.first_line(node)
-        hot, is_over = _hot(node), f"_mf_over{key}"
-        inside = _Rewriter(self.source, self.is_twin, has_hooks=False, is_in_a_loop=True)
-        body, orelse = inside.statements(node.body), self.statements(node.orelse)
-        handed = self._hand_over([replaced(node, orelse=[])], key, hot, node)
-        text = WATCHED.format(key=key, hot=hot, asks=f"{hot} is not None" if self.is_in_a_loop else True)
+        key, hot, place = key_of(node, is_loop=True), _hot(node), trees.first_line(node)
+        is_outermost = self.around is Around.NOTHING
         inner = [each for each in trees.own_nodes(node.body) if isinstance(each, ast.For | ast.While)]
-        start = [f"{_hot(each)} = ()" for each in inner if not self.is_in_a_loop]
-        if orelse:  # which runs unless a `break` ends the loop, here or after it has been handed over
-            start.append(f"{is_over} = False")
-            handed += fragment(f"{is_over} = _mf_how is None", place)
+        start = fragment("\n".join(f"{_hot(each)} = ()" for each in inner if is_outermost), place)
+        body = self._inside(Around.WATCHED_LOOP, node.body)
+        handed = self._hand_over([replaced(node, orelse=[])], key, hot, node)
+        # An `else` clause runs unless a `break` ends the loop, here or after it has been handed over.
+        is_over = f"_mf_over{key}"
+        ended = fragment(f"{is_over} = True", place) if node.orelse else []
+        handed += fragment(f"{is_over} = _mf_how is None", place) if node.orelse else []
+        holes = {
+            "START": start,
+            "PLAIN": [replaced(node, body=self._inside(Around.PLAIN_LOOP, node.body), orelse=ended)],
+        }
+        text = WATCHED.format(key=key, hot=hot, remembers="" if is_outermost else f"{hot} is None or")
         if isinstance(node, ast.For):
-            ending = f"if {hot}: HANDED" + f"\nelse: {is_over} = True" * bool(orelse)
-            holes = {"TARGET": node.target, "ITEMS": node.iter, "BODY": body}
-            loop = fragment(text, node.iter, **holes, OTHERWISE=fragment(ending, place, HANDED=handed))
+            otherwise = fragment(f"if {hot}: HANDED\nelse: ENDED", place, HANDED=handed, ENDED=ended)
+            loop = fragment(
+                text, node.iter, **holes, TARGET=node.target, ITEMS=node.iter, BODY=body, OTHERWISE=otherwise
+            )
         else:  # it becomes a `for` over an endless iterator, so that C counts its turns
-            stop = f"{is_over} = True; " * bool(orelse) + "break"
-            body = fragment(f"if not TEST: {stop}", node.test, TEST=node.test) + body
+            body = fragment("if not TEST: ENDED; break", node.test, TEST=node.test, ENDED=ended) + body
             target, items = (
                 at(place, ast.Name("_mf_again", ast.Store())),
                 expression(f"{HOOKS}.forever", place),
             )
-            loop = fragment(text, place, TARGET=target, ITEMS=items, BODY=body, OTHERWISE=handed)
-        after = fragment(f"if {is_over}: ORELSE", place, ORELSE=orelse) if orelse else []
-        return [*fragment("\n".join(start), place), *loop, *after]
+            loop = fragment(text, place, **holes, TARGET=target, ITEMS=items, BODY=body, OTHERWISE=handed)
+        if not node.orelse:
+            return loop
+        text = f"{is_over} = False\nLOOP\nif {is_over}: ORELSE"
+        return fragment(text, place, LOOP=loop, ORELSE=self.statements(node.orelse))
 
     def _hand_over(self, statements: list[ast.stmt], key: int, hot: str, node: ast.AST) -> list[ast.stmt]:
         names = sorted(_variables(self.source, trees.bound_names(statements)))

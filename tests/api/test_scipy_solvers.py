@@ -22,7 +22,7 @@ SOLVES = {
     "inverse": lambda A, b: scipy.linalg.inv(A) @ b,
     "determinant": lambda A, b: scipy.linalg.det(A) * b,
     "least squares": lambda A, b: scipy.linalg.lstsq(A[:, :3], b)[0],
-    "residues": lambda A, b: scipy.linalg.lstsq(A[:, :3], b)[1],
+    "residues": lambda A, b: abs(scipy.linalg.lstsq(A[:, :3], b)[1]),  # SciPy 1.18 may make them complex
 }
 
 
@@ -78,7 +78,7 @@ def test_a_factor_from_outside_serves_a_traced_right_hand_side(rng):
 
 def test_the_errors_of_a_solve_name_the_cause():
     factorise = mf.jit(lambda A, b: cho_solve(cho_factor(A), b))
-    with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
+    with pytest.raises(np.linalg.LinAlgError, match="`cholesky` failed"):
         factorise(-np.eye(3), np.ones(3))
     with pytest.raises(mf.ShapeError, match=r"shape \(3, 3\) for a right-hand side of shape \(4,\)"):
         factorise(np.eye(3), np.ones(4))

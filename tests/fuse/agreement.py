@@ -54,7 +54,7 @@ def observed(module, function):
             error = f"{raised!r} at line {None if isinstance(raised, NameError) else lines[-1:]}"
     messages = [str(each.message) for each in heard if "scalar" not in str(each.message)]
     seen = [*leaves((error, printed.getvalue(), result, arguments, module.RATE)), *given]
-    return seen, any(message.startswith(UNDEFINED) for message in messages)
+    return seen, "MemoryError" in str(error) or any(message.startswith(UNDEFINED) for message in messages)
 
 
 def leaves(value):

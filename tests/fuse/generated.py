@@ -63,12 +63,14 @@ TRUTHS = """S CMP S; S CMP S; I CMP I; I % 2; S CMP S CMP S; not B; (B and B); (
 ROUNDED = """np.exp(X); np.log(X); np.tanh(X); np.sin(X); A.mean(AXIS); A.var(); np.std(A, AXIS);
     np.linalg.norm(A); X ** X; math.exp(S); np.arctan2(X, X); np.hypot(X, X); np.log1p(X); X / X;
     np.linalg.inv(A); np.fft.fft(A); abs(X)"""
+# NumPy itself may crash on `np.less` of a large int under `where`, and on `add.at` with broadcast values.
 STATEMENTS = """NEW = A; NEW = A; NEW = A; NEW = A; NEW = S; NEW = I; A0 = A; A0 = A0 OP X; S0 = S;
     S0 = S0 OP S; NEW = A0[K]; A0 OP= X; A0 OP= X; S0 OP= S; I0 OP= I; A0[K] = X; A0[K] = X; A0[K] = S;
     A0[K] OP= X; A0[K] OP= X; A0[K] = A0[K]; A0[I] = S; A0[I] OP= S; A0[I, I] = S; A0, A0 = A, A;
     S0, S0 = S, S; NEW, NEW = A; np.BINARY(A, X, out=A0); np.UNARY(A, out=A0[K]);
     np.BINARY(A, A, out=A0, where=A CMP X);
-    np.add(A, S, out=A0, where=A CMP X); np.add.at(A0, PICKS, X); np.copyto(A0, A); A0.fill(S); A0.sort();
+    np.add(A, S, out=A0, where=A CMP X); np.add.at(A0, PICKS, S);
+    np.add.at(A0, [I, I], A); np.copyto(A0, A); A0.fill(S); A0.sort();
     bump(A0[K]); print(S, A0); print(f"{I}"); held.append(X); held[I] = A; held[I] OP= X; table["x"] = A;
     table["y"] = X; box.x = A; box.x OP= X; box.count OP= I; RATE = I; assert B; results.append(ROUNDED);
     results.append(ROUNDED); NEW = [A, S]"""

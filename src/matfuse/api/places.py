@@ -132,7 +132,7 @@ def _operations(key: Same) -> dict[Position, ast.AST]:
     code: CodeType = key.value
     known = set(code.co_positions())
     return {
-        position: node for position, node in _operations_in(file_tree(code.co_filename)) if position in known
+        position: node for position, node in _operations_in(file_tree(code)) if position in known
     }
 
 

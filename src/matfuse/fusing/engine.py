@@ -17,7 +17,7 @@ import numpy as np
 from matfuse.frontends.python import helpers, trees
 from matfuse.frontends.python.lowering import Program, is_variable, program_of
 from matfuse.frontends.python.snippets import BROKE, BUILTINS, HOOKS, Outcome, function_like, twin_code
-from matfuse.frontends.python.source import NoSource, Source, source_of
+from matfuse.frontends.python.source import NoSource, Source, lines_of, source_of
 from matfuse.frontends.python.steps import Block, Loop, Step, key_of
 from matfuse.fusing.activation import Activation, Scope, without_our_frames
 from matfuse.fusing.mode import Mode, is_traced
@@ -90,7 +90,7 @@ class Hooks:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """When cloudpickle sends a twin to a worker, the source goes with it."""
-        mode, lines = self.engine.mode, linecache.getlines(self.engine.source.code.co_filename)
+        mode, lines = self.engine.mode, lines_of(self.engine.source.code)
         return _hooks_again, (mode.settings, mode.is_strict, self.plain, lines)
 
 

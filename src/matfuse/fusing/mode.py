@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import sys
 import threading
 import traceback
@@ -15,6 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from matfuse.compiler.python.context import Hints
+from matfuse.frontends.python.source import lines_of
 from matfuse.fusing.report import Report
 from matfuse.support.errors import Source, Span
 from matfuse.support.settings import Settings
@@ -65,7 +65,7 @@ class Mode:
 def refuse(code: CodeType, line: int, reason: str) -> NoReturn:
     from matfuse.frontends.numpy.errors import UnsupportedError
 
-    span = Span(Source(code.co_filename, "".join(linecache.getlines(code.co_filename))), line)
+    span = Span(Source(code.co_filename, "".join(lines_of(code))), line)
     hint = "without `strict=True`, Python runs this and the rest is still compiled"
     raise UnsupportedError(f"this is left to Python, since {reason}", hint=hint, span=span)
 

@@ -55,13 +55,19 @@ def facts_of(value: Value) -> Facts:
     return Facts.constant(value)
 
 
+def _class_of(annotation: Any) -> Any:
+    """From NumPy 2.5, `NDArray` is an alias of the kind that a `type` statement makes."""
+    origin = get_origin(annotation) or annotation
+    return _class_of(origin.__value__) if hasattr(origin, "__value__") else origin
+
+
 @cache
 def _alternatives(annotation: Any) -> tuple[frozenset[type], bool]:
     """The classes in a union, and whether its arrays may have any dtype and rank."""
     if isinstance(annotation, str):
         raise TypeError(f"`{annotation}` is a string: an operator's module must not postpone its annotations")
     members = get_args(annotation) if get_origin(annotation) in (UnionType, Union) else (annotation,)
-    classes = [NoneType if member is None else get_origin(member) or member for member in members]
+    classes = [NoneType if member is None else _class_of(member) for member in members]
     return frozenset(classes), any(c is np.ndarray and m != Dense for c, m in zip(classes, members))
 
 

@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from types import CodeType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from matfuse.frontends.python import trees
@@ -113,7 +113,7 @@ class Source:
         return frozenset(map(self.mangled, written))
 
     def line(self, number: int) -> str:
-        return linecache.getline(self.code.co_filename, number).rstrip()
+        return "".join(lines_of(self.code)[number - 1 : number]).rstrip()
 
     def compile(self, signature: ast.arguments, body: list[ast.stmt], free: Iterable[str]) -> CodeType:
         """A function in this one's place, with its name, that can use the variables in `free`."""
@@ -164,14 +164,25 @@ def tree_of(code: CodeType) -> Function | None:
     return source.node if isinstance(source, Source) else None
 
 
-def file_tree(filename: str) -> ast.Module:
+def lines_of(code: CodeType) -> list[str]:
+    """Of its whole file. From Python 3.13, `inspect` also knows what was typed at the prompt."""
+    if (lines := linecache.getlines(code.co_filename)) or not code.co_filename.startswith("<"):
+        return lines
+    cells = tuple(CellType() for _ in code.co_freevars)
+    try:
+        return inspect.findsource(FunctionType(code, {"__name__": "__main__"}, closure=cells))[0]
+    except OSError:
+        return []
+
+
+def file_tree(code: CodeType) -> ast.Module:
     """Empty if there is no text, or it is not Python."""
-    return _parsed("".join(linecache.getlines(filename)))[0]
+    return _parsed("".join(lines_of(code)))[0]
 
 
 def _verified(code: CodeType, filename: str) -> Source | str:
     linecache.checkcache(filename)
-    if not (text := "".join(linecache.getlines(filename))):
+    if not (text := "".join(lines_of(code))):
         return "its source cannot be found"
     tree, imports = _parsed(text)
     for node, owner in _definitions(tree, code, None):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -142,19 +143,24 @@ def test_ctrl_c_stops_a_compiled_loop_and_keeps_its_work():
     assert count[0] > 5
 
 
-def test_a_flag_that_another_thread_sets_ends_a_loop(compiled):
+def test_two_threads_see_each_others_flags(compiled):
     class Worker:
-        is_done = False
+        is_ready = is_done = False
 
         @mf.fuse
         def spin(self):
-            turns = 0
+            self.is_ready, turns = True, 0
             while not self.is_done:
                 turns += 1
             return turns
 
-    threading.Timer(0.5, setattr, (worker := Worker(), "is_done", True)).start()
-    assert worker.spin() >= 0 and worker.is_done
+        def stop_when_ready(self):
+            while not self.is_ready:
+                time.sleep(0.01)
+            self.is_done = True
+
+    threading.Thread(target=(worker := Worker()).stop_when_ready, daemon=True).start()
+    assert worker.spin() > 0
 
 
 def test_recursion_goes_as_deep_as_in_the_plain_function(compiled):

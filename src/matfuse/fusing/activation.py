@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import os
-import time
 from collections.abc import Mapping
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType, TracebackType
@@ -136,9 +135,9 @@ class Activation:
         if not variant.machine_code:
             del found, values
             return self._without_code(step)
-        start, trial = time.perf_counter(), self.trial if step is self.block.first else None
+        trial = self.trial if step is self.block.first else None
         exit, memory = variant.run(values, trial.window if trial else LARGEST)
-        was_quick, state = time.perf_counter() - start < QUICK, memory[0]
+        was_quick = (state := memory[0]).seconds() < QUICK
         if self.account:
             self.account.native_runs += 1
         if trial:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from matfuse.compiler.python import cursors, library
@@ -47,7 +47,7 @@ def handles(*keys: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-def is_a(value: Any, kind: type) -> bool:
+def is_a(value: Any, kind: Any) -> bool:
     if isinstance(value, Compound):
         return value.build is kind or (kind is tuple and hasattr(value.build, "_fields"))
     return (value.type if isinstance(value, Container) else type(value)) is kind
@@ -71,7 +71,7 @@ def items_of(value: Any) -> Sequence[Any] | None:
         return value.parts if isinstance(value, Compound) else value
     if is_a(value, list):
         return contents(value)
-    if is_a(value, dict) or is_a(value, dict.keys):  # type: ignore[arg-type]
+    if is_a(value, dict) or is_a(value, dict.keys):
         return [key for key, _ in contents(value if isinstance(value, Container) else value.parts[0])]
     if isinstance(value, Compound) and value.build in (dict.values, dict.items):
         return [pair if value.build is dict.items else pair[1] for pair in contents(value.parts[0])]
@@ -152,6 +152,9 @@ def _set_item(owner: Any, key: Any, value: Any) -> Any:
     if not isinstance(owner, Container):
         return NotImplemented
     if is_a(owner, dict):
+        loops = [each for each in cx.reachable(cx.env) if is_a(each, cursors.skipping)]
+        if loops and _key(key) not in dict(contents(owner)) and any(map(partial(_is_over, owner), loops)):
+            raise Unsupported("it adds a key to a dict that it is going through")
         cx.env[owner] = tuple((dict(contents(owner)) | {_key(key): value}).items())
         return None
     items = list(contents(owner))
@@ -160,6 +163,11 @@ def _set_item(owner: Any, key: Any, value: Any) -> Any:
     items[position(size(constant(key)), len(items))] = value  # type: ignore[index]
     cx.env[owner] = tuple(items)
     return None
+
+
+def _is_over(owner: Container, cursor: Compound) -> bool:
+    items = cursor.parts[0]
+    return bool(owner == (items.parts[0] if isinstance(items, Compound) else items))
 
 
 @handles("append")

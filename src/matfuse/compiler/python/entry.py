@@ -7,6 +7,7 @@ its cells and its globals. No source runs any code of the user's.
 from __future__ import annotations
 
 import operator
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -91,7 +92,7 @@ class Guards:
         return values if len({id(values[each]) for each in self.distinct}) == len(self.distinct) else None
 
     def write(self, state: State, values: list[Any]) -> None:
-        state.entry = values
+        state.entry, state.start = values, time.perf_counter()
         for source, write in self.writers:
             write(state, values[source])
 

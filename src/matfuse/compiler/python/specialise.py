@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from matfuse.compiler.python.context import (
     make_current,
 )
 from matfuse.compiler.python.entry import GLOBALS, Guards
-from matfuse.compiler.python.exits import Environment, Exit, Frame, Variable, Why
+from matfuse.compiler.python.exits import Environment, Exit, Frame, Outer, Variable, Why
 from matfuse.compiler.python.merging import (
     RESULT,
     Join,
@@ -36,6 +37,7 @@ from matfuse.compiler.python.merging import (
 )
 from matfuse.compiler.python.objects import Inlined
 from matfuse.compiler.python.scans import store_live
+from matfuse.compiler.python.state import State
 from matfuse.compiler.python.values import (
     UNBOUND,
     Container,
@@ -57,6 +59,7 @@ MOST_PASSES = 8  # over a loop, for the kinds of its variables to settle
 MOST_UNROLLED = 8
 MOST_STEPS = 6000
 DEEPEST_INLINING = 8
+LONGEST_UNSEEN = 0.2  # seconds for which other threads may miss an assignment to a global or an attribute
 
 
 class OutOfTime(Exception):
@@ -359,13 +362,20 @@ class _Walker:
         """Lets Python run its signal handlers now and then. The unit's first loop also counts its turns."""
         cx, k, guards = self.cx, self.cx.k, self.cx.entry.guards
         pause = cx.exit_number(Why.PAUSED)
+        has_news = any(type(key) is Outer or getattr(key, "source", None) for key in cx.env)
+
+        def look(state: State) -> int:
+            """Another thread may have assigned what the code has read, or be waiting for what it assigns."""
+            is_awaited = has_news and threading.active_count() > 1 and state.seconds() > LONGEST_UNSEEN
+            return STOP if is_awaited or guards.have_changed(state.entry) else GO_ON
+
         if loop is self.first and len(cx.frames) == 1:
             cx.leave_unless((turns := k.words[code.TURNS]) < k.words[code.MOST_TURNS], pause)
             k.words[code.TURNS] = turns + 1
         cx.spend(1)
         with k.when(cx.fuel.value < 0):
             cx.fuel.value = FUEL
-            status = cx.call_back(lambda state: STOP if guards.have_changed(state.entry) else GO_ON)
+            status = cx.call_back(look)
             cx.leave_unless(status == GO_ON, pause)
 
     # Helpers

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
+import time
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ class State:
         for slot in slots:
             self.ints[slot + OWNER] = self.ints[slot + CAPACITY] = -1
         self.entry: list[Any] = []
-        self.is_exiting = False
+        self.start, self.is_exiting = 0.0, False
         self.objects: dict[int, Any] = {}
         self.boxed: dict[Any, Any] = {}  # so that one value gives one object
         self.held: dict[Any, Any] = {}  # by call, the views that it last kept, which a variable may name too
@@ -52,6 +53,10 @@ class State:
         self._reusable: dict[int, Any] = {}  # the layout of each other buffer that nobody else has seen
         self._moved: dict[int, tuple[Any, int]] = {}
         self._owners = itertools.count(FIRST_OWNER)
+
+    def seconds(self) -> float:
+        """Since this run began."""
+        return time.perf_counter() - self.start
 
     def owner(self, number: int) -> Any:
         return self.entry[number] if number < FIRST_OWNER else self.objects[number]

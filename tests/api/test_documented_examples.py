@@ -22,13 +22,25 @@ def examples(page, language):
     return ["\n" * text.count("\n", 0, match.start(1)) + match[1] for match in found]
 
 
+def run(example, path, namespace):
+    """From a file, in which `fuse` finds its source."""
+    path.write_text(example)
+    exec(compile(example, str(path), "exec"), namespace)
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/library.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     assert examples(page, "python")
     for example in examples(page, "python"):
-        exec(compile(example, str(ROOT / page), "exec"), namespace)
+        run(example, tmp_path / "example.py", namespace)
+
+
+def test_the_explanation_reads_as_it_is_shown(tmp_path, capsys):
+    run(examples("docs/python.md", "python")[0].lstrip(), tmp_path / "solver.py", {})
+    (shown,) = examples("docs/python.md", "output")
+    assert re.sub(r"[ \d]{3}%", "", shown.strip()) in re.sub(r"[ \d]{3}%", "", capsys.readouterr().out)
 
 
 def test_the_librarys_script_prints_what_is_shown():

@@ -102,3 +102,10 @@ def test_strict_lets_the_functions_own_errors_through(native_runs):
     with pytest.raises(IndexError, match="index 5 is out of bounds for axis 0 with size 3"):
         mf.fuse(lambda x, i: x[i] + 1, strict=True)(np.ones(3), 5)
     assert native_runs
+
+
+@pytest.mark.filterwarnings("error")
+def test_strict_compiles_under_a_warnings_filter_and_explain_mentions_it(native_runs):
+    fused = mf.fuse(smoothed, strict=True)
+    assert fused(np.ones(2)).tolist() == [0.5, 0.5] and native_runs
+    assert 'a warnings filter says "error"' in fused.explain(np.ones(2))

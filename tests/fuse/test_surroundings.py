@@ -7,10 +7,12 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from fuse.agreement import module_of
 from scipy.integrate import solve_ivp
 from scipy.optimize import minimize
 
@@ -171,3 +173,16 @@ def test_recursion_goes_as_deep_as_in_the_plain_function(compiled):
         return 0 if n == 0 else 1 + depth(x, n - 1)
 
     assert depth(x := np.zeros(2), 800) == 800 and x.tolist() == [801, 801]
+
+
+def test_threads_that_compile_leave_the_warnings_filters_alone(compiled):
+    before = list(warnings.filters)
+    functions = [mf.fuse(module_of(f"def f(x): return [x + {n}, str(x), x.sum()]").f) for n in range(40)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert [each[0].item() for each in pool.map(lambda f: f(np.zeros(1)), functions)] == [*range(40)]
+    finally:
+        sys.setswitchinterval(interval)
+    assert warnings.filters == before

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from fuse.agreement import difference
 
-PARAGRAPHS = Path(__file__).with_name("compiles.txt").read_text().split("\n\n")
 ARGUMENTS = "n, x, A, B, T, z, small, picks, S, M, rng, model"
 MODULE = f"""\
 import math
@@ -37,8 +36,17 @@ def run({ARGUMENTS}):
 """
 
 
-@pytest.mark.parametrize(
-    "body", [text for text in PARAGRAPHS if not text.startswith("#")], ids=lambda text: text[:40]
-)
+def bodies_in(name):
+    paragraphs = Path(__file__).with_name(name).read_text().split("\n\n")
+    bodies = [text for text in paragraphs if not text.startswith("#")]
+    return pytest.mark.parametrize("body", bodies, ids=lambda text: text[:40])
+
+
+@bodies_in("compiles.txt")
 def test_it_compiles_whole_and_agrees_with_python(body, compiled):
     assert difference(MODULE + textwrap.indent(body, "    "), strict=True) is None
+
+
+@bodies_in("agrees.txt")
+def test_it_compiles_in_part_and_agrees_with_python(body, compiled):
+    assert difference(MODULE + textwrap.indent(body, "    ")) is None

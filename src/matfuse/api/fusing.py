@@ -20,6 +20,7 @@ from matfuse.fusing.engine import Engines, shared_engines
 from matfuse.fusing.mode import Mode, refuse
 from matfuse.fusing.report import Report
 from matfuse.support.errors import ArgumentError, KindError
+from matfuse.support.warning_filters import loud_action
 
 T = TypeVar("T", bound=Callable[..., Any] | ModuleType)
 
@@ -145,4 +146,8 @@ def explain(function: FunctionType, /, *arguments: Any, **named: Any) -> Report:
     Engines(Mode(options.chosen, report=report)).twin(function)(*arguments, **named)
     if not report.seconds:
         report.remark = "Nothing was compiled, since the level is 0 or a debugger is at work."
+    elif action := loud_action(RuntimeWarning):
+        report.remark = (
+            f'While a warnings filter says "{action}" for `RuntimeWarning`, only `strict` compiles.'
+        )
     return report

@@ -131,9 +131,7 @@ def _operations(key: Same) -> dict[Position, ast.AST]:
     """The calls, operators and subscripts in the source of some code, by their positions."""
     code: CodeType = key.value
     known = set(code.co_positions())
-    return {
-        position: node for position, node in _operations_in(file_tree(code)) if position in known
-    }
+    return {position: node for position, node in _operations_in(file_tree(code)) if position in known}
 
 
 @lru_cache(maxsize=16)

@@ -37,7 +37,7 @@ class StandIn(Transparent):
     def __class__(self) -> type:
         return type(self.func)
 
-    __annotations__ = property(attrgetter("func.__annotations__"))  # type: ignore[assignment]
+    __annotations__ = property(attrgetter("func.__annotations__"))
 
     def __repr__(self) -> str:
         return repr(self.func)

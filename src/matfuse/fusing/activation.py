@@ -37,7 +37,7 @@ from matfuse.frontends.python.steps import (
     Return,
     Step,
 )
-from matfuse.fusing.mode import Mode, floating_point_listener, refuse
+from matfuse.fusing.mode import Mode, refuse
 from matfuse.fusing.payback import CLOCK, TOLERATED, Account
 from matfuse.fusing.variants import Site, Variant
 
@@ -127,8 +127,8 @@ class Activation:
         """Gives the step to go on from."""
         site, report = self.function.site(step, self.block.end), self.function.mode.report
         self.may_enter = False
-        if (listener := floating_point_listener()) or not (found := site.find(self.scope, self.account)):
-            self.stops = {step: listener} if listener else {}
+        if (obstacle := self.function.mode.obstacle()) or not (found := site.find(self.scope, self.account)):
+            self.stops = {step: obstacle} if obstacle else {}
             return self._without_code(step)
         variant, values = found
         self.stops = variant.unit.stops

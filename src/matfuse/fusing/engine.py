@@ -20,18 +20,16 @@ from matfuse.frontends.python.snippets import BROKE, BUILTINS, HOOKS, Outcome, f
 from matfuse.frontends.python.source import NoSource, Source, lines_of, source_of
 from matfuse.frontends.python.steps import Block, Loop, Step, key_of
 from matfuse.fusing.activation import Activation, Scope, without_our_frames
+from matfuse.fusing.calls import Call, Calls, Plain
 from matfuse.fusing.mode import Mode, is_traced
-from matfuse.fusing.payback import ASSUMED_TURNS, CLOCK, TOLERATED, Account
+from matfuse.fusing.payback import ASSUMED_TURNS, TOLERATED, Account
 from matfuse.fusing.variants import Site
 from matfuse.fusing.watches import FOREVER, Watch, Watches
 from matfuse.support.settings import Settings
 
-SHORT_CALL = 1e-4  # seconds: only some of such calls are timed
-UNTIMED = 63
 MOST_OPEN = 6  # activations of one function on one thread
 FREE_PREPARATION = 0.004  # seconds that a first call may spend on the twins of its helpers
 SECONDS_PER_LINE, SECONDS_TO_PARSE = 3e-4, 0.03  # of a helper; and its file, if that is another
-LONG_CALL = 1e-3  # a shorter one has no helper that is worth a twin
 
 
 class Engines:
@@ -110,62 +108,6 @@ def _hooks_again(
         return SimpleNamespace(
             plain=plain, begin=lambda *_: Plain, watches=defaultdict(type(None)), forever=FOREVER
         )
-
-
-class Call:
-    """The twin's instructions for one call. If it is neither traced nor compiled, it is timed."""
-
-    __slots__ = ("account", "engine", "helper", "is_compiled", "is_traced", "start")
-
-    def __init__(self, engine: Engine, account: Calls | None, is_compiled: bool) -> None:
-        self.engine, self.account, self.is_compiled, self.is_traced = engine, account, is_compiled, False
-        self.helper = engine.helper if account and not 0 < account.per_turn < LONG_CALL else _itself
-        self.start = CLOCK.now()
-
-    def end(self) -> None:
-        assert self.account
-        self.account.add(CLOCK.now() - self.start)
-        self.engine.calls += 1
-
-    def run(self, frame: dict[str, Any], closure: FunctionType) -> Any:
-        engine, account = self.engine, self.account
-        runs = account.native_runs if account else 0
-        try:
-            outcome = engine.run(engine.program.body, engine.variables_in(frame), closure, account)
-        except BaseException as error:
-            error.__traceback__ = without_our_frames(error.__traceback__)
-            raise
-        engine.calls += 1
-        if account:
-            account.has_lost(CLOCK.now() - self.start, 1, account.native_runs > runs)
-        assert isinstance(outcome, tuple)
-        return outcome[0]
-
-
-class Plain:
-    """The instruction to call the user's own function."""
-
-    is_traced = True
-
-
-class Calls(Account):
-    """The calls of a function with arguments of about one size."""
-
-    untimed = 0  # how many of the next are not timed
-    timed = 0
-
-    def add(self, seconds: float) -> None:
-        self.timed += 1
-        # A first call is often slow, and any other may be interrupted.
-        self.per_turn = (
-            seconds if self.timed <= 2 else 0.75 * self.per_turn + 0.25 * min(seconds, 2 * self.per_turn)
-        )
-        self.untimed = UNTIMED if seconds < SHORT_CALL and self.timed > 1 else 0
-        self.earlier += seconds + self.untimed * self.per_turn
-
-
-def _itself(value: Any) -> Any:
-    return value
 
 
 class Engine:

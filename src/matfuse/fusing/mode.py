@@ -19,6 +19,7 @@ from matfuse.fusing.report import Report
 from matfuse.support.errors import Source, Span
 from matfuse.support.settings import Settings
 from matfuse.support.version import VERSION
+from matfuse.support.warning_filters import loud_action
 
 
 class CompilerFault(RuntimeWarning):
@@ -43,6 +44,13 @@ class Mode:
         """As `configure` has it: 0 is plain Python, 2 compiles what pays, and 3 everything."""
         level = self.settings().level
         return 3 if level and (self.is_strict or self.report) else level
+
+    def obstacle(self) -> str:
+        """Machine code reports no floating-point errors, so it may not run while somebody asks for them."""
+        if (actions := set(np.geterr().values())) - {"warn", "ignore"}:
+            return "`np.errstate` asks to hear of floating-point errors"
+        heeds_filters = "warn" in actions and not (self.is_strict or self.report)
+        return "a filter asks for NumPy's warnings" if heeds_filters and loud_action(RuntimeWarning) else ""
 
     def fault(self, code: CodeType, error: Exception) -> None:
         """With little stack or memory left, failing to compile is no fault."""
@@ -69,22 +77,6 @@ def refuse(code: CodeType, line: int, reason: str) -> NoReturn:
     hint = "without `strict=True`, Python runs this and the rest is still compiled"
     raise UnsupportedError(f"this is left to Python, since {reason}", hint=hint, span=span)
 
-
-def floating_point_listener() -> str:
-    """Who asks for NumPy's floating-point warnings, if anybody. Machine code gives none."""
-    if (actions := set(np.geterr().values())) - {"warn", "ignore"}:
-        return "`np.errstate` asks to hear of floating-point errors"
-    for action, message, category, module, _ in _warning_filters() if "warn" in actions else ():
-        if issubclass(RuntimeWarning, category):
-            if action in ("error", "always", "all"):
-                return f'a warnings filter says "{action}" for NumPy\'s floating-point warnings'
-            if message is None and module is None:
-                break
-    return ""
-
-
-# From Python 3.14, each context may have filters of its own.
-_warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
 
 if sys.version_info >= (3, 12):
 

@@ -267,7 +267,10 @@ def _incoming(kind: Any) -> tuple[Any, Taker]:
         values = tuple(value for value, _ in parts)
 
         def take_items(state: State, result: Any) -> bool:
-            is_alike = kind.type is type(result) and len(result) == len(parts)
+            is_alike = isinstance(result, tuple | list) and (type(result), len(result)) == (
+                kind.type,
+                len(parts),
+            )
             return is_alike and all(take(state, item) for (_, take), item in zip(parts, result))
 
         if kind.type is list:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +23,7 @@ from matfuse.compiler.python.values import (
     same,
     with_parts,
 )
+from matfuse.support.warning_filters import silenced
 
 LARGEST_INT = 8  # a larger one is a size, or else its value does not matter
 
@@ -75,14 +75,14 @@ def _object(example: Any, length: int) -> Any:
 def asked(function: Any, arguments: Sequence[Any], named: dict[str, Any], length: int) -> Any:
     """The result, or else the error."""
     random = sys.modules.get("numpy.random")
-    # Some of SciPy's solvers draw from the global generator.
-    state = random.get_state() if random and "scipy" in str(getattr(function, "__module__", "")) else None
+    # Some of SciPy's iterative solvers draw from the global generator.
+    state = (
+        random.get_state() if random and "sparse.linalg" in str(getattr(function, "__module__", "")) else None
+    )
     try:
-        given, keywords = (
-            sample(tuple(arguments), length),
-            {name: sample(each, length) for name, each in named.items()},
-        )
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        given = sample(tuple(arguments), length)
+        keywords = {name: sample(each, length) for name, each in named.items()}
+        with silenced(), np.errstate(all="ignore"):
             return function(*given, **keywords)
     except Exception as error:
         return error

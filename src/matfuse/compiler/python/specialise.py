@@ -38,6 +38,7 @@ from matfuse.compiler.python.merging import (
 from matfuse.compiler.python.objects import Inlined
 from matfuse.compiler.python.scans import store_live
 from matfuse.compiler.python.state import State
+from matfuse.compiler.python.stopwatch import Stopwatch
 from matfuse.compiler.python.values import (
     UNBOUND,
     Container,
@@ -111,7 +112,7 @@ class _Walker:
         self.cx, self.first, self.end, self.deadline = cx, first, end, deadline
         self.stops: dict[Step, str] = {}
         self.covered: dict[Step, Program] = {}
-        self.clock = _Clock(cx.k) if is_timed else None
+        self.clock = Stopwatch(cx.k) if is_timed else None
         # By the frame's depth, the loop (or None, for a return), and whether the jump leaves it.
         self._meetings: dict[tuple[int, Any, bool], Meeting] = {}
         self._carried: dict[Any, dict[Any, list[Any]]] = {}  # what each loop's last turns have left
@@ -427,27 +428,3 @@ class _Walker:
 
 def _may_have_finaliser(example: Any) -> bool:
     return type(example).__module__ not in ("builtins", "numpy") or type(example) in (list, dict, tuple)
-
-
-class _Clock:
-    """For `explain`: adds the time since the last line to that line's word."""
-
-    def __init__(self, k: Code) -> None:
-        self.k, self.words = k, dict[Step, int]()
-        self._line: Any = None
-        self._since, self._word = k.shared_variable(I64), k.shared_variable(I64)
-        self._since.value, self._word.value = self._now(), k.new_words(1)
-
-    def _now(self) -> Value:
-        k = self.k
-        both = k.local_array(2, I64)
-        k.do("call", k.constant(time.CLOCK_MONOTONIC), both.address, attribute="clock_gettime")
-        return both[0] * 10**9 + both[1]
-
-    def switch_to(self, step: Step, is_forced: bool = False) -> None:
-        k = self.k
-        if is_forced or (step.line, id(k.body)) != self._line:
-            self._line, now, word = (step.line, id(k.body)), self._now(), self._word.value
-            k.words[word] = k.words[word] + (now - self._since.value)
-            self._since.value = now
-            self._word.value = self.words.get(step) or self.words.setdefault(step, k.new_words(1))

@@ -7,7 +7,6 @@ import ast
 import inspect
 import linecache
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
@@ -15,6 +14,7 @@ from typing import Any
 
 from matfuse.frontends.python import trees
 from matfuse.frontends.python.trees import at, fragment, mapped, replaced
+from matfuse.support.warning_filters import silenced
 
 # A function that names one of these looks at its own frame, which has to be the plain one.
 INTROSPECTION = frozenset(
@@ -130,7 +130,7 @@ class Source:
         text = f"{imports}def _mf_outer({', '.join(free)}): BODY"
         module = ast.Module(fragment(text, place, BODY=inside), [])
         flags = code.co_flags & __future__.annotations.compiler_flag
-        with warnings.catch_warnings(action="ignore"):  # the user has seen those of this text
+        with silenced():  # the user has seen those of this text
             made = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
         while made.co_name != PLACEHOLDER:
             made = next(each for each in made.co_consts if isinstance(each, CodeType))
@@ -197,7 +197,7 @@ def _verified(code: CodeType, filename: str) -> Source | str:
 def _parsed(text: str) -> tuple[ast.Module, set[str]]:
     """A file's tree, and the names that it imports outside functions."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             tree = ast.parse(text)
     except (SyntaxError, ValueError):
         tree = ast.Module([], [])

@@ -1,0 +1,81 @@
+"""When a function moves to machine code, and back. The clock is made up, so nothing here is timed."""
+
+import numpy as np
+import pytest
+
+import matfuse as mf
+from matfuse.fusing import activation, payback
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time passes only as the function says: `clock[0] += seconds`. Machine code can do that too."""
+    seconds = np.zeros(1)
+    monkeypatch.setattr(payback.CLOCK, "now", lambda: float(seconds[0]))
+    monkeypatch.setattr(payback.Account, "time_to_look", lambda _: np.inf)
+    return seconds
+
+
+def test_a_short_loop_stays_plain(clock, native_runs):
+    @mf.fuse
+    def count(clock, n):
+        for _ in range(n):
+            clock[0] += 1e-6
+
+    count(clock, 20_000)
+    assert not native_runs
+
+
+def test_a_long_loop_moves_over_early_in_its_first_call(clock, native_runs):
+    @mf.fuse
+    def count(clock, n):
+        total = 0
+        for i in range(n):
+            clock[0] += 1e-6 * (i < 10_000)
+            total += i
+        else:
+            total = -total
+        return total
+
+    assert count(clock, 3_000_000) == -sum(range(3_000_000))
+    assert native_runs
+
+
+def test_a_loop_that_may_end_promises_nothing_until_calls_have_shown_its_length(clock, native_runs):
+    @mf.fuse
+    def search(clock, n):
+        for i in range(10**9):
+            clock[0] += 1e-6
+            if i == n:
+                return i
+
+    assert search(clock, 200_000) == 200_000 and not native_runs
+    assert search(clock, 200_000) == 200_000 and native_runs
+
+
+def test_a_loop_that_is_slower_as_machine_code_goes_back(clock, native_runs):
+    @mf.fuse
+    def count(clock, n):
+        for i in range(n):
+            clock[0] += 1e-6 if i < 2000 else 5e-6
+        return i
+
+    assert count(clock, 500_000) == 499_999
+    assert 0 < len(native_runs) <= 6
+
+
+def test_a_loop_that_keeps_leaving_machine_code_is_not_stepped_through(clock, native_runs, monkeypatch):
+    @mf.fuse
+    def log(clock, x, lines):
+        y = np.sqrt(x) + 1
+        for i in range(1000):
+            clock[0] += 1e-4
+            lines.append(f"{i} {y[0]}")
+
+    steps, take = [], activation.Activation._take
+    monkeypatch.setattr(activation.Activation, "_take", lambda *given: steps.append(0) or take(*given))
+    monkeypatch.setattr(payback.Account, "affords", lambda *_: True)
+    for _ in range(4):
+        log(clock, np.ones(3), lines := [])
+        assert lines[-1] == "999 2.0"
+    assert native_runs and len(steps) < 1000

@@ -68,6 +68,7 @@ def test_it_passes_for_the_plain_function(compiled):
     assert inspect.signature(fused) == inspect.signature(plain_total)
     assert typing.get_type_hints(fused) == typing.get_type_hints(plain_total)
     assert inspect.isfunction(fused) and inspect.getsource(fused) == inspect.getsource(plain_total)
+    assert {plain_total: "registered"}[fused] == "registered"
     assert fused(X) == 6 and fused(X, 3, "a", "b", start=2, x=1) == 9
 
 

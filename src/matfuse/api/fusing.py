@@ -106,12 +106,7 @@ def _fuse_members(owner: Any, is_strict: bool) -> Any:
             _fuse_members(member, is_strict)
         elif type(function) is FunctionType:
             if function not in twins:
-                is_method = isinstance(owner, type)
-                twins[function] = (
-                    fuse(function, strict=is_strict)
-                    if is_method
-                    else _twin(helpers.plain(function), is_strict)
-                )
+                twins[function] = fuse(function, strict=is_strict)
             setattr(owner, name, twins[function] if member is function else type(member)(twins[function]))
     return owner
 

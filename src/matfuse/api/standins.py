@@ -56,6 +56,13 @@ class Fused(StandIn):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None or type(self.func) is MethodType else Bound(self, instance)
 
+    def __eq__(self, other: Any) -> bool:
+        """A table whose keys are functions, filled before this one was fused, still finds it."""
+        return self is other or (type(self.func) is FunctionType and self.__wrapped__ is other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__) if type(self.func) is FunctionType else id(self)
+
     def __copy__(self) -> Self:
         return self
 

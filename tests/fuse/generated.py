@@ -99,6 +99,8 @@ WORDS = {
 }
 HOLE = re.compile(r"\b(?:[AXSIBKD]0?|[A-Z]{2,})\b(?<!RATE)(?<!\.T)")
 MOST_CELLS = 5000
+# Older NumPy may crash as it compares ints with a Python int that their type cannot hold.
+COMPARISONS_MAY_CRASH = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
 
 def forms(text):
@@ -212,6 +214,8 @@ class Writer:
         return "pass"
 
     def filled(self, form, depth):
+        if COMPARISONS_MAY_CRASH:
+            form = form.replace("CMP X", "CMP A").replace("A0 CMP S", "A0 CMP 0.5").replace("BINARY", "fmax")
         return HOLE.sub(lambda hole: self.part(hole[0], depth), form)
 
     def part(self, hole, depth):

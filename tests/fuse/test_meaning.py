@@ -172,3 +172,18 @@ def test_vectors_that_cross_are_copied_as_numpy_copies_them():
     mf.fuse(fold)(ours := np.arange(9.0).reshape(3, 3))
     fold(expected := np.arange(9.0).reshape(3, 3))
     assert ours.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("length", [2**14, 2**16], ids=["too large", "whose size overflows"])
+def test_an_array_that_cannot_be_made_raises_and_leaves_the_code_sound(length):
+    @mf.fuse
+    def fourth_power(x):
+        cells = x[:, None, None, None] * x[:, None, None] * x[:, None] * x
+        cells[0] += 1
+        return cells[0, 0, 0, 0]
+
+    assert fourth_power(np.ones(4)) == 2
+    with pytest.raises((MemoryError, ValueError)):
+        fourth_power(np.ones(length))
+    bystanders = [np.zeros(4**4) for _ in range(20)]
+    assert fourth_power(np.ones(4)) == 2 and not np.any(bystanders)

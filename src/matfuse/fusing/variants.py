@@ -62,8 +62,11 @@ class Variant:
         return self.unit.exits[self.machine_code((state.words,), 0, 0, 0, 0)], memory
 
     def release(self, memory: tuple[State, Any]) -> None:
+        """An error may have stopped a callback half way, with a freed buffer still in its slot."""
+        is_sound = memory[0].error is None
         memory[0].clear()
-        self._idle.append(memory)
+        if is_sound:
+            self._idle.append(memory)
 
     def _new_memory(self) -> tuple[State, Any]:
         state = State(self.unit.k.word_count, self.unit.slots)

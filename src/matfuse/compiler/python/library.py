@@ -22,7 +22,7 @@ from matfuse.compiler.python.kinds import ArrayKind
 from matfuse.compiler.python.passing import incoming_array, incoming_scalar, sizes_reader
 from matfuse.compiler.python.samples import asked, sample
 from matfuse.compiler.python.scans import store_live, stored
-from matfuse.compiler.python.state import FIRST_OWNER, State
+from matfuse.compiler.python.state import State
 from matfuse.compiler.python.values import (
     Array,
     Compound,
@@ -164,8 +164,8 @@ def call(
             state.held[callback] = {
                 key: each for key, each in views.items() if holds_operands or each is result
             }
-        for owner in owners(state):
-            if owner >= FIRST_OWNER and (holds_operands or _may_hold(result, state.objects[owner])):
+        for owner in owners(state):  # that of an `Either`'s other option may be long gone
+            if owner in state.objects and (holds_operands or _may_hold(result, state.objects[owner])):
                 state.lend(owner)
         # SciPy may replace an operand's `data` as it sorts its indices.
         if (not is_used or take(state, result)) and not (watches and guards.have_changed(state.entry)):

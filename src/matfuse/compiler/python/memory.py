@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import and_
+from operator import and_, or_
 
 from matfuse.compiler.python import state
 from matfuse.compiler.python.context import current
@@ -16,6 +16,7 @@ from matfuse.loops.ir import MASK
 from matfuse.loops.values import Size, Value
 
 MOST_SLOTS = 4
+MOST_BITS = 52  # in a product of sizes. Where it could have more, and so overflow, Python works it out
 
 
 def dense_strides(shape: Sequence[Size], dtype: Dtype, order: Sequence[int]) -> tuple[Size, ...]:
@@ -47,6 +48,8 @@ def allocate(
     for other in reversed(slots[:-1]):
         slot = k.where(is_free(other), other, slot)
     is_missing = ~(is_free(slot) & (k.words[slot + CAPACITY] >= product(shape) * dtype.itemsize))
+    if len(varying := [size for size in shape if isinstance(known(size), Value)]) > 1:
+        is_missing |= k.constant(reduce(or_, varying)) >= 1 << (MOST_BITS // len(varying))
     with k.when(is_missing if only_if is None else is_missing & only_if):
         sizes, live = sizes_reader(k, [slot, *shape]), cx.live_owners()
 

@@ -250,8 +250,14 @@ HANDLERS[operator.ne] = lambda a, b: (
     same if (same := _are_equal(a, b)) is NotImplemented else apply(operator.xor, same, True)
 )
 HANDLERS[tuple] = lambda items=(): tuple(unpacked(items))
-HANDLERS[list] = lambda items=(): new_list(unpacked(items))
 HANDLERS[slice] = lambda *bounds: slice(*bounds) if 0 < len(bounds) < 4 else NotImplemented
+
+
+@handles(list)
+def _list(items: Any = (), /) -> Any:
+    if isinstance(items, Array) and items.ndim and not isinstance(items.shape[0], int):
+        return library.call(list, [items], {}, kind=list)
+    return new_list(unpacked(items))
 
 
 @handles(len)

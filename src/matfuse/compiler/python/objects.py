@@ -34,7 +34,7 @@ FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr
 HARMLESS = (FunctionType, MemberDescriptorType, FIELD, staticmethod)
 PLAIN_LOOKUPS = (object.__getattribute__, SimpleNamespace.__getattribute__, tuple.__getattribute__)
 PLAIN_STORES = (object.__setattr__, SimpleNamespace.__setattr__)
-OF_ARRAYS = {"T": np.transpose, "real": np.real, "imag": np.imag}
+OF_ARRAYS = {"T": np.transpose, "real": np.real, "imag": np.imag, "mT": np.matrix_transpose}
 OF_SPARSE = ("data", "indices", "indptr", "row", "col", "shape", "nnz", "size", "format")
 
 

@@ -54,6 +54,12 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
     return transpose(a, tuple(axes))
 
 
+@defines(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any, /) -> Array:
+    expect(array(x).ndim > 1)
+    return swapaxes(x, -1, -2)
+
+
 @defines(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     axes = list(range(array(a).ndim))

@@ -19,6 +19,7 @@ import timeit
 import numpy as np
 
 TINY, MEDIUM, LARGE, SQUARE = np.ones(4), np.cos(np.arange(30_000)), np.ones(4_000_000), np.eye(400)
+NAMES = frozenset(map(str, range(8000)))
 
 
 def one_addition(a=1.5):
@@ -63,6 +64,25 @@ def many_short_loops(rows=(("a", "bc"),) * 500_000):
     for row in rows:
         for word in row:
             total += word.count("b")
+    return total
+
+
+def search(items=("a",) * 2_000_000):
+    for item in items:
+        if item == "b":
+            return item
+
+
+def brief_search(items=("a",) * 15_000):
+    for item in items:
+        if item == "b":
+            return item
+
+
+def over_a_set(items=NAMES):
+    total = 0
+    for item in items:
+        total += len(item)
     return total
 
 
@@ -143,7 +163,7 @@ CASES = {
         for function in (
             *(one_addition, tiny_arrays, helper_calls, short_loop, fibonacci, words, many_short_loops),
             *(tight_while, from_a_generator, logging_loop, tables, one_large_step, products, sorting, sines),
-            converging,
+            *(converging, search, brief_search, over_a_set),
         )
     },
     "method": (Point.method, (Point(),)),

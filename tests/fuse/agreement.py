@@ -107,7 +107,7 @@ def hurried():
             allowance=lambda *_: math.inf,
         ),
         mock.patch.multiple(activation, LEAST_STEPPED=0),
-        mock.patch.multiple(watches, SAMPLE=0, LEAST_HANDED=0, SLOW_TURN=0),
+        mock.patch.multiple(watches, SAMPLE=0, LEAST_HANDED=0, SLOW_TURN=0, TIGHT_TURN=0),
     ):
         yield
 

@@ -24,6 +24,19 @@ class Model:
     def norm(self):
         return np.sqrt(self.w @ self.w)
 
+class Countdown:
+    # A second call of `iter` would start it again.
+    def __init__(self, start):
+        self.start = start
+    def __iter__(self):
+        self.left = self.start
+        return self
+    def __next__(self):
+        if not self.left:
+            raise StopIteration
+        self.left -= 1
+        return self.left
+
 def make():
     rng, model = np.random.default_rng(0), Model()
     n, x, picks, small = 5, 3 * rng.random(6), np.array([0, 2, 2, 5]), np.array([3, 100, 200], np.uint8)
@@ -49,4 +62,5 @@ def test_it_compiles_whole_and_agrees_with_python(body, compiled):
 
 @bodies_in("agrees.txt")
 def test_it_compiles_in_part_and_agrees_with_python(body, compiled):
-    assert difference(MODULE + textwrap.indent(body, "    ")) is None
+    for is_hurried in (False, True):
+        assert difference(MODULE + textwrap.indent(body, "    "), is_hurried) is None

@@ -45,7 +45,7 @@ QUICK = 2e-4  # seconds: a run that fails sooner has gained less than its exit c
 WINDOW = 0.005  # seconds of plain turns, in which a loop's machine code has to prove itself
 SECONDS_PER_BROKEN_TURN, FREE_TURNS = 1e-4, 4  # such a turn has an exit, and steps that Python takes
 LEAST_STEPPED = 5e-4  # seconds a turn
-ENGINE_FOLDERS = os.path.join(OWN_FOLDER, "fusing", ""), os.path.join(OWN_FOLDER, "compiler", "")
+ENGINE_FOLDERS = tuple(os.path.join(OWN_FOLDER, name, "") for name in ("fusing", "compiler", "frontends"))
 
 
 class Function(Protocol):
@@ -107,6 +107,10 @@ class Activation:
                 for name in _dead_between(step, following):
                     variables.pop(name, None)
                 step, is_repeated = following, following.number <= step.number
+        except BaseException:
+            for name in [name for name in variables if name.startswith(TEMPORARY)]:
+                del variables[name]  # as Python empties its stack, which may close a generator
+            raise
         finally:
             running.pop()
         if trial:

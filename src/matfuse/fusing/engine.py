@@ -67,12 +67,8 @@ class Engines:
         named: list[Any] = [*map(function.__globals__.get, function.__code__.co_names)]
         for helper in named:
             is_near = type(helper) is FunctionType and helper.__globals__ is function.__globals__
-            if (
-                is_near
-                and helpers.plain(helper) is helper
-                and not self.has_tried(helper)
-                and self.for_helper(helper)
-            ):
+            is_new = is_near and helpers.plain(helper) is helper and not self.has_tried(helper)
+            if is_new and self.for_helper(helper):
                 self.prepare_helpers(helper)
 
 
@@ -127,12 +123,9 @@ class Engine:
 
     @cached_property
     def _twin_code(self) -> Any:
-        return twin_code(
-            self.source,
-            has_prologue=self.mode.is_strict
-            or bool(self.mode.report)
-            or not (self.source.calls_itself or self.source.counts_frames),
-        )
+        """A prologue would slow every call of a recursion, and add a frame where frames are counted."""
+        is_bare = self.source.calls_itself or self.source.counts_frames
+        return twin_code(self.source, self.mode.is_strict or bool(self.mode.report) or not is_bare)
 
     def twin(self, function: FunctionType) -> FunctionType:
         return function_like(function, self._twin_code, {HOOKS: CellType(Hooks(self, function))})

@@ -11,14 +11,16 @@ from itertools import chain, islice, repeat
 from typing import Any, Protocol
 
 from matfuse.compiler.python.cursors import remaining_in
+from matfuse.frontends.python.snippets import iterator_of
 from matfuse.fusing.payback import ASSUMED_TURNS, CLOCK, Account
 
 FOREVER = repeat(None)  # the items of a `while` loop
 SAMPLE = 5e-4  # seconds from which the speed of a loop is known
 SHORT = 2e-4  # a loop that takes less is not worth watching, unless machine code is ready for it
-LEAST_HANDED = 6e-5
-MOST_STRIKES = 8
+LEAST_HANDED = 6e-5  # seconds that a loop must still take, to repay entering machine code
+MOST_STRIKES = 8  # short runs in a row, after which a loop loses its watch
 SLOW_TURN = 5e-5  # a faster turn cannot repay leaving machine code for its next item
+TIGHT_TURN = 1e-7  # `islice` would slow a faster one by over 5%
 
 
 class Owner(Protocol):
@@ -39,56 +41,54 @@ class Watch:
         self.strikes = 0
         self._call = 0
 
-    def watch(self, items: Iterable[Any], hot: list[Any]) -> Iterator[Any]:
-        """The same items. If they end early, the loop is to be handed over with the iterator in `hot`."""
-        account, owner, iterator = self.account, self.owner, iter(items)
+    def runs(self, items: Iterable[Any], hot: list[Any]) -> Iterator[Iterator[Any]]:
+        """The items in runs. If they end early, the loop is to be handed over with the iterator in `hot`."""
+        return self._runs(iterator_of(items), hot)
+
+    def _runs(self, iterator: Iterator[Any], hot: list[Any]) -> Iterator[Iterator[Any]]:
+        account, owner, length = self.account, self.owner, remaining_in(iterator)
         if self._call != owner.calls:
             self._call, account.earlier, account.recent = owner.calls, account.earlier + account.recent, 0.0
-        length = remaining_in(iterator)
-        expected = (length or 0) * account.per_turn
-        is_timed = (
-            account.per_turn < SLOW_TURN and expected > SHORT and not (self.ends_early or owner.is_eager())
-        )
-        if is_timed and self._will_stay_plain(iterator, length):
-            account.recent += expected
-            return iterator
-        return chain.from_iterable(self._runs(iterator, length, hot))
-
-    def _runs(self, iterator: Iterator[Any], length: int | None, hot: list[Any]) -> Iterator[Iterator[Any]]:
-        account, owner, ended = self.account, self.owner, list[bool]()
         if owner.is_eager() or self._is_due(length):
             yield from self._hand_over(iterator, hot)
             return
-        # The second iterator gives no items, but tells that the first is exhausted.
-        items = iterator if iterator is FOREVER else chain(iterator, iter(partial(ended.append, True), None))
         start = before = CLOCK.now()
-        turns, count = 0, 1
+        turns, remaining, ended = 0, length, list[bool]()
+        count = int(2 * SAMPLE / account.per_turn) + 1 if account.per_turn else 1
+        items = iterator
+        if length is None and iterator is not FOREVER:  # this gives no more items, but tells when they end
+            items = chain(iterator, iter(partial(ended.append, True), None))
         try:
-            while True:
-                yield islice(items, count)
+            while remaining != 0 and not self._will_stay_plain(iterator, remaining):
+                yield islice(items, count := min(count, remaining or count))
                 if ended:
                     return
                 seconds, before = (now := CLOCK.now()) - before, now
                 turns, account.recent = turns + count, account.recent + seconds
+                remaining = None if length is None else remaining_in(iterator)
                 if seconds > SAMPLE and (turns > 1 or seconds > 0.5):  # the first turn is often slow
                     account.per_turn = seconds / count
-                    remaining = None if length is None else length - turns
-                    if self._is_due(remaining):
+                    if remaining != 0 and self._is_due(remaining):
                         del items
                         yield from self._hand_over(iterator, hot)
                         return
-                    if account.per_turn < SLOW_TURN and self._will_stay_plain(iterator, remaining):
-                        yield iterator
-                        return
-                count = max(
-                    1, min(16 * count, int(count * max(2 * SAMPLE, (now - start) / 4) / (seconds + 1e-9)))
-                )
+                wanted = max(2 * SAMPLE, (now - start) / 4)
+                count = max(1, min(16 * count, int(count * wanted / (seconds + 1e-9))))
+            yield iterator
         finally:
             account.recent += (now := CLOCK.now()) - before
-            self.turns = max(turns, 1) if length is None or self.ends_early else length
-            self.strikes = self.strikes + 1 if now - start < SHORT else 0
-            if self.strikes > MOST_STRIKES:
-                owner.watches[self.key] = None
+            if not hot:
+                self._note_end(
+                    now - start, turns if length is None else length - (remaining_in(iterator) or 0)
+                )
+
+    def _note_end(self, seconds: float, turns: int) -> None:
+        self.turns = turns or self.turns
+        if seconds > SHORT and turns > 1 and not self.account.per_turn:
+            self.account.per_turn = seconds / turns
+        self.strikes = self.strikes + 1 if seconds < SHORT else 0
+        if self.strikes > MOST_STRIKES:
+            self.owner.watches[self.key] = None
 
     def _is_due(self, remaining: int | None) -> bool:
         account = self.account
@@ -97,9 +97,13 @@ class Watch:
         return account.is_due() and (expected > LEAST_HANDED or (remaining is None and account.per_turn > 0))
 
     def _will_stay_plain(self, iterator: Iterator[Any], remaining: int | None) -> bool:
-        if remaining is None:
-            return iterator is not FOREVER
-        return self.account.total + remaining * self.account.per_turn < self.account.patience
+        """Whether to give the rest as one run, which costs the loop nothing."""
+        account = self.account
+        if not 0 < account.per_turn < SLOW_TURN or iterator is FOREVER:
+            return False
+        if remaining is None or account.per_turn < TIGHT_TURN:
+            return True
+        return account.total + remaining * account.per_turn < account.patience
 
     def _hand_over(self, iterator: Iterator[Any], hot: list[Any]) -> Iterator[Iterator[Any]]:
         if self.owner.may_take_over():

@@ -72,10 +72,8 @@ def call(
         and (function in containers.HANDLERS or function in ON_TYPES or library.is_library_function(function))
     ):
         raise Unsupported(f"it calls `{library.name_of(function)}`")
-    arguments, named = (
-        [*map(cx.resolved, arguments)],
-        {name: cx.resolved(each) for name, each in named.items()},
-    )
+    arguments = [*map(cx.resolved, arguments)]
+    named = {name: cx.resolved(each) for name, each in named.items()}
     if function in ON_TYPES:
         return _on_types(function, arguments, named)
     written = function

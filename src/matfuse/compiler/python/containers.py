@@ -29,6 +29,7 @@ from matfuse.compiler.python.values import (
     is_constant,
     known,
 )
+from matfuse.frontends.python.snippets import iterator_of
 from matfuse.loops.values import Size, Value
 
 MOST_CHOICES = 16
@@ -285,7 +286,7 @@ def is_cursor(value: Any) -> bool:
     return isinstance(value, Compound) and value.build in CURSORS
 
 
-@handles(iter)
+@handles(iterator_of)
 def iterate(value: Any) -> Compound:
     cx = current()
     if is_cursor(value := cx.resolved(value)):

@@ -403,11 +403,8 @@ class _Walker:
             name: containers.new_dict([*each.items()]) if type(each) is dict else each
             for name, each in given.items()
         }
-        frame, path, depth = (
-            Frame(program, program.body.first, entry.namespace(source, "__globals__"), source),
-            cx.path,
-            len(cx.frames),
-        )
+        frame = Frame(program, program.body.first, entry.namespace(source, "__globals__"), source)
+        path, depth = cx.path, len(cx.frames)
         cx.env = cx.later() | {Variable(depth, name): value for name, value in given.items()}
         cx.frames.append(frame)
         cx.path = (*path, step)

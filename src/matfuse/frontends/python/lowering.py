@@ -369,10 +369,8 @@ class _Lowering:
 
     def _nest(self, whole: ast.ListComp | ast.DictComp | ast.GeneratorExp, body: list[ast.stmt]) -> ast.stmt:
         """A comprehension's loops around the body, with new names for their variables."""
-        clauses, is_function = (
-            whole.generators,
-            isinstance(whole, ast.GeneratorExp) or sys.version_info < (3, 12),
-        )
+        clauses = whole.generators
+        is_function = isinstance(whole, ast.GeneratorExp) or sys.version_info < (3, 12)
         own = trees.bound_names(clause.target for clause in clauses)
         names = {name: self._temporary(body[0]).id for name in sorted(own)}
 

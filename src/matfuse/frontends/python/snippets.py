@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterable
-from enum import Enum
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import repeat
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeAlias
 
@@ -21,12 +21,21 @@ from matfuse.frontends.python.steps import TEMPORARY, Loop, Next, Opaque, Step, 
 from matfuse.frontends.python.trees import at, expression, fragment, mapped, replaced
 
 HOOKS, REDIRECT = "_mf_hooks", "_mf_redirect"
+
+
+def iterator_of(items: Any) -> Iterator[Any]:
+    """One that several `for` statements can go on with. Each calls `iter`, which may restart a user's."""
+    iterator: Iterator[Any] = iter(items)
+    return iterator if type(iterator).__module__ in ("builtins", "itertools") else map(next, repeat(iterator))
+
+
 # The builtins that steps name, under names that the user cannot have rebound.
-BUILTINS = {f"_mf_{name}": getattr(builtins, name) for name in ("iter", *FOLDS)}
+BUILTINS = {f"_mf_{name}": getattr(builtins, name) for name in FOLDS} | {"_mf_iter": iterator_of}
 
 # How statements ended: at their end, by a jump, or by returning the one item of a tuple.
 Outcome: TypeAlias = str | tuple[Any] | None
 BROKE, CONTINUED = "break", "continue"
+DEEPEST_WATCHED = 4  # a watch adds a block, and Python nests only 20
 
 PROLOGUE = """
 _mf_call = _mf_hooks.begin({named})
@@ -43,13 +52,18 @@ finally:
 """
 # A watch that finds its loop hot ends it early, and leaves the iterator in the list. A loop that is always
 # short loses its watch. An inner loop remembers that in its variable, since even asking would slow it.
+# No variable holds a run, so that a generator is closed as soon as its loop is left.
 WATCHED = """
 if {remembers} ({hot} := _mf_hooks.watches[{key}] and []) is None:
     PLAIN
 else:
     START
-    for TARGET in _mf_hooks.watches.all[{key}].watch(ITEMS, {hot}):
-        BODY
+    for _mf_run in _mf_hooks.watches.all[{key}].runs(ITEMS, {hot}):
+        for TARGET in (_mf_run, _mf_run := None)[0]:
+            BODY
+        else:
+            continue
+        break
     else:
         OTHERWISE
 """
@@ -214,33 +228,28 @@ def _hot(loop: ast.AST) -> str:
     return f"_mf_hot{key_of(loop, is_loop=True)}"
 
 
-class Around(Enum):
-    NOTHING, WATCHED_LOOP, PLAIN_LOOP = range(3)
-
-
 class _Rewriter:
     """Adds the watches, and outside loops two hooks that would cost too much inside them.
 
     The twin asks for its helpers' twins. A snippet hands over the body of a `with` or a `try`.
     """
 
-    def __init__(
-        self, source: Source, is_twin: bool, has_hooks: bool, around: Around = Around.NOTHING
-    ) -> None:
-        self.source, self.is_twin, self.around = source, is_twin, around
+    def __init__(self, source: Source, is_twin: bool, has_hooks: bool, depth: int = 0) -> None:
+        """`depth` counts the loops around its statements."""
+        self.source, self.is_twin, self.depth = source, is_twin, depth
         self.redirects, self.hands_blocks = has_hooks and is_twin, has_hooks and not is_twin
 
-    def _inside(self, around: Around, statements: list[ast.stmt]) -> list[ast.stmt]:
-        if around is Around.PLAIN_LOOP and self.is_twin:
-            return statements
-        return _Rewriter(self.source, self.is_twin, has_hooks=False, around=around).statements(statements)
+    def _inside(self, loop: ast.For | ast.While, depth: int) -> list[ast.stmt]:
+        if depth >= DEEPEST_WATCHED and self.is_twin:
+            return loop.body
+        return _Rewriter(self.source, self.is_twin, has_hooks=False, depth=depth).statements(loop.body)
 
     def statements(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         return trees.flat(map(self._rewritten, statements))
 
     def _rewritten(self, node: Any) -> Any:
         match node:
-            case ast.For() | ast.While() if self.around is not Around.PLAIN_LOOP:
+            case ast.For() | ast.While() if self.depth < DEEPEST_WATCHED:
                 return self._watched(node)
             case ast.Return(value) if not self.is_twin:
                 return fragment("return (VALUE,)", node, VALUE=value or at(node, ast.Constant(None)))
@@ -267,10 +276,10 @@ class _Rewriter:
 
     def _watched(self, node: ast.For | ast.While) -> list[ast.stmt]:
         key, hot, place = key_of(node, is_loop=True), _hot(node), trees.first_line(node)
-        is_outermost = self.around is Around.NOTHING
+        is_outermost = not self.depth
         inner = [each for each in trees.own_nodes(node.body) if isinstance(each, ast.For | ast.While)]
         start = fragment("\n".join(f"{_hot(each)} = ()" for each in inner if is_outermost), place)
-        body = self._inside(Around.WATCHED_LOOP, node.body)
+        body = self._inside(node, self.depth + 1)
         handed = self._hand_over([replaced(node, orelse=[])], key, hot, node)
         # An `else` clause runs unless a `break` ends the loop, here or after it has been handed over.
         is_over = f"_mf_over{key}"
@@ -278,7 +287,7 @@ class _Rewriter:
         handed += fragment(f"{is_over} = _mf_how is None", place) if node.orelse else []
         holes = {
             "START": start,
-            "PLAIN": [replaced(node, body=self._inside(Around.PLAIN_LOOP, node.body), orelse=ended)],
+            "PLAIN": [replaced(node, body=self._inside(node, DEEPEST_WATCHED), orelse=ended)],
         }
         text = WATCHED.format(key=key, hot=hot, remembers="" if is_outermost else f"{hot} is None or")
         if isinstance(node, ast.For):
@@ -288,10 +297,8 @@ class _Rewriter:
             )
         else:  # it becomes a `for` over an endless iterator, so that C counts its turns
             body = fragment("if not TEST: ENDED; break", node.test, TEST=node.test, ENDED=ended) + body
-            target, items = (
-                at(place, ast.Name("_mf_again", ast.Store())),
-                expression(f"{HOOKS}.forever", place),
-            )
+            target = at(place, ast.Name("_mf_again", ast.Store()))
+            items = expression(f"{HOOKS}.forever", place)
             loop = fragment(text, place, **holes, TARGET=target, ITEMS=items, BODY=body, OTHERWISE=handed)
         if not node.orelse:
             return loop

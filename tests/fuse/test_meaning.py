@@ -2,6 +2,8 @@
 
 import gc
 import traceback
+import types
+import typing
 import warnings
 import weakref
 
@@ -187,3 +189,32 @@ def test_an_array_that_cannot_be_made_raises_and_leaves_the_code_sound(length):
         fourth_power(np.ones(length))
     bystanders = [np.zeros(4**4) for _ in range(20)]
     assert fourth_power(np.ones(4)) == 2 and not np.any(bystanders)
+
+
+def test_a_property_that_fails_falls_back_on_getattr():
+    class Lazy:
+        @property
+        def weights(self):
+            return self.missing.weights
+
+        def __getattr__(self, name):
+            if name == "missing":
+                raise AttributeError(name)
+            return 3
+
+    assert mf.fuse(lambda owner, x: (x + 1) * owner.weights)(Lazy(), np.ones(1)) == 6
+
+
+def test_a_protocol_is_tested_on_each_instance():
+    @typing.runtime_checkable
+    class Weighted(typing.Protocol):
+        weights: int
+
+    fused = mf.fuse(lambda owner, x: (x + 1) * isinstance(owner, Weighted))
+    owners = types.SimpleNamespace(weights=1), types.SimpleNamespace()
+    assert [fused(owner, np.ones(1)).item() for owner in owners] == [2, 0]
+
+
+def test_a_size_in_a_dtype_is_not_kept_from_an_earlier_call():
+    fused = mf.fuse(lambda x, n: np.zeros(1, np.dtype((float, n))) + (x * 2))
+    assert [fused(np.ones(1), n).shape for n in (2, 3)] == [(1, 2), (1, 3)]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from fuse.agreement import difference
 
-ARGUMENTS = "n, x, A, B, T, z, small, picks, S, M, rng, model"
+ARGUMENTS = "n, x, A, B, T, z, small, picks, S, M, rng, model, pair, square, groups"
 MODULE = f"""\
 import math
 import numpy as np
@@ -15,6 +15,7 @@ def scaled(a, by=2):
     return a * by
 
 class Model:
+    rate = 1.0
     def __init__(self):
         self.w, self.__steps = np.zeros(6), 0
     def step(self, x):
@@ -43,6 +44,7 @@ def make():
     A, B, T, z = rng.random((6, 4)), rng.random((4, 4)) + 3 * np.eye(4), rng.random((2, 3, 4)), x + 1j
     S = sp.csr_array(np.triu(rng.random((6, 6)), 2))
     M = sp.csr_matrix(S.T)
+    pair, square, groups = [0, 2], [[1.0, 2], [3, 4]], ([], [x])
     return {ARGUMENTS}
 
 def run({ARGUMENTS}):

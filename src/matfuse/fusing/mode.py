@@ -49,6 +49,9 @@ class Mode:
         """Machine code reports no floating-point errors, so it may not run while somebody asks for them."""
         if (actions := set(np.geterr().values())) - {"warn", "ignore"}:
             return "`np.errstate` asks to hear of floating-point errors"
+        special: dict[str, str] = getattr(sys.modules.get("scipy.special"), "geterr", dict)()
+        if any(action != "ignore" for kind, action in special.items() if kind != "memory"):
+            return "`scipy.special.errstate` asks to hear of errors"
         heeds_filters = "warn" in actions and not (self.is_strict or self.report)
         return "a filter asks for NumPy's warnings" if heeds_filters and loud_action(RuntimeWarning) else ""
 

@@ -6,6 +6,7 @@ import inspect
 import math
 import operator
 import sys
+from abc import ABCMeta
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -16,7 +17,14 @@ from matfuse.compiler.python import containers, definitions, kinds, library, num
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.indexing import get_item, set_item
 from matfuse.compiler.python.maps import by_ufunc, store_result
-from matfuse.compiler.python.operands import DEFINITIONS, expect, is_python_number, is_scalar, type_of
+from matfuse.compiler.python.operands import (
+    DEFINITIONS,
+    constant,
+    expect,
+    is_python_number,
+    is_scalar,
+    type_of,
+)
 from matfuse.compiler.python.samples import asked, sample
 from matfuse.compiler.python.values import (
     Array,
@@ -83,17 +91,12 @@ def call(
         return result
     cx.work.operations[cx.path, cx.step] = tuple(loop for loop, _ in cx.open_loops)
     expect(may_call_library)
-    library.data_in((tuple(arguments), tuple(named.values())))
+    data = library.data_in((tuple(arguments), tuple(named.values())))
     changes_first = function in IN_PLACE or function in (operator.setitem, operator.delitem)
-    if (
-        (changes_first and not isinstance(arguments[0], Array))
-        or not library.is_library_function(function)
-        or (
-            isinstance(function, Method)
-            and any(isinstance(each, Container) for each in arguments[: 1 + (function.name == "shuffle")])
-        )
-    ):
-        raise Unsupported(f"it calls `{library.name_of(function)}` on something other than an array")
+    elsewhere = f"it calls `{library.name_of(function)}` on something other than an array"
+    expect(library.is_library_function(function), elsewhere)
+    expect(isinstance(arguments[0], Array) if changes_first else True, elsewhere)
+    expect(not (isinstance(function, Method) and isinstance(arguments[0], Container)), elsewhere)
     if not cx.hint.is_demoted:
         expected = (
             None if function is operator.getitem or changes_first else asked(function, arguments, named, 1)
@@ -103,6 +106,7 @@ def call(
             return _defined(function, arguments, named, expected)
         except Unsupported:
             pass
+    expect(not library.may_pass_on_a_list(function, arguments, data), elsewhere)
     return library.call(written, arguments, named)
 
 
@@ -162,10 +166,20 @@ def _on_types(function: Any, arguments: list[Any], named: dict[str, Any]) -> Any
     def example(value: Any) -> Any:
         if isinstance(value, Object) and value.source and function in (isinstance, type, callable):
             return value.example
-        library.data_in(value if isinstance(value, Symbol) else ())
+        if function is np.dtype:  # whose ints are sizes
+            return constant(value)
+        data = library.data_in(value) if isinstance(value, Symbol) or not is_constant(value) else []
+        is_shallow = function in (isinstance, type, callable, np.isscalar)
+        expect(is_shallow or not any(map(library.is_kept_list, data)), "it looks into a list that grows")
         return sample(value, 1)
 
     expect(function is not type or len(arguments) == 1)
+    if function is isinstance and len(arguments) == 2:
+        classes = cx.fully_resolved(arguments[1])
+        is_plain = all(
+            type(each) in (type, ABCMeta) for each in (classes if type(classes) is tuple else [classes])
+        )
+        expect(is_plain, "it tests for a class that looks at the object itself")
     try:
         return function(
             *[example(cx.fully_resolved(each)) for each in arguments],
@@ -181,6 +195,7 @@ def _defined(function: Any, arguments: Sequence[Any], named: dict[str, Any], exp
         return _indexed(function, *arguments)
     arguments, named = [*map(_as_tuples, arguments)], {name: _as_tuples(each) for name, each in named.items()}
     if function in IN_PLACE:
+        expect(function is not operator.imatmul)  # which does not broadcast its result
         return store_result(arguments[0], _defined(IN_PLACE[function], arguments, named, None))
     out, mask = None, True
     definition = DEFINITIONS.get(function) or DEFINITIONS.get(_full_name(function))

@@ -37,7 +37,9 @@ def backward(items: Any, position: int) -> Any:
 
 def skipping(items: Iterable[Any], position: int) -> Iterator[Any]:
     """Over a dict, or a view of one."""
-    return itertools.islice(items, position, None)
+    iterator = iter(items)
+    next(itertools.islice(iterator, position, position), None)
+    return iterator
 
 
 def _holders(iterator: Any, position: int) -> int:
@@ -80,7 +82,9 @@ def _cursor(iterator: Any) -> Any:
     if kind in FORWARD or kind in BACKWARD:
         _, (items,), *position = iterator.__reduce__()
         build = forward if kind in FORWARD or not position else backward
-        return (build, items, *(position or [0])) if type(items) in SEQUENCES else None
+        # Python would move a position that lies beyond a list that has shrunk.
+        is_inside = type(items) in SEQUENCES and sum(position) < len(items) + (build is forward)
+        return (build, items, *(position or [0])) if is_inside else None
     if kind not in (zip, enumerate) or len(iterator.__reduce__()) > 2:  # `strict` is not kept
         return None
     count = len(iterator.__reduce__()[1]) if kind is zip else 1

@@ -65,10 +65,10 @@ class Why(Enum):
 
 
 class Boxing:
-    """Makes functions that give a value's Python object. Only at an exit are the user's containers given."""
+    """Makes functions that give a value's Python object."""
 
-    def __init__(self, k: Code, env: Environment, is_final: bool) -> None:
-        self.k, self.env, self.is_final = k, env, is_final
+    def __init__(self, k: Code, env: Environment) -> None:
+        self.k, self.env = k, env
         self.wholes: list[Callable[[State], None]] = []
         self._choices: list[tuple[Reader, int]] = []
         self._contents: dict[Container, Reader | None] = {}
@@ -126,7 +126,7 @@ class Boxing:
 
     def _container(self, container: Container) -> Reader:
         contents, source = self._contents, container.source
-        if source is not None and (self.is_final or container not in self.env):
+        if source is not None:
             return lambda state: state.entry[source]
         if container not in contents:
             contents[container] = None  # it may hold itself
@@ -173,7 +173,7 @@ class Exit:
 def restorer(
     k: Code, env: Environment, frames: Sequence[Frame], assigned: set[str]
 ) -> Callable[[State, dict[str, Any]], list[dict[str, Any]]]:
-    boxing, live = Boxing(k, env, is_final=True), frames[0].step.live
+    boxing, live = Boxing(k, env), frames[0].step.live
     variables = [(key, boxing.reader(value)) for key, value in env.items() if type(key) is Variable]
     writes = [(*key, boxing.reader(value)) for key, value in env.items() if type(key) is Outer]
     writes += [

@@ -27,11 +27,14 @@ from matfuse.compiler.python.values import (
     Array,
     Compound,
     Container,
+    Either,
     Method,
     Object,
     Scalar,
     Unsupported,
+    has_parts,
     parts_of,
+    with_parts,
 )
 from matfuse.frontends.python.snippets import caller_code
 from matfuse.loops.ir import I64
@@ -147,10 +150,11 @@ def call(
         kind = surprises[-1] if surprises else _guessed(function, arguments, named)
     arrays = [stored(each) for each in data if isinstance(each, Array)]
     store_live(cx.later())
-    read, keywords = Boxing(cx.k, cx.env, is_final=False).reader(operands), list(named)
+    read, keywords = Boxing(cx.k, cx.env).reader(_with_snapshots(operands)), list(named)
     owners, live = sizes_reader(cx.k, [each.place.owner for each in arrays]), cx.live_owners()
-    guards, watches = cx.entry.guards, any(isinstance(each, Object) and each.source for each in data)
-    holds_operands = function in (list, Method("append"))
+    objects = [each.example for each in data if isinstance(each, Object)]
+    guards, watches = cx.entry.guards, any(map(kinds.is_sparse, objects))
+    holds_operands = function in (list, Method("append")) or list in map(type, objects)
     code, home = caller_code(cx.frames[-1].program.source, cx.step), cx.frames[-1].globals
 
     def callback(state: State) -> int:
@@ -190,8 +194,44 @@ def call(
     return result
 
 
+def _with_snapshots(value: Any) -> Any:
+    """Python's own list misses what the code has written to it, so a call gets a copy that has it."""
+    cx, value = current(), current().resolved(value)
+    if isinstance(value, Container) and value not in cx.appended:
+        return Compound(value.type, (_with_snapshots(cx.read(value)),))
+    if isinstance(value, Either):
+        return Either(value.tag, tuple(map(_with_snapshots, value.options)))
+    return with_parts(value, map(_with_snapshots, parts_of(value))) if has_parts(value) else value
+
+
+def may_pass_on_a_list(function: Any, arguments: Sequence[Any], data: Sequence[Any]) -> bool:
+    """Whether it might change, keep or return one among its operands, as only Python's own functions do.
+
+    A list that Python keeps may be the first operand, since it holds no list and is not a copy.
+    """
+    lists = [each for each in data if isinstance(each, Container) or is_kept_list(each)]
+    if isinstance(function, Method):
+        is_pythons = function.name == "shuffle" or not isinstance(arguments[0], Array | Scalar | Object)
+        is_pythons |= is_kept_list(arguments[0])
+    else:
+        deciding = arguments[:1] if function is operator.getitem else arguments
+        has_array = any(isinstance(each, Array | Object) and not is_kept_list(each) for each in deciding)
+        is_operator = function is getattr(operator, function.__name__, None)
+        is_pythons = function in BUILTINS or (is_operator and not has_array)
+    is_alone = len(lists) == 1 and is_kept_list(arguments[0] if arguments else None)
+    return (
+        bool(lists) and is_pythons and not (is_alone and (len(arguments) == 1 or function not in (min, max)))
+    )
+
+
+def is_kept_list(value: Any) -> bool:
+    return isinstance(value, Object) and type(value.example) is list
+
+
 def new_list(items: Sequence[Any]) -> Object:
     """One that Python keeps, since its length is not fixed."""
+    if any(isinstance(each, Container) for each in data_in(tuple(items))):
+        raise Unsupported("it puts a list or a dict in a list that grows")
     result: Object = call(list, [tuple(items)], {}, kind=list)
     result.example += [sample(item, 2) for item in items[:1]]
     return result

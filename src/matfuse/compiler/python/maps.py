@@ -120,6 +120,11 @@ def _power(m: ExactMath, base: Any, exponent: float) -> Any:
     return result
 
 
+def _power_or_root(power: Callable[..., Cell], m: ExactMath, base: Any, exponent: Any) -> Cell:
+    """For one exponent of 0.5 NumPy takes square roots, which differ at minus infinity."""
+    return selected(m.k, exponent == 0.5, m.sqrt(base), power(m, base, exponent))
+
+
 def by_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
     expect(len(operands) == ufunc.nin and ufunc.nout == 1 and ufunc.signature is None)
     try:
@@ -137,6 +142,8 @@ def by_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
         formula, cost = lambda m, base, _: _power(m, base, operands[1]), 2.0
     else:
         formula, cost = rule_for(ufunc.__name__, taken[0])
+        if ufunc is np.power and dtype.kind == "f" and isinstance(operands[1], Scalar) and not m.is_scalar:
+            formula = partial(_power_or_root, formula)
 
     def cell(*cells: Cell) -> Cell:
         return formula(m, *[convert(each) for convert, each in zip(conversions, cells)])

@@ -127,6 +127,8 @@ def _real(value: Any) -> Any:
 def _rounded(how: str | None, value: Any) -> Any:
     if dtype_of(value := _real(value)).kind == "f" and how:
         value = Scalar(float, current().k.intrinsic(how, cell_as(value, float)))
+    elif how in ("floor", "ceil") and type_of(value) not in (int, bool):  # `math` takes it as a float
+        current().require(_math().abs(cell_as(value, float)) < float(EXACT))
     require_fits(value, INT64)
     return scalar(int, cell_as(value, int))
 
@@ -185,6 +187,7 @@ def _extreme(beats: Callable[[Any, Any], Any], *operands: Any) -> Any:
             )
         return scalar(type_of(best), selected(k, wins, read(item, At(())), read(best, At(()))))
 
+    expect(all(is_scalar(each) or isinstance(each, Either) for each in items))
     best = items[0]
     for item in items[1:]:
         best = for_each_option(best, lambda a: for_each_option(item, lambda b: better(a, b)))  # noqa: B023
@@ -201,7 +204,7 @@ def _divmod(a: Any, b: Any, /) -> Any:
 
 @defines(sum)
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    expect(type(items) is tuple)
+    expect(type(items) is tuple and type(start) is not tuple)
     for item in items:
         start = apply(operator.add, start, item)
     return start

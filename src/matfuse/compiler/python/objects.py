@@ -20,6 +20,8 @@ from matfuse.compiler.python.values import (
     Array,
     Compound,
     Container,
+    Either,
+    Fails,
     Object,
     Symbol,
     Unsupported,
@@ -147,21 +149,34 @@ def _of_object(owner: Object, name: str) -> Any:
         if kinds.is_sparse(example) and name in ("dtype", "ndim"):
             return getattr(example, name)
         if kinds.is_sparse(example) and name in (*OF_SPARSE, "T") and hasattr(example, name):
-            if owner.source is None or name == "T":
+            if owner.source is None or name in ("T", "nnz", "size"):
                 return library.call(getattr, [owner, name], {})
             return entry.unread(owner.source, ATTRIBUTE.get, name)
         raise Unsupported(f"it reads `.{name}` of a `{kind.__name__}`")
     declared = _declared(owner, name)
     if _declared(owner, "__getattribute__") not in PLAIN_LOOKUPS or name == "__dict__":
         raise Unsupported(f"it reads `.{name}` of a `{kind.__name__}`")
-    if type(declared) is property and is_helper(declared.fget):
+    if type(declared) is property and is_helper(declared.fget) and _declared(owner, "__getattr__") is UNBOUND:
         getter = entry.value(entry.source(entry.constant(declared), getattr, "fget"))
         return Inlined(getter, [owner], {})
     if hasattr(type(declared), "__get__") and not isinstance(declared, (*HARMLESS, Transparent)):
         raise Unsupported(f"`{kind.__name__}.{name}` is computed by code that is not compiled")
-    if (found := cx.read(Outer(owner.source, ATTRIBUTE, name))) is UNBOUND:
+    found = cx.read(_place_of_attribute(owner, declared, name))
+    if found is UNBOUND:  # it is the class's, if anybody's
+        found = cx.read(Outer(owner.source, ATTRIBUTE, name))
+    if found is UNBOUND:
         raise Unsupported(f"`{kind.__name__}` computes its attribute `{name}`")
+    if isinstance(found, Either) and any(option is UNBOUND for option in found.options):
+        raise Fails  # only some paths have assigned it, so Python looks it up
     return found
+
+
+def _place_of_attribute(owner: Object, declared: Any, name: str) -> Outer:
+    """An entry of the object's `__dict__`, which others may share; or else a slot."""
+    assert owner.source is not None
+    if hasattr(type(declared), "__set__") or not type(owner.example).__dictoffset__:
+        return Outer(owner.source, ATTRIBUTE, name)
+    return Outer(current().entry.namespace(owner.source, "__dict__"), ENTRY_OF_DICT, name)
 
 
 def _declared(owner: Object, name: str) -> Any:
@@ -188,8 +203,9 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
             and _declared(owner, "__setattr__") in PLAIN_STORES
             and type(owner.example) is not FunctionType
         ):
-            if not is_slot:
-                cx.entry.namespace(owner.source, "__dict__")
-            cx.env[Outer(owner.source, ATTRIBUTE, name)] = value
+            place = _place_of_attribute(owner, declared, name)
+            if cx.open_loops and cx.read(place) is UNBOUND:
+                raise Fails  # Python adds it, so that attributes stay in their order
+            cx.env[place] = value
             return
     raise Unsupported(f"assigning `.{name}` runs code that is not compiled")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-import sys
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from matfuse.compiler.python.values import (
 from matfuse.support.warning_filters import silenced
 
 LARGEST_INT = 8  # a larger one is a size, or else its value does not matter
+EFFECTS = frozenset({"rng", "seed", "random_state", "show", "disp", "verbose"})  # parameters that tell of one
 
 
 def sample(value: Any, length: int) -> Any:
@@ -74,11 +76,8 @@ def _object(example: Any, length: int) -> Any:
 
 def asked(function: Any, arguments: Sequence[Any], named: dict[str, Any], length: int) -> Any:
     """The result, or else the error."""
-    random = sys.modules.get("numpy.random")
-    # Some of SciPy's iterative solvers draw from the global generator.
-    state = (
-        random.get_state() if random and "sparse.linalg" in str(getattr(function, "__module__", "")) else None
-    )
+    if _has_effects(function):
+        return RuntimeError("only the real call may be made")
     try:
         given = sample(tuple(arguments), length)
         keywords = {name: sample(each, length) for name, each in named.items()}
@@ -86,6 +85,13 @@ def asked(function: Any, arguments: Sequence[Any], named: dict[str, Any], length
             return function(*given, **keywords)
     except Exception as error:
         return error
-    finally:
-        if random and state:
-            random.set_state(state)
+
+
+def _has_effects(function: Any) -> bool:
+    """Some of SciPy's functions print a log, or draw from the global generator."""
+    if not str(getattr(function, "__module__", "")).startswith("scipy") or type(function) is not FunctionType:
+        return False
+    return (
+        not EFFECTS.isdisjoint(inspect.signature(function).parameters)
+        or "sparse.linalg" in function.__module__
+    )

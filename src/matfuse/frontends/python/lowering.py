@@ -358,7 +358,8 @@ class _Lowering:
         self._statements([*fragment(f"{result.id} = {start}", node), self._nest(node, body)])
 
     def _fold(self, node: ast.Call, name: str, items: ast.GeneratorExp, result: ast.Name) -> None:
-        if (len(items.generators) > 1 and name != "sum") or not _is_self_contained(items):
+        may_stop = "next" in trees.mentioned_names([items])  # a generator turns `StopIteration` into an error
+        if (len(items.generators) > 1 and name != "sum") or may_stop or not _is_self_contained(items):
             self._opaque_value(node, result, items)
             return
         start, text = FOLDS[name]

@@ -68,7 +68,7 @@ def rounded(a: Any, decimals: Any = 0) -> Any:
 
 def _part(which: int, val: Any) -> Any:
     if dtype_of(val).kind != "c":
-        expect(which == 0)
+        expect(which == 0 and type_of(val) is not bool)
         return val
     dtype = np.finfo(dtype_of(val)).dtype
     if is_scalar(val):

@@ -210,7 +210,7 @@ def ascontiguousarray(a: Any) -> Any:
 
 @defines("astype", np.astype)
 def astype(x: Any, dtype: Any, *, copy: Any = True) -> Any:
-    expect(dtype is not None)
+    expect(dtype is not None and type(copy) is bool)
     return (
         x if constant(copy) is False and dtype_named(dtype) == array(x).dtype else cast(x, dtype_named(dtype))
     )

@@ -97,7 +97,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 
 @defines(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Array:
+def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = ...) -> Array:
     cx, a = current(), stored(in_c_order(array))
     widths = pad_width if type(pad_width) is tuple else (pad_width, pad_width)
     pairs = [*map(sizes, [widths] * a.ndim if all(map(is_integer, widths)) else widths)]
@@ -105,7 +105,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     cx.require_all(test for pair in pairs for width in pair for test in (width >= 0, width < 1 << 40))
     shape = checked([known(before + length + after) for length, (before, after) in zip(a.shape, pairs)])
     if constant(mode) == "constant":
-        value = 0 if constant_values is None else constant_values
+        value = 0 if constant_values is ... else constant_values
         expect(is_scalar(value))
         require_fits(value, a.dtype)
         result = middle = filled(shape, a.dtype, range(a.ndim), value)
@@ -113,7 +113,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
             middle = _run(middle, axis, before, a.shape[axis])
         copy_cells(middle, a)
         return result
-    expect(mode == "edge" and constant_values is None)
+    expect(mode == "edge" and constant_values is ...)
     cx.require(a.size > 0)
 
     def nearest(*index: Size) -> Any:

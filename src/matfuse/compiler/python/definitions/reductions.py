@@ -29,6 +29,7 @@ from matfuse.compiler.python.operands import (
     larger,
     require_equal,
     size,
+    type_of,
 )
 from matfuse.compiler.python.scans import At, Index, each_index, read, stored, tabulated, write
 from matfuse.compiler.python.values import Array, Method, Scalar, apply, integer, product
@@ -217,6 +218,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Array, Array]:
         and a.ndim == 1
         and (range is None or (type(range) is tuple and len(range) == 2))
     )
+    expect(all(type_of(end) in (int, float, np.float64) for end in range or ()))
     low, high = [apply(float, end) for end in range or (np.min(a), np.max(a))]
     edges, width = apply(np.linspace, low, high, count + 1), apply(np.subtract, high, low)
     cx.require_all([read(apply(np.isfinite, width), At(())), read(np.all(edges[:-1] < edges[1:]), At(()))])

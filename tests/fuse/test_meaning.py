@@ -218,3 +218,16 @@ def test_a_protocol_is_tested_on_each_instance():
 def test_a_size_in_a_dtype_is_not_kept_from_an_earlier_call():
     fused = mf.fuse(lambda x, n: np.zeros(1, np.dtype((float, n))) + (x * 2))
     assert [fused(np.ones(1), n).shape for n in (2, 3)] == [(1, 2), (1, 3)]
+
+
+def test_an_attribute_that_is_read_from_the_class_and_assigned_to_an_instance_is_guarded():
+    class Layer:
+        weights = np.ones(4)
+
+    @mf.fuse
+    def reset(layer):
+        layer.weights = Layer.weights.copy()
+        return layer.weights
+
+    for Layer.weights in (np.ones(4), np.arange(4), np.ones((2, 2), np.uint8)):
+        np.testing.assert_array_equal(reset(Layer()), Layer.weights, strict=True)

@@ -15,8 +15,10 @@ import numpy as np
 
 from matfuse.compiler.python import containers, definitions, kinds, library, numbers  # noqa: F401
 from matfuse.compiler.python.context import current
+from matfuse.compiler.python.exits import Environment
 from matfuse.compiler.python.indexing import get_item, set_item
 from matfuse.compiler.python.maps import by_ufunc, store_result
+from matfuse.compiler.python.merging import RESULT
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
     constant,
@@ -30,6 +32,7 @@ from matfuse.compiler.python.values import (
     Array,
     Compound,
     Container,
+    Either,
     Fails,
     Method,
     Object,
@@ -92,7 +95,7 @@ def call(
     cx.work.operations[cx.path, cx.step] = tuple(loop for loop, _ in cx.open_loops)
     expect(may_call_library)
     data = library.data_in((tuple(arguments), tuple(named.values())))
-    changes_first = function in IN_PLACE or function in (operator.setitem, operator.delitem)
+    changes_first = function in IN_PLACE or function in (operator.setitem, operator.delitem, operator.iconcat)
     elsewhere = f"it calls `{library.name_of(function)}` on something other than an array"
     expect(library.is_library_function(function), elsewhere)
     expect(isinstance(arguments[0], Array) if changes_first else True, elsewhere)
@@ -174,6 +177,11 @@ def _on_types(function: Any, arguments: list[Any], named: dict[str, Any]) -> Any
         return sample(value, 1)
 
     expect(function is not type or len(arguments) == 1)
+    lists: Environment = {key: value for key, value in cx.env.items() if type(key) is Container}
+    inside = cx.reachable(lists | {RESULT: (*arguments, *named.values())})
+    expect(
+        not any(isinstance(each, Either) for each in inside), "a type depends on the branches that were taken"
+    )
     if function is isinstance and len(arguments) == 2:
         classes = cx.fully_resolved(arguments[1])
         is_plain = all(

@@ -124,6 +124,7 @@ class Entry:
         self._sources: dict[Any, int] = {}
         self._values: dict[int, Any] = {}
         self._mutable: dict[int, int] = {}
+        self._first_tests: dict[int, Any] = {}
         self.identified(GLOBALS)
 
     def source(self, parent: int, get: Getter, key: Any = None) -> int:
@@ -145,6 +146,10 @@ class Entry:
         return UNBOUND if self.examples[source] is UNBOUND else Unread(source)
 
     def assume(self, source: int, holds: Callable[[Any], Any]) -> None:
+        """The first test replaces that of whether it is there. Each other gets a source of its own."""
+        test = getattr(holds, "__code__", None) or getattr(holds, "func", type(holds))
+        if self._first_tests.setdefault(source, test) is not test:
+            source = self.source(source, _the_parent, test)
         self.guards.sources[source - GLOBALS - 1].holds = holds
 
     def exactly(self, source: int) -> Any:
@@ -165,7 +170,7 @@ class Entry:
         elif first < source:
             self.assume(source, _SameAs(first))
         else:
-            self.assume(self.source(source, lambda value, _: value, first), _SameAs(first))
+            self.assume(self.source(source, _the_parent, first), _SameAs(first))
         return first
 
     def namespace(self, parent: int, name: str) -> int:
@@ -244,6 +249,10 @@ NAMESPACES = ("__dict__", "__globals__", "__builtins__")
 
 def _the_key(_: object, key: Any) -> Any:
     return key
+
+
+def _the_parent(value: Any, _: object) -> Any:
+    return value
 
 
 def _length(items: Any, _: object) -> int:

@@ -76,7 +76,7 @@ class Boxing:
     def reader(self, value: Any) -> Reader:
         match value:
             case Scalar():
-                return scalar_reader(self.k, value)
+                return self._once(id(value), scalar_reader(self.k, value))
             case Array(cells=Formula() as formula):
                 return self._once(id(value), _replayed(formula.replay, self.reader(formula.operands)))
             case Array():
@@ -96,7 +96,7 @@ class Boxing:
         if type(value) is tuple:
             return self._once(id(value), lambda state: tuple([part(state) for part in parts]))
         build = value.build if isinstance(value, Compound) else slice
-        return lambda state: build(*[part(state) for part in parts])
+        return self._once(id(value), lambda state: build(*[part(state) for part in parts]))
 
     def _once(self, key: Any, read: Reader) -> Reader:
         return lambda state: (

@@ -75,8 +75,19 @@ def _array_kind(
     is_dense, expected = not any(repeats), dtype.itemsize
     for axis in reversed(ranked):
         is_dense, expected = is_dense and strides[axis] == expected, expected * shape[axis]
+    if is_writeable and not is_dense and _may_overlap_itself(shape, strides, dtype.itemsize):
+        return None
     is_unit = not ranked or strides[ranked[-1]] == dtype.itemsize
     return ArrayKind(dtype, ones, repeats, completed(ranked, len(shape)), is_unit, is_dense, is_writeable)
+
+
+def _may_overlap_itself(shape: Sequence[int], strides: Sequence[int], extent: int) -> bool:
+    """As one from `as_strided` may. Then `a += 1` must not be done cell by cell."""
+    for stride, size in sorted((abs(stride), size) for size, stride in zip(shape, strides) if size > 1):
+        if stride < extent:
+            return True
+        extent += stride * (size - 1)
+    return False
 
 
 def completed(ranked: Sequence[int], rank: int) -> tuple[int, ...]:

@@ -74,6 +74,17 @@ def _cells(number: Any) -> Sequence[Value]:
     return cell if isinstance(cell, Complex) else (cell,)
 
 
+def _source_of(number: Any) -> Size:
+    """Only a float is ever asked whether it `is` another, such as `np.nan`."""
+    return number.path_source if isinstance(number, Scalar) and number.type is float else 0
+
+
+def _opened(value: Any) -> Any:
+    """One of the entry's tuples stays that object, since it may be a sentinel."""
+    found = current().resolved(value)
+    return value if type(found) is tuple else found
+
+
 def _fields(array: Array) -> list[Size]:
     return [array.place.data, array.place.owner, array.place.token, *array.shape, *array.place.strides]
 
@@ -97,7 +108,7 @@ class Join:
                 return value
             if isinstance(value, Array) and not isinstance(value.cells, Place):
                 return value
-        values = [*map(self.cx.resolved, values)]
+        values = [*map(_opened, values)]
         if all(each is values[0] for each in values) and isinstance(either := values[0], Either):
             options = tuple(self.template([each], varies) for each in either.options)
             if self._is_in_scope(either.tag) and all(a is b for a, b in zip(options, either.options)):
@@ -106,7 +117,7 @@ class Join:
         for option in [
             each for value in values for each in (value.options if isinstance(value, Either) else [value])
         ]:
-            option = self.cx.resolved(option)
+            option = _opened(option)
             group = next((group for group in groups if _are_of_a_kind(group[0], option)), None)
             if group is None:
                 groups.append(group := [])
@@ -121,7 +132,10 @@ class Join:
             if is_one and all(map(self._is_in_scope, _cells(first))):
                 return first
             parts = [self._register(part.element) for part in _cells(first)]
-            return Scalar(kind, Complex(*parts) if len(parts) == 2 else parts[0])
+            joined = Scalar(kind, Complex(*parts) if len(parts) == 2 else parts[0])
+            if kind is float and not all(same(_source_of(each), 0) for each in values):
+                joined.path_source = self._register(I64)
+            return joined
         if isinstance(first, Array):
             return self._array(values)
         if isinstance(first, Object) and first.source is None:
@@ -171,7 +185,7 @@ class Join:
             return True
         if isinstance(template, Unread):
             return _is_identical(template, value)
-        value = self.cx.resolved(value)
+        value = _opened(value)
         if isinstance(value, Either) and not (template is value and value.tag.serial not in self._registers):
             fits = True
             for number, option in enumerate(value.options):
@@ -189,7 +203,8 @@ class Join:
         if not _are_of_a_kind(template, value):
             return False
         if isinstance(template, Scalar):
-            return template is value or all([*map(self._set, _cells(template), _cells(value))])
+            fields = [[*_cells(each), _source_of(each)] for each in (template, value)]
+            return template is value or all([*map(self._set, *fields)])
         if isinstance(template, Array) and template is not value:
             is_as_general = template.is_dense <= value.is_dense and template.place.origin in (
                 None,

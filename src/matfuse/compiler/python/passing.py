@@ -70,14 +70,15 @@ def sizes_reader(k: Code, sizes: Sequence[Size]) -> Callable[[State], list[int]]
 
 
 def scalar_reader(k: Code, scalar: Scalar) -> Reader:
-    kind, source = scalar.type, scalar.source
-    if source is not None:
-        return lambda state: state.entry[source]
+    kind, source = scalar.type, word_reader(k, scalar.path_source)
+    if scalar.source is not None:
+        return lambda state: state.entry[source(state)]
     if isinstance(scalar.cell, Complex):
         real, imag = (word_reader(k, part) for part in scalar.cell)
-        return lambda state: kind(complex(real(state), imag(state)))
-    read = word_reader(k, scalar.cell)
-    return lambda state: kind(read(state))
+        read: Reader = lambda state: complex(real(state), imag(state))  # noqa: E731
+    else:
+        read = word_reader(k, scalar.cell)
+    return lambda state: state.entry[found] if (found := source(state)) else kind(read(state))
 
 
 def array_reader(k: Code, array: Array) -> Callable[[State], tuple[int, int, Geometry]]:

@@ -103,6 +103,7 @@ def specialise(
         except Restart:
             continue
         finally:
+            cx.entry.examples.clear()  # the context has cycles, and must not keep the user's arrays alive
             forget_current(tokens[0])
             values.caller.reset(tokens[1])
 

@@ -100,12 +100,16 @@ class Numeric(Symbol):
 
 
 class Scalar(Numeric):
-    """One of Python's numbers, or of NumPy's. `source` is its place among the entry's values, if any."""
+    """One of Python's numbers, or of NumPy's. `source` is its place among the entry's values, if any.
+
+    After a join, `path_source` says that for the path taken, or is 0. So `best is np.nan` still holds.
+    """
 
     shape = ()
 
     def __init__(self, kind: type, cell: Cell, source: int | None = None) -> None:
         self.type, self.dtype, self.cell, self.source = kind, NUMBERS[kind], cell, source
+        self.path_source: Size = source or 0
 
 
 class Place(NamedTuple):

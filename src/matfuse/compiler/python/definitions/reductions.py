@@ -49,6 +49,7 @@ def _reduce(ufunc: np.ufunc, a: Any, axis: Any = None, *, dtype: Any = None, kee
     a = array(asarray(a))
     axes, total = axes_of(axis, a.ndim), dtype_named(dtype, _total_type(ufunc, a.dtype))
     expect(axes and (total == BOOL or np.can_cast(a.dtype, total, "same_kind")))
+    expect(ufunc is not np.multiply or total.kind != "c")  # where even a factor of 1 changes an infinity
     return reduced(ufunc, a, axes, total, bool(constant(keepdims)))
 
 

@@ -1,10 +1,12 @@
 """When a function moves to machine code, and back. The clock is made up, so nothing here is timed."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import matfuse as mf
-from matfuse.fusing import activation, payback
+from matfuse.fusing import activation, payback, variants
 
 
 @pytest.fixture
@@ -79,3 +81,22 @@ def test_a_loop_that_keeps_leaving_machine_code_is_not_stepped_through(clock, na
         log(clock, np.ones(3), lines := [])
         assert lines[-1] == "999 2.0"
     assert native_runs and len(steps) < 1000
+
+
+@pytest.mark.parametrize(("is_collecting", "dtype"), [(True, float), (False, int)])
+def test_the_garbage_collector_waits_for_the_compiler_and_is_then_as_it_was(
+    is_collecting, dtype, compiled, monkeypatch
+):
+    seen, specialise = [], variants.specialise
+    monkeypatch.setattr(variants, "specialise", lambda *all: seen.append(gc.isenabled()) or specialise(*all))
+
+    def double(x):
+        return x * 2
+
+    (gc.enable if is_collecting else gc.disable)()
+    try:
+        assert mf.fuse(double)(np.ones(3, dtype)).sum() == 6
+        assert gc.isenabled() is is_collecting
+    finally:
+        gc.enable()
+    assert seen and not any(seen)

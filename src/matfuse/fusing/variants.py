@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import math
 import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from matfuse.backends.cpu import jit
@@ -36,6 +38,18 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=_compiling.release,
         after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
     )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Our many new objects would start a walk over the whole heap, whose length no budget can foresee."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Variant:
@@ -107,7 +121,7 @@ class Site:
                 return None
             if not found and account and account.time_to_look() <= 0:
                 raise OutOfTime
-            with _compiling:
+            with _compiling, _collector_paused():
                 start = time.perf_counter()
                 try:
                     self._build(found and found[0], roots, account)

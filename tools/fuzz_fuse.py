@@ -8,6 +8,7 @@ Each batch runs in a fresh process, since compiled code is never freed. A progra
 import gc
 import os
 import resource
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -20,14 +21,17 @@ from fuse.generated import PRELUDE, program
 
 BATCH = 250
 MOST_MEMORY = 3 << 30
+MOST_SECONDS = 120
 
 
 def disagrees(seed):
     text = program(seed)
+    signal.alarm(MOST_SECONDS)  # a hang ends the batch, which is reported
     try:
         problem = difference(text, is_hurried=seed % 4 == 0)
     except Exception as error:
         problem = "".join(traceback.format_exception(error.__cause__ or error)[-5:])
+    signal.alarm(0)
     if problem:
         print(f"=== seed {seed}\n{text.removeprefix(PRELUDE)}{problem}", flush=True)
     return bool(problem)

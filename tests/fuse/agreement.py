@@ -90,8 +90,10 @@ def are_close(got, want):
 
 
 def sharing(values):
+    """A loop may append thousands of arrays, so each is compared with the first 100 and with the next."""
     arrays = [each for each in values if isinstance(each, np.ndarray)]
-    return [(a is b, np.shares_memory(a, b)) for a, b in itertools.combinations(arrays, 2)]
+    pairs = itertools.chain(itertools.product(arrays[:100], arrays), itertools.pairwise(arrays))
+    return [(a is b, np.shares_memory(a, b)) for a, b in pairs]
 
 
 @contextlib.contextmanager

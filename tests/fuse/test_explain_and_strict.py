@@ -109,3 +109,18 @@ def test_strict_compiles_under_a_warnings_filter_and_explain_mentions_it(native_
     fused = mf.fuse(smoothed, strict=True)
     assert fused(np.ones(2)).tolist() == [0.5, 0.5] and native_runs
     assert 'a warnings filter says "error"' in fused.explain(np.ones(2))
+
+
+def test_few_steps_that_make_very_much_code_are_compiled_in_pieces(compiled, monkeypatch):
+    def turn_about(x):
+        x[:] = x.T + 1
+        x[:] = x.T * 2
+        x[:] = x.T - 3
+        x[:] = x.T * x
+        return x
+
+    monkeypatch.setattr("matfuse.compiler.python.specialise.MOST_WRITTEN", 200)
+    x = np.arange(2.0**6).reshape((2,) * 6)
+    assert np.array_equal(mf.fuse(turn_about)(x.copy()), turn_about(x.copy()))
+    assert len(compiled) > 1
+    assert "already very long" in str(mf.fuse(turn_about).explain(x))

@@ -58,7 +58,7 @@ from matfuse.loops.values import Value
 
 MOST_PASSES = 8  # over a loop, for the kinds of its variables to settle
 MOST_UNROLLED = 8
-MOST_STEPS = 6000
+MOST_WRITTEN = 60_000  # steps and values, also those taken back: a few seconds of compiling
 DEEPEST_INLINING = 8
 LONGEST_UNSEEN = 0.2  # seconds for which other threads may miss an assignment to a global or an attribute
 
@@ -118,7 +118,6 @@ class _Walker:
         self._meetings: dict[tuple[int, Any, bool], Meeting] = {}
         self._carried: dict[Any, dict[Any, list[Any]]] = {}  # what each loop's last turns have left
         self._outlines = Join(since=0)
-        self._steps = 0
 
     def unit(self, program: Program) -> Unit:
         cx = self.cx
@@ -161,13 +160,12 @@ class _Walker:
     def _attempt(self, step: Step) -> Step:
         """Gives the step to go on from."""
         cx = self.cx
-        self._steps += 1
         if time.perf_counter() > self.deadline:
             raise OutOfTime
         if self.clock:
             self.clock.switch_to(step)
         try:
-            if cx.hint.obstacle or self._steps > MOST_STEPS:
+            if cx.hint.obstacle or cx.k.new_token() > MOST_WRITTEN:
                 raise Unsupported(cx.hint.obstacle or "the code before it is already very long")
             following = self._take(step)
         except Unsupported as reason:

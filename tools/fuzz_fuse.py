@@ -20,7 +20,7 @@ from fuse.agreement import difference
 from fuse.generated import PRELUDE, program
 
 BATCH = 250
-MOST_MEMORY = 3 << 30
+MOST_MEMORY = 768 << 20
 MOST_SECONDS = 120
 
 

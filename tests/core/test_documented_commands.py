@@ -27,6 +27,8 @@ SHRUNK = {
     "large_input.py": ("--only else", r"else.* \| \d"),
     "parfor.py": ("--only medians --scale 0.02 --repeats 1", r"\| medians .* s \|"),
     "algebra.py": ("--only trace --scale 0.02", r"\| trace \| \d"),
+    "unchanged.py": ("--only gauss_seidel", r"1 of 1 right"),
+    "fuse_overhead.py": ("--only tiny_arrays --runs 1", r"tiny_arrays +\d"),
     "numpy_api.py": ("--only svm --scale 0.002 --runners numpy", r"\| svm \| \d"),
     "files.py": ("--only csv --megabytes 1 --no-systemds", r"pyarrow \| \d"),
     "scale.py": ("speed --only pnmf --scale 0.002 --engines dask --runs 1", r"\| pnmf \| \d"),

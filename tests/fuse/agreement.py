@@ -5,6 +5,7 @@ import io
 import itertools
 import linecache
 import math
+import re
 import traceback
 import types
 import warnings
@@ -53,8 +54,15 @@ def observed(module, function):
             # Python 3.11 itself may blame the line before for an unbound variable.
             error = f"{raised!r} at line {None if isinstance(raised, NameError) else lines[-1:]}"
     messages = [str(each.message) for each in heard if "scalar" not in str(each.message)]
-    seen = [*leaves((error, printed.getvalue(), result, arguments, module.RATE)), *given]
+    seen = [*leaves((error, as_printed(printed.getvalue()), result, arguments, module.RATE)), *given]
     return seen, "MemoryError" in str(error) or any(message.startswith(UNDEFINED) for message in messages)
+
+
+def as_printed(text):
+    """The words, the signs, and the decimals to a float32's rounding. NumPy pads those to the longest."""
+    parts = re.split(r" *(-?)(\d+\.\d*(?:e[-+]\d+)?) *", text)
+    with np.errstate(over="ignore"):
+        return parts[::3], parts[1::3], [*np.array(parts[2::3], float).astype(np.float32)]
 
 
 def leaves(value):

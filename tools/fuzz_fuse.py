@@ -21,12 +21,12 @@ from fuse.generated import PRELUDE, program
 
 BATCH = 250
 MOST_MEMORY = 768 << 20
-MOST_SECONDS = 120
+MOST_SECONDS = 30
 
 
 def disagrees(seed):
-    text = program(seed)
     signal.alarm(MOST_SECONDS)  # a hang ends the batch, which is reported
+    text = program(seed)
     try:
         problem = difference(text, is_hurried=seed % 4 == 0)
     except Exception as error:

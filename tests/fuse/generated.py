@@ -31,7 +31,7 @@ DTYPES = """bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float
     float64 float64 float64 int64 int64 float32 float16""".split()  # noqa: SIM905
 
 # In a form, A is an array, S a scalar, I an int, X any of those, B a truth value, K a key and D a dtype.
-# A letter that is followed by 0 is a variable.
+# A letter that is followed by 0 is a variable. NumPy's `bincount` may crash on the largest int64.
 ARRAYS = """A OP X; X OP A; A OP A; A OP S; A CMP X; -A; ~A; abs(A); A ** 2; A / 2; A[K]; A[K]; A[K]; A[K];
     A.T; A.copy(); A.astype(D); np.UNARY(A); np.BINARY(A, X); np.BINARY(X, A); np.where(A CMP X, X, X);
     A.FOLD(AXIS); np.FOLD(A, AXIS); A.FOLD(AXIS, keepdims=True); A.argmax(AXIS); A.cumsum(AXIS); A @ A;
@@ -42,8 +42,8 @@ ARRAYS = """A OP X; X OP A; A OP A; A OP S; A CMP X; -A; ~A; abs(A); A ** 2; A /
     np.vstack([A, A]); np.column_stack((A, A)); np.roll(A, I, AXIS); np.flip(A, AXIS); np.pad(A, I);
     np.pad(A, (1, 2), mode="edge"); np.diff(A, axis=AXIS); np.clip(A, S, S); np.triu(A, I); np.diagonal(A);
     A.real; A.imag; A.conj(); np.moveaxis(A, AXIS, AXIS); A.swapaxes(AXIS, AXIS); np.expand_dims(A, AXIS);
-    np.broadcast_to(A, SHAPE); np.sort(A); np.nonzero(A)[0]; np.take(A, PICKS); np.bincount(A);
-    np.tensordot(A, A, 1); np.convolve(A, A, MODE); np.gradient(A, axis=AXIS);
+    np.broadcast_to(A, SHAPE); np.sort(A); np.nonzero(A)[0]; np.take(A, PICKS);
+    np.bincount(np.minimum(A, 99)); np.tensordot(A, A, 1); np.convolve(A, A, MODE); np.gradient(A, axis=AXIS);
     np.lib.stride_tricks.sliding_window_view(A, I); np.meshgrid(A, A)[I]; np.mgrid[I:I, :I];
     np.add.outer(A, A); np.round(A); np.histogram(A, 4)[0]; np.squeeze(A); np.atleast_2d(A);
     np.ascontiguousarray(A); blend(A); blend(A, q=X); bump(A); chatty(A); pick(A, A, B); (A if B else A);

@@ -58,7 +58,7 @@ from matfuse.loops.values import Value
 
 MOST_PASSES = 8  # over a loop, for the kinds of its variables to settle
 MOST_UNROLLED = 8
-MOST_WRITTEN = 60_000  # steps and values, also those taken back: a few seconds of compiling
+MOST_WRITTEN = 25_000  # steps and values, also those taken back: a few seconds of compiling
 DEEPEST_INLINING = 8
 LONGEST_UNSEEN = 0.2  # seconds for which other threads may miss an assignment to a global or an attribute
 

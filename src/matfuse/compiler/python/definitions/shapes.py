@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,12 @@ def transpose(a: Any, axes: Any = None) -> Array:
     moved = axes_of(axes, array(a).ndim)[:: -1 if axes is None else 1]
     expect(len(moved) == stored(a).ndim)
     shape, strides = [a.shape[axis] for axis in moved], [a.place.strides[axis] for axis in moved]
-    return view(a, shape, strides, [*map(moved.index, a.order)], a.is_dense)
+    order = [*map(moved.index, a.order)]
+    if not (a.is_writeable or a.is_dense):  # windows: axes with equal strides rank as they now stand
+        for outer, inner in pairwise(map(moved.index, a.ranked)):
+            if outer > inner:
+                current().require_all([strides[outer] != sign * strides[inner] for sign in (1, -1)])
+    return view(a, shape, strides, order, a.is_dense)
 
 
 @defines("transpose")

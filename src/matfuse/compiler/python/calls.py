@@ -58,6 +58,9 @@ UFUNCS: dict[Any, np.ufunc] = {
         "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
     }.items()
 } | {abs: np.absolute, pow: np.power}  # fmt: skip
+# On Python's ints their time has no bound, and the program may never reach the step.
+GROWING = (operator.pow, pow, operator.lshift, round, math.factorial, math.comb, math.perm)
+LARGEST_FOLDED_COUNT = 4096
 IN_PLACE = {
     getattr(operator, name): function
     for function in (*UFUNCS, operator.matmul)
@@ -155,6 +158,9 @@ def _folded(function: Any, arguments: Sequence[Any], named: dict[str, Any]) -> A
         return NotImplemented
     if any(type(each) is str for each in arguments) and function not in (operator.eq, operator.ne, float):
         raise Unsupported("it works on text")
+    is_growing = function in GROWING and all(isinstance(each, int) for each in arguments)
+    if is_growing and 0 < len(arguments) < 3 and abs(arguments[-1]) > LARGEST_FOLDED_COUNT:
+        raise Fails
     try:
         with np.errstate(all="ignore"):
             result = function(*arguments, **named)

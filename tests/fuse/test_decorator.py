@@ -196,3 +196,17 @@ def test_it_can_be_traced_by_jit_and_can_call_it(compiled):
     halved = mf.jit(lambda x: x / 2)
     assert mf.fuse(lambda x: halved(x * 4) + 1)(X).tolist() == [1, 3, 5]
     assert mf.fuse(lambda x: (mf.matrix(x * 2) @ x).compute())(X) == 10
+
+
+def test_a_function_that_resizes_an_array_in_place_stays_plain():
+    def grown(n):
+        y = np.zeros(2)
+        for i in range(n):
+            if i >= len(y):
+                y.resize(2 * len(y))
+            y[i] = i
+        return y
+
+    with mf.configure(level=3):
+        assert np.array_equal(mf.fuse(grown)(20), grown(20))
+    assert "`resize`" in str(mf.fuse(grown).explain(20))

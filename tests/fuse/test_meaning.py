@@ -231,3 +231,25 @@ def test_an_attribute_that_is_read_from_the_class_and_assigned_to_an_instance_is
 
     for Layer.weights in (np.ones(4), np.arange(4), np.ones((2, 2), np.uint8)):
         np.testing.assert_array_equal(reset(Layer()), Layer.weights, strict=True)
+
+
+def test_the_compiler_keeps_no_generator_open_until_the_next_collection(compiled):
+    def items(log):
+        try:
+            yield from (1, 2)
+        finally:
+            log.append("closed")
+
+    @mf.fuse
+    def add_first(x, log):
+        for item in items(log):
+            x += item
+            break
+        log.append("after")
+
+    gc.disable()
+    try:
+        add_first(np.ones(3), log := [])
+    finally:
+        gc.enable()
+    assert log == ["closed", "after"]

@@ -41,13 +41,28 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
+def _charged_to(account: Account | None) -> Iterator[None]:
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        CLOCK.stopped += (seconds := time.perf_counter() - start)
+        if account:
+            account.spent += seconds
+
+
+@contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Our many new objects would start a walk over the whole heap, whose length no budget can foresee."""
+    """Our many new objects would start a walk over the whole heap, whose length no budget can foresee.
+
+    It also keeps them young. Their cycles are freed at once, since they may hold a user's generator or file.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        gc.collect(0)
         if was_enabled:
             gc.enable()
 
@@ -120,19 +135,16 @@ class Site:
             if self.builds >= MOST_BUILDS:
                 return None
             if not found and account and account.time_to_look() <= 0:
-                raise OutOfTime
-            with _compiling, _collector_paused():
-                start = time.perf_counter()
+                account.is_waiting = True
+                return None
+            with _compiling, _charged_to(account), _collector_paused():
                 try:
                     self._build(found and found[0], roots, account)
-                finally:
-                    CLOCK.stopped += (seconds := time.perf_counter() - start)
-                    if account:
-                        account.spent += seconds
+                except OutOfTime:
+                    assert account
+                    account.is_waiting = True
+                    return None
             return self._matching(roots)
-        except OutOfTime:
-            assert account
-            account.is_waiting = True
         except Exception as error:
             self.mode.fault(self.program.source.code, error)
             self.builds, self.variants = MOST_BUILDS, []

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import repeat
 from types import CellType, CodeType, FunctionType
@@ -147,11 +147,7 @@ def snippet_code(source: Source, step: Step) -> CodeType:
         assert isinstance(node, ast.stmt)
         body = rewriter.statements([node]) if isinstance(step, Opaque) else [mapped(node, _redirected)]
     statements = [node] if isinstance(step, Opaque) else body
-    written = (
-        _moved(source, statements)
-        if isinstance(step, Opaque | Loop)
-        else _variables(source, trees.bound_names(body))
-    )
+    written = _variables(source, trees.bound_names(statements))
     read = _variables(source, trees.mentioned_names([*body, *statements])) | source.quoted | written
     # A temporary that is read for the last time is taken out, so that NumPy may reuse its memory.
     spent = {name for name in step.reads - written if name.startswith(TEMPORARY)}
@@ -200,14 +196,6 @@ def _signature(parameters: str, place: ast.AST) -> ast.arguments:
 
 def _variables(source: Source, names: Iterable[str]) -> set[str]:
     return {name for name in source.names(names) if is_variable(source, name)}
-
-
-def _moved(source: Source, statements: Sequence[ast.AST]) -> set[str]:
-    """The variables that a frame gives up while another runs these. `ndarray.resize` counts references."""
-    read = trees.mentioned_names(statements) if "resize" in source.code.co_names else set()
-    return _variables(
-        source, {*trees.bound_names(statements), *[name for name in read if not name.startswith(TEMPORARY)]}
-    )
 
 
 def _cells(source: Source) -> str:
@@ -315,7 +303,7 @@ class _Rewriter:
         return fragment(text, place, LOOP=loop, ORELSE=self.statements(node.orelse))
 
     def _hand_over(self, statements: list[ast.stmt], key: int, hot: str, node: ast.AST) -> list[ast.stmt]:
-        names = sorted(_moved(self.source, statements))
+        names = sorted(_variables(self.source, trees.bound_names(statements)))
         forget = "".join(f"{name} = " for name in names) + "None"
         take_back = "\n    ".join(
             f"{name} = _mf_given.get({name!r})\n    if {name!r} not in _mf_given: del {name}"

@@ -53,6 +53,8 @@ class Source:
         code, nodes = self.code, list(trees.own_nodes(self.body))
         if any(isinstance(node, ast.ClassDef) for node in nodes):
             raise NoSource("it defines a class")
+        if any(map(_resizes_in_place, nodes)):
+            raise NoSource("it uses `resize`, which counts the references to an array")
         count = code.co_argcount + code.co_kwonlyargcount
         count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
         self.parameters = code.co_varnames[:count]
@@ -135,6 +137,13 @@ class Source:
         while made.co_name != PLACEHOLDER:
             made = next(each for each in made.co_consts if isinstance(each, CodeType))
         return _renamed(made, made.co_qualname, code.co_qualname).replace(co_name=code.co_name)
+
+
+def _resizes_in_place(node: ast.AST) -> bool:
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(attr="resize"), keywords=keywords)):
+            return "refcheck=False" not in map(ast.unparse, keywords)
+    return False
 
 
 def source_of(code: CodeType) -> Source:

@@ -109,6 +109,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Array:
 
 @defines(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
+    expect(type_of(k) in (int, np.int64))  # NumPy's arithmetic on a narrower one may overflow
     shape, offset = checked(sizes((N, N if M is None else M))), size(k)
     return tabulated(shape, dtype_named(dtype, FLOAT64), lambda i, j: current().k.constant(j - i) == offset)
 

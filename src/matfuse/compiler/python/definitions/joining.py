@@ -30,6 +30,7 @@ from matfuse.compiler.python.operands import (
     require_equal,
     size,
     sizes,
+    type_of,
 )
 from matfuse.compiler.python.scans import At, copy_cells, read, stored, tabulated
 from matfuse.compiler.python.values import Array, apply, known
@@ -128,7 +129,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
 
 def _triangle(sign: int, m: Any, k: Any = 0) -> Array:
     code, offset = current().k, size(k)
-    expect(in_c_order(m).ndim == 2)
+    expect(in_c_order(m).ndim == 2 and type_of(k) in (int, np.int64))  # NumPy negates k in its own type
     zero = constant_cell(code, 0, m.dtype)
     return tabulated(
         m.shape,

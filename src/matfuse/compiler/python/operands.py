@@ -94,6 +94,11 @@ def in_c_order(value: Any) -> Array:
     return array(value)
 
 
+def is_wide_integer(value: Any) -> bool:
+    """NumPy's Python code computes with a narrower or unsigned one in its own type, which may overflow."""
+    return type_of(value) in (int, np.int64) and is_integer(value)
+
+
 def size(value: Any) -> Size:
     if isinstance(value, Value):
         return value

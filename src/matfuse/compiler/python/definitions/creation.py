@@ -24,8 +24,8 @@ from matfuse.compiler.python.operands import (
     dtype_named,
     dtype_of,
     expect,
-    is_integer,
     is_scalar,
+    is_wide_integer,
     larger,
     require_equal,
     require_stretches,
@@ -109,7 +109,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Array:
 
 @defines(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
-    expect(type_of(k) in (int, np.int64))  # NumPy's arithmetic on a narrower one may overflow
+    expect(is_wide_integer(k))
     shape, offset = checked(sizes((N, N if M is None else M))), size(k)
     return tabulated(shape, dtype_named(dtype, FLOAT64), lambda i, j: current().k.constant(j - i) == offset)
 
@@ -121,9 +121,7 @@ def identity(n: Any, dtype: Any = None) -> Array:
 
 @defines(np.arange)
 def arange(*bounds: Any, dtype: Any = None) -> Array:
-    expect(
-        0 < len(bounds) < 4 and all(type_of(each) in (int, np.int64) and is_integer(each) for each in bounds)
-    )
+    expect(0 < len(bounds) < 4 and all(map(is_wide_integer, bounds)))
     start, stop, step = map(size, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
     expect(isinstance(step, int) and step != 0 and dtype_named(dtype, INT64) in (INT64, FLOAT64))
     current().require_all(test for bound in (start, stop) for test in (bound < 2**52, bound > -(2**52)))

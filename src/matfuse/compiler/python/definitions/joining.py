@@ -27,10 +27,10 @@ from matfuse.compiler.python.operands import (
     in_c_order,
     is_integer,
     is_scalar,
+    is_wide_integer,
     require_equal,
     size,
     sizes,
-    type_of,
 )
 from matfuse.compiler.python.scans import At, copy_cells, read, stored, tabulated
 from matfuse.compiler.python.values import Array, apply, known
@@ -129,7 +129,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
 
 def _triangle(sign: int, m: Any, k: Any = 0) -> Array:
     code, offset = current().k, size(k)
-    expect(in_c_order(m).ndim == 2 and type_of(k) in (int, np.int64))  # NumPy negates k in its own type
+    expect(in_c_order(m).ndim == 2 and is_wide_integer(k))
     zero = constant_cell(code, 0, m.dtype)
     return tabulated(
         m.shape,

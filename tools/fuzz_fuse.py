@@ -5,6 +5,7 @@
 Each batch runs in a fresh process, since compiled code is never freed. A program that disagrees is printed.
 """
 
+import contextlib
 import gc
 import os
 import resource
@@ -16,11 +17,11 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 os.environ |= {"MATFUSE_CACHE": "off", "OPENBLAS_NUM_THREADS": "1"}
 
-from fuse.agreement import difference
+from fuse.agreement import difference, magnified
 from fuse.generated import PRELUDE, program
 
 BATCH = 250
-MOST_MEMORY = 768 << 20
+MOST_MEMORY = 1536 << 20
 MOST_SECONDS = 30
 
 
@@ -28,7 +29,8 @@ def disagrees(seed):
     signal.alarm(MOST_SECONDS)  # a hang ends the batch, which is reported
     text = program(seed)
     try:
-        problem = difference(text, is_hurried=seed % 4 == 0)
+        with magnified() if seed % 3 == 0 else contextlib.nullcontext():
+            problem = difference(text, is_hurried=seed % 4 == 0)
     except Exception as error:
         problem = "".join(traceback.format_exception(error.__cause__ or error)[-5:])
     signal.alarm(0)

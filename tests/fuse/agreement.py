@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import matfuse as mf
+from matfuse.compiler.python import contractions, folds, nests, scans, scatters, state
 from matfuse.fusing import activation, payback, watches
 from matfuse.fusing.mode import CompilerFault
 
@@ -113,11 +114,26 @@ def hurried():
         mock.patch.multiple(
             payback.Account,
             affords=lambda *_: True,
-            time_to_look=lambda _: math.inf,
+            time_to_look=lambda *_: math.inf,
             allowance=lambda *_: math.inf,
         ),
         mock.patch.multiple(activation, LEAST_STEPPED=0),
         mock.patch.multiple(watches, SAMPLE=0, LEAST_HANDED=0, SLOW_TURN=0, TIGHT_TURN=0),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def magnified():
+    """Small arrays get the code of large ones: threads, blocks, BLAS, recomputing and spare buffers."""
+    with (
+        mf.configure(threads=3),
+        mock.patch.multiple(nests, PICOSECONDS=10**9, LEAST_SPLIT=3, SPLIT_CELLS=2),
+        mock.patch.multiple(folds, CACHED=0, ROWS_AT_ONCE=2, LEAST_JAMMED=0, LEAST_IN_A_PIECE=1),
+        mock.patch.multiple(contractions, PRICE_OF_A_CALL=0, PRICE_OF_A_CELL=0, LEAST_FOR_BLAS=1),
+        mock.patch.multiple(scans, MOST_RECOMPUTED={0: 48}),
+        mock.patch.multiple(scatters, UPDATES_PER_CELL=1),
+        mock.patch.multiple(state, LARGEST_SMALL=16, MOST_KEPT=600),
     ):
         yield
 

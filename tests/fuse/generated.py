@@ -22,6 +22,8 @@ def chatty(p):
     q = p * 2
     print(np.shape(q))
     return q - p
+def masked(p, q, where):
+    p[where] = q[where] * 2 - p[where]
 def pick(p, q, test):
     if test:
         return p
@@ -48,9 +50,13 @@ ARRAYS = """A OP X; X OP A; A OP A; A OP S; A CMP X; -A; ~A; abs(A); A ** 2; A /
     np.add.outer(A, A); np.round(A); np.histogram(A, 4)[0]; np.squeeze(A); np.atleast_2d(A);
     np.ascontiguousarray(A); blend(A); blend(A, q=X); bump(A); chatty(A); pick(A, A, B); (A if B else A);
     held[I]; table["x"]; box.x; (lambda p: p OP A)(A); np.array([p OP S for p in A]); sum(p for p in (A, A));
-    rng.integers(0, 4, SHAPE)"""
+    rng.integers(0, 4, SHAPE); (A OP X)[K]; (A OP X)[K] OP (A OP X).T[K]; np.roll(A OP X, I, AXIS) OP X;
+    np.roll(A, (I, I), (0, -1)); A[PICKS] OP X; (lambda p, q: p[q] OP p[q])(A, A CMP S); A0[A0 CMP S] OP S;
+    np.einsum(ONE, A); np.einsum(TWO, A, A); np.einsum(TWO, A, A); np.einsum(THREE, A, A, A); A @ A.T;
+    (A[..., None] * A).sum(AXIS); (A[:, None] * A[None] * A).sum((AXIS, AXIS)); np.tensordot(A, A, (AXIS, AXIS));
+    (A OP X).FOLD((0, -1))"""
 SCALARS = """S OP S; S OP S; S OP I; -S; abs(S); S / 4; S ** 2; A[I]; A[I]; A[I, I]; A[I, I]; A.FOLD();
-    A.argmin(); A @ A; float(S); int(S); round(S); min(S, S); max(S, S, S); np.UNARY(S); np.BINARY(S, S);
+    A.argmin(); A @ A; A[A CMP S].FOLD(); (A0[A0 CMP S] OP S).FOLD(); float(S); int(S); round(S); min(S, S); max(S, S, S); np.UNARY(S); np.BINARY(S, S);
     D(S); math.floor(S); math.sqrt(S); math.copysign(S, S); A.item(); S.item(); S.real; complex(S, S);
     np.trace(A); (S if B else S); (S or S); (S and S); blend(S, S); pick(S, S, B); box.count; RATE;
     sum(p for p in A); divmod(S, S)[I]; B; I"""
@@ -62,7 +68,8 @@ TRUTHS = """S CMP S; S CMP S; I CMP I; I % 2; S CMP S CMP S; not B; (B and B); (
 # Their last digits may differ, so nothing else reads them.
 ROUNDED = """np.exp(X); np.log(X); np.tanh(X); np.sin(X); A.mean(AXIS); A.var(); np.std(A, AXIS);
     np.linalg.norm(A); X ** X; math.exp(S); np.arctan2(X, X); np.hypot(X, X); np.log1p(X); X / X;
-    np.linalg.inv(A); np.fft.fft(A); abs(X)"""
+    np.linalg.inv(A); np.fft.fft(A); abs(X); np.linalg.solve(A, A); np.linalg.det(A); np.cos(X);
+    np.arctan(X); np.log2(X); A0[A0 CMP S].mean()"""
 # NumPy itself may crash on `np.less` of a large int under `where`, and on `add.at` with broadcast values.
 STATEMENTS = """NEW = A; NEW = A; NEW = A; NEW = A; NEW = S; NEW = I; A0 = A; A0 = A0 OP X; S0 = S;
     S0 = S0 OP S; NEW = A0[K]; A0 OP= X; A0 OP= X; S0 OP= S; I0 OP= I; A0[K] = X; A0[K] = X; A0[K] = S;
@@ -73,7 +80,8 @@ STATEMENTS = """NEW = A; NEW = A; NEW = A; NEW = A; NEW = S; NEW = I; A0 = A; A0
     np.add.at(A0, [I, I], A); np.copyto(A0, A); A0.fill(S); A0.sort();
     bump(A0[K]); print(S, A0); print(f"{I}"); held.append(X); held[I] = A; held[I] OP= X; table["x"] = A;
     table["y"] = X; box.x = A; box.x OP= X; box.count OP= I; RATE = I; assert B; results.append(ROUNDED);
-    results.append(ROUNDED); NEW = [A, S]"""
+    results.append(ROUNDED); NEW = [A, S]; NEW = A OP X; NEW = (A OP X)[K]; A0[A0 CMP S] OP= S;
+    masked(A0, A, A CMP S); np.maximum.at(A0, PICKS, S)"""
 COMPOUND = [
     *["if B:\nBODY", "if B:\nBODY\nelse:\nBODY", "for NEW in range(COUNT):\nLOOP"] * 2,
     "for NEW in range(COUNT, COUNT, STEP):\nLOOP\nelse:\nBODY",
@@ -94,6 +102,9 @@ WORDS = {
     "FOLD": "sum sum max min any all",
     "AXIS": "0 0 1 -1 -1 2 None",
     "STEP": "1 2 -1 -2",
+    "ONE": "'ij->j' 'ijk->ki' '...i->...' 'i->'",
+    "TWO": "'ij,jk' 'ij,kj->ki' 'ij,ij->i' 'i,j' '...i,...i' 'ijk,k->ji' 'bij,bjk->bik' 'ijk,jl->lki' 'ij,j'",
+    "THREE": "'ij,jk,kl' 'i,ij,j' 'ijk,jr,kr->ri' 'ij,ij,j->i' 'ij,kj,k->ik' '...i,ij,...j'",
     "MODE": "'full' 'same' 'valid'",
     "D": " ".join(f"np.{name}" for name in DTYPES),
 }

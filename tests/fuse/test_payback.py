@@ -14,7 +14,7 @@ def clock(monkeypatch):
     """Time passes only as the function says: `clock[0] += seconds`. Machine code can do that too."""
     seconds = np.zeros(1)
     monkeypatch.setattr(payback.CLOCK, "now", lambda: float(seconds[0]))
-    monkeypatch.setattr(payback.Account, "time_to_look", lambda _: np.inf)
+    monkeypatch.setattr(payback.Account, "time_to_look", lambda *_: np.inf)
     return seconds
 
 

@@ -140,8 +140,11 @@ class Activation:
             del found, values
             return self._without_code(step)
         trial = self.trial if step is self.block.first else None
-        exit, memory = variant.run(values, trial.window if trial else LARGEST)
+        exit, memory = variant.run(
+            values, trial.window if trial else LARGEST, self.function.mode.settings().threads
+        )
         was_quick = (state := memory[0]).seconds() < QUICK
+        site.note_run(variant, exit, state)
         if self.account:
             self.account.native_runs += 1
         if trial:
@@ -188,10 +191,10 @@ class Activation:
         if exit.why in (Why.DONE, Why.PAUSED):
             return step
         following = self._in_python(step)
-        if exit.why is Why.FAILED:
+        if exit.why in (Why.FAILED, Why.MISPREDICTED):
             self.may_enter |= self.account is None
-            if departure.was_quick:
-                departure.site.note_failure(departure.variant, step)
+        if exit.why is Why.FAILED and departure.was_quick:
+            departure.site.note_failure(departure.variant, step)
         return following
 
     def _completed(self, step: Step, result: Any) -> Step:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any, Protocol
 
 from matfuse.frontends.python.lowering import Program
 from matfuse.frontends.python.snippets import Outcome
-from matfuse.frontends.python.steps import Block
+from matfuse.frontends.python.source import Source
+from matfuse.frontends.python.steps import Block, Step
+from matfuse.fusing import notes
 from matfuse.fusing.activation import without_our_frames
-from matfuse.fusing.payback import CLOCK, Account
+from matfuse.fusing.payback import CLOCK, FIRST_LOOK, Account
 
 SHORT_CALL, UNTIMED = 1e-4, 63  # seconds; and how many calls are not timed after one so short
+LEAST_LOOKED_AT = 100  # cells and counts in the arguments of a first call
+MOST_OPTIMISM = 8
+LEAST_NOTED = 0.02  # seconds in all
 LONG_CALL = 1e-3  # a shorter one has no helper that is worth a twin
 
 
@@ -21,6 +27,8 @@ class Engine(Protocol):
     @property
     def program(self) -> Program: ...
     def helper(self, function: Any) -> Any: ...
+    def finds_code(self, variables: dict[str, Any], closure: FunctionType, account: Account) -> bool: ...
+
     def variables_in(self, frame: dict[str, Any]) -> dict[str, Any]: ...
     def run(
         self, block: Block, variables: dict[str, Any], closure: FunctionType, account: Account | None
@@ -30,17 +38,26 @@ class Engine(Protocol):
 class Call:
     """The twin's instructions for one call. If it is neither traced nor compiled, it is timed."""
 
-    __slots__ = ("account", "engine", "helper", "is_compiled", "is_traced", "start")
+    __slots__ = ("account", "engine", "helper", "is_compiled", "is_new", "is_traced", "start")
 
     def __init__(self, engine: Engine, account: Calls | None, is_compiled: bool) -> None:
         self.engine, self.account, self.is_compiled, self.is_traced = engine, account, is_compiled, False
         self.helper = engine.helper if account and not 0 < account.per_turn < LONG_CALL else _itself
+        self.is_new = bool(account and not (account.timed or account.native_runs))
         self.start = CLOCK.now()
 
     def end(self) -> None:
         assert self.account
         self.account.add(CLOCK.now() - self.start)
         self.engine.calls += 1
+
+    def has_code(self, frame: dict[str, Any], closure: FunctionType) -> bool:
+        """Before a call has been timed, it is taken over only if machine code is there from its first step."""
+        assert self.account
+        variables = self.engine.variables_in(frame)
+        self.is_compiled = self.engine.finds_code(variables, closure, self.account)
+        self.start = CLOCK.now()
+        return self.is_compiled
 
     def run(self, frame: dict[str, Any], closure: FunctionType) -> Any:
         engine, account = self.engine, self.account
@@ -52,7 +69,7 @@ class Call:
             raise
         engine.calls += 1
         if account:
-            account.has_lost(CLOCK.now() - self.start, 1, account.native_runs > runs)
+            account.add_compiled(CLOCK.now() - self.start, account.native_runs > runs)
         assert isinstance(outcome, tuple)
         return outcome[0]
 
@@ -66,17 +83,55 @@ class Plain:
 class Calls(Account):
     """The calls of a function with arguments of about one size."""
 
-    untimed = 0  # how many of the next are not timed
-    timed = 0
+    def __init__(self, turns_of: Callable[[Step], float], source: Source, size: int) -> None:
+        super().__init__(turns_of)
+        self.timed = self.untimed = 0  # how many have been timed; and how many of the next will not be
+        self._source, self._size, self._compiled = source, size, 0
+        self._is_in_doubt = False
+        self._noted, self._promised = LEAST_NOTED, 0.0
+        if note := notes.recalled(source, size):
+            self.is_cached, self._promised = note.was_compiled, note.total
+            self.per_turn = self.ahead = note.plain
+            self.patience = 8 * note.total if note.has_lost else FIRST_LOOK * (not note.was_compiled)
+
+    def wants_code(self, size: int) -> bool:
+        """A first call is looked at before it runs. One that was compiled on foresight may have to be timed."""
+        if self._is_in_doubt:
+            return False
+        return self.is_due() if self.per_turn else size >= LEAST_LOOKED_AT and not self.timed
 
     def add(self, seconds: float) -> None:
-        self.timed += 1
+        self.timed, self._is_in_doubt = self.timed + 1, False
         # A first call is often slow, and any other may be interrupted.
         self.per_turn = (
             seconds if self.timed <= 2 else 0.75 * self.per_turn + 0.25 * min(seconds, 2 * self.per_turn)
         )
         self.untimed = UNTIMED if seconds < SHORT_CALL and self.timed > 1 else 0
         self.earlier += seconds + self.untimed * self.per_turn
+        # A function that has been called again and again is likely to be called many times more.
+        optimism = min(self.timed**2, MOST_OPTIMISM)
+        self.ahead = max((optimism - 1) * self.earlier, self._promised - self.earlier)
+        self._note(self.earlier)
+
+    def add_compiled(self, seconds: float, has_run_natively: bool) -> None:
+        self._compiled += 1
+        has_lost = bool(self.timed) and self.has_lost(seconds, 1, has_run_natively)
+        # Fresh pages slow a first call. If later ones are not clearly faster either, a plain one is timed.
+        self._is_in_doubt = (
+            not self.timed and self._compiled > 1 and seconds > (self.per_turn or self.foreseen)
+        )
+        total = self.earlier + self._compiled * (self.per_turn or self.foreseen)
+        self._note(total, has_lost and has_run_natively, is_news=self._compiled == 1)
+
+    def _note(self, total: float, has_lost: bool = False, is_news: bool = False) -> None:
+        """Each time that the total has doubled."""
+        if total >= self._noted or has_lost or is_news:
+            self._noted, was_compiled = 2 * total, self.is_cached or self.native_runs > 0
+            notes.keep(
+                self._source,
+                self._size,
+                notes.Note(self.per_turn or self.foreseen, total, was_compiled, has_lost),
+            )
 
 
 def _itself(value: Any) -> Any:

@@ -63,7 +63,8 @@ class Engines:
         return self._helpers[key]
 
     def prepare_helpers(self, function: FunctionType) -> None:
-        """Those of its file that it names. A short first call could not afford that."""
+        """Its steps, and the twins of the helpers in its file that it names. A short first call could not afford that."""
+        program_of(source_of(function.__code__))
         named: list[Any] = [*map(function.__globals__.get, function.__code__.co_names)]
         for helper in named:
             is_near = type(helper) is FunctionType and helper.__globals__ is function.__globals__
@@ -154,13 +155,13 @@ class Engine:
                 size += argument.size
             elif type(argument) is int:
                 size += abs(argument)
-        if (account := self._sizes.get(size := size.bit_length() // 2)) is None:
-            account = self._sizes[size] = Calls(self.turns_of)
+        if (account := self._sizes.get(magnitude := size.bit_length() // 2)) is None:
+            account = self._sizes[magnitude] = Calls(self.turns_of, self.source, magnitude)
             self.watches.clear()  # a loop that was short may now be long
         if account.untimed:
             account.untimed -= 1
             return None
-        return Call(self, account, account.is_due() and self.may_take_over(0))
+        return Call(self, account, account.wants_code(size) and self.may_take_over(0))
 
     def helper(self, function: Any) -> Any:
         """What to call in its place, so that its loops are watched too."""
@@ -249,8 +250,20 @@ class Engine:
         was_broken = loop and loop.completed and outcome is None and not variables.pop(loop.completed)
         return BROKE if was_broken else outcome
 
+    def finds_code(self, variables: dict[str, Any], closure: FunctionType, account: Account) -> bool:
+        body = self.program.body
+        found = not self.mode.obstacle() and self.site(body.first, body.end).find(
+            _scope(variables, closure), account
+        )
+        return bool(found and found[0].machine_code)
+
     def run(
         self, block: Block, variables: dict[str, Any], closure: FunctionType, account: Account | None
     ) -> Outcome:
-        cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or ()))
-        return Activation(self, block, Scope(variables, cells, closure.__globals__), account).run()
+        return Activation(self, block, _scope(variables, closure), account).run()
+
+
+def _scope(variables: dict[str, Any], closure: FunctionType) -> Scope:
+    return Scope(
+        variables, dict(zip(closure.__code__.co_freevars, closure.__closure__ or ())), closure.__globals__
+    )

@@ -2,7 +2,8 @@
 
 A call must not be much slower than the plain one, even if it ends just after compiling. So of the time that
 it has already taken, only 8% may be spent. More needs a gain that is foreseen: in the turns that a `for` loop
-still has to make, or in further calls like those that have ended.
+still has to make, in the passes over large arrays that a call is sure to make, or in further calls like those
+that have ended.
 """
 
 from __future__ import annotations
@@ -13,16 +14,18 @@ from collections.abc import Callable
 
 from matfuse.compiler.payback import SECONDS_TO_IMPORT_LLVM, has_loaded_llvm
 from matfuse.compiler.python.specialise import Unit
+from matfuse.compiler.python.work import Work
 from matfuse.frontends.python.steps import Step
-from matfuse.loops import ir
 
 TOLERATED = 0.08  # of the time in Python, what may be lost
 FOR_LOOKING = 0.06
 MOST_SAVED = 0.8
 FIRST_LOOK = 0.08  # seconds in Python, before which nothing could repay even reading the steps
+FREE_LOOK = 0.003  # seconds that a first call may spend to see whether it has large arrays to work on
 SECONDS_PER_OPERATION = 5e-7  # that Python and NumPy spend around the arithmetic
 SECONDS_PER_EXIT = 2e-5
 SECONDS_PER_UNIT, SECONDS_PER_STATEMENT = 0.01, 1.5e-4  # of compiling
+SHARE_IF_CACHED = 0.25  # of that, if the machine code is on disk
 ASSUMED_TURNS = 8  # of a loop that nobody has watched
 NOISE = 1.08
 
@@ -40,14 +43,13 @@ class Clock:
 CLOCK = Clock()
 
 
-def price_of(unit: Unit | None) -> float:
+def price_of(unit: Unit | None, is_cached: bool = False) -> float:
     """In seconds. That of None is the least that any unit costs."""
-    statements = sum(1 for _ in ir.walk(unit.k.function.body)) if unit else 0
-    return (
-        SECONDS_PER_UNIT
-        + SECONDS_PER_STATEMENT * statements
-        + SECONDS_TO_IMPORT_LLVM * (not has_loaded_llvm())
+    statements = unit.k.count_statements() if unit else 0
+    compiling = (SECONDS_PER_UNIT + SECONDS_PER_STATEMENT * statements) * (
+        SHARE_IF_CACHED if is_cached else 1
     )
+    return compiling + SECONDS_TO_IMPORT_LLVM * (not has_loaded_llvm())
 
 
 class Account:
@@ -60,6 +62,8 @@ class Account:
         self.spent = 0.0
         self.patience = FIRST_LOOK  # the total at which compiled code is tried, or tried again
         self.is_waiting = False  # something could be compiled, but was too dear
+        self.is_cached = False  # an earlier process has compiled it
+        self.foreseen = 0.0  # the least that a turn takes in NumPy, before one has been timed
         self.native_runs = 0
         self._losses = 0
 
@@ -70,36 +74,60 @@ class Account:
     def is_due(self) -> bool:
         """Whether machine code is worth trying: there is some already, or the cheapest could be afforded."""
         return self.total >= self.patience and (
-            self.native_runs > 0 or self.allowance(MOST_SAVED) > price_of(None)
+            self.native_runs > 0 or self.allowance(MOST_SAVED) > price_of(None, self.is_cached)
         )
 
-    def time_to_look(self) -> float:
-        """The seconds that may go to writing code that is then not compiled."""
-        return FOR_LOOKING * self.total - self.spent
+    def time_to_look(self, work: Work) -> float:
+        """The seconds that may go to writing code that is then not compiled, given what it does so far."""
+        if not self.per_turn:
+            plain, saved = self._foreseen(work)
+            return (
+                FREE_LOOK + max(FOR_LOOKING * plain, saved / 2 if saved > price_of(None) else 0) - self.spent
+            )
+        return max(FOR_LOOKING * self.total - self.spent, self.allowance(self._share_saved(work, False)) / 2)
 
     def allowance(self, saved: float) -> float:
         """The seconds that may still be spent, if that share of the time would be saved."""
         return TOLERATED * self.recent + saved * (self.earlier + self.ahead) - self.spent
 
     def affords(self, unit: Unit) -> bool:
-        saved = self._share_saved(unit)
+        price = price_of(unit, self.is_cached)
+        if not self.per_turn:
+            self.foreseen, saved = self._foreseen(unit.work)
+            return price <= saved - self.spent
+        saved = self._share_saved(unit.work, not unit.stops)
         if saved <= 0:
             return False
-        is_affordable = price_of(unit) <= self.allowance(saved)
+        is_affordable = price <= self.allowance(saved)
         self.is_waiting |= not is_affordable
         return is_affordable
 
-    def _share_saved(self, unit: Unit) -> float:
-        """Only the interpreter's share is foreseen. What fusing the arrays saves is found by trying."""
-        work = unit.work
-        inner = [[loop for loop in loops if loop is not self.loop] for loops in work.operations.values()]
+    def _foreseen(self, work: Work) -> tuple[float, float]:
+        """Before anything is timed: the seconds that NumPy is sure to take, and those that would be saved."""
+        plain, native = work.seconds(lambda loop: work.turns.get(loop, 1), only_sure=True)
+        return plain, plain - native
+
+    def _share_saved(self, work: Work, is_whole: bool) -> float:
+        def turns_of(loop: Step) -> float:
+            return 1 if loop is self.loop else work.turns.get(loop) or self.turns_of(loop)
+
+        inner = [
+            [loop for loop in cost.loops if loop is not self.loop]
+            for cost in work.steps.values()
+            if cost.is_operation
+        ]
         if not all(map(work.repeats.issuperset, inner)):  # every turn of one of them would exit
             return 0
-        overhead = SECONDS_PER_OPERATION * sum(math.prod(map(self.turns_of, loops)) for loops in inner)
         if work.repeats and not (work.scans or work.calls) and any(inner):
             return MOST_SAVED
+        overhead = SECONDS_PER_OPERATION * sum(math.prod(map(turns_of, loops)) for loops in inner)
         overhead -= SECONDS_PER_EXIT * (work.calls / 4 + (self.loop not in work.repeats))
-        share = MOST_SAVED * min(overhead / max(self.per_turn, 1e-9), 1)
+        plain, native = work.seconds(turns_of)
+        if (
+            is_whole and not work.calls and self.per_turn > 2 * SECONDS_PER_EXIT
+        ):  # so all of a turn is known to us
+            plain = max(plain, self.per_turn / 2)
+        share = min((MOST_SAVED * overhead + max(plain - native, 0)) / self.per_turn, MOST_SAVED)
         return max(share, TOLERATED) if work.scans and self.per_turn > 2 * SECONDS_PER_EXIT else share
 
     def has_lost(self, seconds: float, turns: float, has_run_natively: bool) -> bool:

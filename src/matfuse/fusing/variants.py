@@ -9,17 +9,19 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from matfuse.backends.cpu import jit
+from matfuse.backends.cpu.standing_team import standing_team
 from matfuse.compiler.payback import has_loaded_llvm
 from matfuse.compiler.python import code
 from matfuse.compiler.python.context import GO_ON, Callback
-from matfuse.compiler.python.exits import Exit
+from matfuse.compiler.python.exits import Exit, Why
 from matfuse.compiler.python.specialise import OutOfTime, Unit, specialise
-from matfuse.compiler.python.state import State
+from matfuse.compiler.python.state import State, address_of
+from matfuse.compiler.python.work import Work
 from matfuse.frontends.python.lowering import Program
 from matfuse.frontends.python.steps import Step
 from matfuse.fusing.mode import Mode
@@ -28,7 +30,6 @@ from matfuse.loops.ir import Target
 
 MOST_BUILDS = 32  # for one place, after which values of new kinds are left to Python
 MOST_FAILURES = 8
-UNKNOWN_TARGET = Target("", "", 4, 16)  # to see what could be compiled, before LLVM is imported
 CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 _compiling = threading.RLock()
@@ -73,14 +74,16 @@ class Variant:
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
         self.machine_code: Any = None
+        self.is_stale = False  # it is right, but has met values that other code would serve better
         self.failures = Counter[Step]()
         self._idle: list[tuple[State, Any]] = []
 
-    def compile(self) -> None:
-        self.unit.k.complete()
+    def compile(self, threads: int) -> None:
         self.machine_code = jit.compile_kernel(self.unit.k)
+        if self.unit.work.uses_threads:
+            standing_team(threads)
 
-    def run(self, values: list[Any], most_turns: int) -> tuple[Exit, tuple[State, Any]]:
+    def run(self, values: list[Any], most_turns: int, threads: int) -> tuple[Exit, tuple[State, Any]]:
         """The memory that it gives is to be released once the exit has been taken."""
         try:
             state, _ = memory = self._idle.pop()
@@ -88,6 +91,12 @@ class Variant:
             state, _ = memory = self._new_memory()
         self.unit.guards.write(state, values)
         state.ints[code.TURNS], state.ints[code.MOST_TURNS] = 0, most_turns
+        if self.unit.work.uses_threads:
+            state.team = standing_team(threads)
+            state.ints[code.TEAM], state.ints[code.THREADS] = (
+                0 if state.team is None else address_of(state.team),
+                threads,
+            )
         return self.unit.exits[self.machine_code((state.words,), 0, 0, 0, 0)], memory
 
     def release(self, memory: tuple[State, Any]) -> None:
@@ -130,16 +139,20 @@ class Site:
         """One for these values, with what it reads of them. With no account, compiling is free."""
         try:
             found = self._matching(roots)
+            is_renewed = bool(found and found[0].is_stale and self.builds < MOST_BUILDS)
+            if is_renewed := is_renewed and found is not None and self._wants_code(found[0].unit, account):
+                self.drop(found[0])
+                found = None
             if found and (found[0].machine_code or not self._wants_code(found[0].unit, account)):
                 return found
             if self.builds >= MOST_BUILDS:
                 return None
-            if not found and account and account.time_to_look() <= 0:
+            if not (found or is_renewed) and account and account.time_to_look(Work()) <= 0:
                 account.is_waiting = True
                 return None
             with _compiling, _charged_to(account), _collector_paused():
                 try:
-                    self._build(found and found[0], roots, account)
+                    self._build(found and found[0], roots, account, is_renewed)
                 except OutOfTime:
                     assert account
                     account.is_waiting = True
@@ -152,6 +165,14 @@ class Site:
 
     def drop(self, variant: Variant) -> None:
         self.variants = [each for each in self.variants if each is not variant]
+
+    def note_run(self, variant: Variant, exit: Exit, state: State) -> None:
+        """Learns from what the code has assumed in vain."""
+        if outgrown := state.ints[code.OUTGROWN]:
+            self.mode.hints.of(variant.unit.watched[outgrown - 1]).is_large = variant.is_stale = True
+            state.ints[code.OUTGROWN] = 0
+        if exit.why is Why.MISPREDICTED:
+            self.mode.hints.of(exit.frames[-1].step).is_irregular = variant.is_stale = True
 
     def note_failure(self, variant: Variant, step: Step) -> None:
         """Python has taken a step that machine code could not. If that is common, the code stops trying."""
@@ -172,12 +193,14 @@ class Site:
         """A few scalar steps between two of Python's own are not worth an entry and an exit, at any level."""
         work, is_whole = unit.work, not any(unit.stops.values())
         has_work = (
-            work.scans or work.calls or work.repeats or (work.operations and is_whole) or self.mode.report
+            work.scans or work.calls or work.repeats or (work.has_operations and is_whole) or self.mode.report
         )
         return bool(has_work) and (account is None or account.affords(unit)) and jit.is_available()
 
-    def _build(self, variant: Variant | None, roots: tuple[Any, ...], account: Account | None) -> None:
-        def written(target: Target, seconds: float = math.inf) -> Unit:
+    def _build(
+        self, variant: Variant | None, roots: tuple[Any, ...], account: Account | None, is_renewed: bool
+    ) -> None:
+        def written(target: Target, seconds: Callable[[Work], float] = lambda work: math.inf) -> Unit:
             place = self.program, self.first, self.end
             return specialise(*place, roots, self.mode.hints, target, bool(self.mode.report), seconds)
 
@@ -185,15 +208,18 @@ class Site:
             return jit.target_named(self.mode.settings().target)
 
         if variant is None:
-            target = real_target() if has_loaded_llvm() and jit.is_available() else UNKNOWN_TARGET
-            variant = Variant(written(target, account.time_to_look() if account else math.inf))
+            target = real_target() if has_loaded_llvm() and jit.is_available() else jit.likely_host()
+            variant = Variant(
+                written(target, account.time_to_look) if account and not is_renewed else written(target)
+            )
             self.variants, self.builds = [*self.variants, variant], self.builds + 1
-            if not self._wants_code(variant.unit, account):
+            if not self._wants_code(variant.unit, None if is_renewed else account):
                 return
         if not variant.machine_code:
             self.drop(variant)
-            variant = Variant(
-                variant.unit if variant.unit.k.target == real_target() else written(real_target())
-            )
-            variant.compile()
+            target, k = real_target(), variant.unit.k
+            if (k.target.lanes, k.target.has_masks) == (target.lanes, target.has_masks):
+                k.target = target
+            variant = Variant(variant.unit if k.target == target else written(target))
+            variant.compile(self.mode.settings().threads)
             self.variants = [variant, *self.variants]

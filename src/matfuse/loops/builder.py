@@ -65,6 +65,13 @@ class Kernel(Code):
             result = result.with_lane(index, lane)
         return result
 
+    def lane_numbers(self, lanes: int) -> Value:
+        return self.let(I64, lanes, "lane_numbers") if lanes > 1 else self.constant(0)
+
+    def first_lanes(self, count: Size, lanes: int) -> Value:
+        """A mask that holds in the first `count` lanes. The count must not be negative."""
+        return self.let(MASK, lanes, "first_lanes", self.constant(count))
+
     def where(self, mask: Value, yes: Operand, no: Operand) -> Value:
         a, b = self.alike(yes, no)
         a, b = a.spread(max(a.lanes, mask.lanes)), b.spread(max(a.lanes, mask.lanes))
@@ -94,7 +101,7 @@ class Kernel(Code):
 
     def call(self, function: str, *values: Value) -> Value:
         """A function of the process, such as C's `pow`, whose result has the type of its first argument."""
-        return self.let(values[0].element, 1, "call", *values, attribute=function)
+        return self.let(values[0].element, values[0].lanes, "call", *values, attribute=function)
 
     def call_address(self, function: Pointer, *arguments: Value | Pointer) -> None:
         """Another kernel, or a routine of BLAS or LAPACK."""

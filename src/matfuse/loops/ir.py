@@ -40,6 +40,8 @@ OPERATIONS = {
     "convert": "a: the same number in another element",
     "bits": "a: the same bits in another type",
     "any": "mask: whether it holds in some lane",
+    "first_lanes": "count: a mask that holds in that many lanes, which may be none or more than there are",
+    "lane_numbers": "0, 1, 2 and so on",
     "lane": "vector, position",
     "with_lane": "vector, value, position",
     "shuffle": "[order] a, b: the lanes of `a`, then of `b`, as the order numbers them",
@@ -49,8 +51,10 @@ OPERATIONS = {
     "set": "variable, value",
     "scratch": "[element, count]: the address of an array that lives as long as the call",
     "offset": "[element] address, count",
-    "load": "address",
-    "store": "address, value",
+    "load": "address, and perhaps a mask: the lanes that it leaves out are not read, and give 0",
+    "store": "address, value, and perhaps a mask",
+    "gather": "address, the bytes from it to each lane, mask",
+    "scatter": "address, value, the bytes from it to each lane, mask",
     "prefetch": "[level] address",
     "atomic": "[load, store or add] address, value: in one order that all threads see",
     "call": "[name in the C library] argument...; or with no name, the function's address and its arguments",
@@ -62,6 +66,7 @@ class Target(NamedTuple):
     features: str
     lanes: int  # doubles in a vector
     registers: int  # vector registers
+    has_masks: bool = False  # it loads and stores some of a vector's lanes as fast as all of them
 
 
 class Name:

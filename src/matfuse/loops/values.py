@@ -211,8 +211,21 @@ class Pointer:
         stored = value.to(self.element) if isinstance(value, Value) else self.k.constant(value, self.element)
         self.k.do("store", (self + index).address, stored)
 
-    def load(self, index: Size, lanes: int) -> Value:
-        return self.k.let(self.element, lanes, "load", (self + index).address)
+    def load(self, index: Size, lanes: int, mask: Value | None = None) -> Value:
+        masks = () if mask is None else (mask,)
+        return self.k.let(self.element, lanes, "load", (self + index).address, *masks)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        self.k.do("store", self.address, value, *(() if mask is None else (mask,)))
+
+    def gather(self, offsets: Value, mask: Value | None = None) -> Value:
+        """A lane from each of those numbers of bytes further on."""
+        mask = self.k.constant(1, MASK, offsets.lanes) if mask is None else mask
+        return self.k.let(self.element, offsets.lanes, "gather", self.address, offsets, mask)
+
+    def scatter(self, value: Value, offsets: Value, mask: Value | None = None) -> None:
+        mask = self.k.constant(1, MASK, offsets.lanes) if mask is None else mask
+        self.k.do("scatter", self.address, value, offsets, mask)
 
     def pointer(self, index: Size, element: str = F64) -> Pointer:
         """The address that is kept in this word."""

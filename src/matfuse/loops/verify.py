@@ -128,6 +128,11 @@ def _is_well_typed(operation: Operation, result: Type | None, given: list[Type])
     if result is None:
         if opcode == "set":
             return len(given) == 2 and given[0] == given[1]
+        if opcode in ("store", "scatter") and len(given) > 2:
+            lanes = given[1][1]
+            return given[0] == ADDRESS and given[2:] == [(I64, lanes)] * (opcode == "scatter") + [
+                (MASK, lanes)
+            ]
         count = {"store": 2, "prefetch": 1, "call": len(given)}.get(opcode)
         return len(given) == count and (
             given[:1] == [ADDRESS] or (opcode == "call" and attribute is not None)
@@ -163,7 +168,13 @@ def _is_well_typed(operation: Operation, result: Type | None, given: list[Type])
         case "offset", _:
             return given == [ADDRESS, SIZE] and result == ADDRESS
         case "load", _:
-            return given == [ADDRESS]
+            return given in ([ADDRESS], [ADDRESS, (MASK, lanes)])
+        case "gather", _:
+            return given == [ADDRESS, (I64, lanes), (MASK, lanes)]
+        case "first_lanes", _:
+            return given == [SIZE] and element == MASK and 1 < lanes <= 64
+        case "lane_numbers", []:
+            return element == I64
         case "atomic", _:
             return given == [ADDRESS, SIZE] and result == SIZE and attribute in ("load", "store", "add")
-    return opcode == "call" and lanes == 1
+    return opcode == "call" and (lanes == 1 or set(given) == {result})

@@ -93,6 +93,7 @@ def target_named(name: str) -> Target:
         features.flatten(),
         lanes,
         32 if lanes == 8 or "sse2" not in features else 16,
+        bool(features.get("avx512bw") and features.get("avx512vl")),
     )
     if name == "avx2":
         if not (features.get("avx2") and features.get("fma")):
@@ -101,6 +102,16 @@ def target_named(name: str) -> Target:
     if name == "128":
         return Target("x86-64", "", 2, 16) if "sse2" in features else host._replace(lanes=2)
     return host._replace(lanes=8) if name == "512" else host
+
+
+@cache
+def likely_host() -> Target:
+    """Its vectors as NumPy knows them, so that code can be written before LLVM is imported."""
+    features = getattr(sys.modules.get("numpy._core._multiarray_umath"), "__cpu_features__", {})
+    lanes = 8 if features.get("AVX512F") else 4 if features.get("AVX2") else 2
+    return Target(
+        "", "", lanes, 32 if lanes == 8 else 16, bool(features.get("AVX512BW") and features.get("AVX512VL"))
+    )
 
 
 def compile_kernel(k: Kernel) -> Compiled:

@@ -83,6 +83,12 @@ def _typed(*names: Name) -> str:
     return ", ".join([f"{_type(name)} {_ref(name)}" for name in names])
 
 
+def _overload(name: Name) -> str:
+    """How the name of one of LLVM's functions says which type it is for."""
+    element = {F64: "f64", F32: "f32"}.get(name.element, _llvm_type(name.element))
+    return f"v{name.lanes}" * (name.lanes > 1) + element
+
+
 def _conversion(source: str, result: str) -> str:
     grows = BYTES[result] > BYTES[source]
     if POINTER in (source, result):
@@ -254,6 +260,8 @@ class _Function:
         _, opcode, given, attribute = operation
         if opcode == "set":
             return f"store {_typed(given[1])}, ptr {_ref(given[0])}"
+        if opcode in ("store", "scatter") and len(given) > 2:
+            return self._masked(opcode, given[1], given[0], *given[2:])
         if opcode == "store":
             return f"store {_typed(given[1], given[0])}, align {BYTES[given[1].element]}"
         if opcode == "prefetch":
@@ -263,12 +271,45 @@ class _Function:
             return self.module.call("void", attribute, _typed(*given), *map(_type, given))
         return f"call void {_ref(given[0])}({_typed(*given[1:])})"
 
+    def _masked(self, action: str, value: Name, address: Name, *lanes: Name) -> str:
+        """A load, a store, a gather or a scatter. `lanes` has the offsets of the last two, and the mask."""
+        *offsets, mask = lanes
+        kind, place, overload = POINTER, _ref(address), "p0"
+        if offsets:
+            kind, overload = _llvm_type(POINTER, mask.lanes), f"v{mask.lanes}p0"
+            place = self._temporary(f"getelementptr i8, {_typed(address, *offsets)}")
+        function = f"llvm.masked.{action}.{_overload(value)}.{overload}"
+        where, types = (
+            f"{kind} {place}, i32 {BYTES[value.element]}, {_typed(mask)}",
+            (kind, "i32", _type(mask)),
+        )
+        if action in ("store", "scatter"):
+            return self.module.call("void", function, f"{_typed(value)}, {where}", _type(value), *types)
+        arguments = f"{where}, {_type(value)} zeroinitializer"
+        return self.module.call(_type(value), function, arguments, *types, _type(value))
+
+    def _first_lanes(self, count: Name, lanes: int) -> str:
+        bit = self._temporary(f"shl i64 1, {_ref(count)}")
+        below = self._temporary(f"add i64 {bit}, -1")
+        is_whole = self._temporary(f"icmp sge {_typed(count)}, {lanes}")
+        bits = self._temporary(f"select i1 {is_whole}, i64 -1, i64 {below}")
+        bits = bits if lanes == 64 else self._temporary(f"trunc i64 {bits} to i{lanes}")
+        return f"bitcast i{lanes} {bits} to <{lanes} x i1>"
+
     def _instruction(self, result: Name, operation: Operation) -> str:
         _, opcode, given, attribute = operation
         kind, call = _type(result), self.module.call
         match opcode:
             case "offset":
                 return f"getelementptr {_llvm_type(attribute)}, {_typed(*given)}"
+            case "load" | "gather" if len(given) > 1:
+                return self._masked(opcode, result, *given)
+            case "first_lanes":
+                return self._first_lanes(given[0], result.lanes)
+            case "lane_numbers":
+                return (
+                    f"bitcast {kind} <{', '.join([f'i64 {lane}' for lane in range(result.lanes)])}> to {kind}"
+                )
             case "load":
                 return f"load {kind}, {_typed(*given)}, align {BYTES[result.element]}"
             case "get":
@@ -293,8 +334,7 @@ class _Function:
                 pair = self._temporary(call("{i64, i1}", function, _typed(*given), I64, I64))
                 return f"extractvalue {{i64, i1}} {pair}, 1"
             case "math":
-                element = {F64: "f64", F32: "f32"}.get(result.element, _llvm_type(result.element))
-                function = f"llvm.{attribute}.{f'v{result.lanes}' * (result.lanes > 1)}{element}"
+                function = f"llvm.{attribute}.{_overload(result)}"
                 if attribute == "cttz":  # which may assume that its operand is not 0
                     return call(kind, function, f"{_typed(*given)}, i1 true", kind, "i1")
                 return call(kind, function, _typed(*given), *map(_type, given))

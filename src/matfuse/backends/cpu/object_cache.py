@@ -1,4 +1,4 @@
-"""Machine code kept on disk between runs.
+"""Machine code, and notes on when it pays, kept on disk between runs.
 
 `MATFUSE_CACHE` names the folder, or is `off`. The cache is an optimisation only: whatever is wrong with it,
 the code is compiled again.
@@ -20,28 +20,37 @@ CHECKSUM_BYTES = 32
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
     """What `make` gave for this key before, or gives now. The key must hold all that the code depends on."""
-    folder = _private_folder(os.environ.get("MATFUSE_CACHE") or _default_folder())
-    if folder is None:
-        return make()
-    name = hashlib.sha256(key.encode()).hexdigest()
-    path = os.path.join(folder, f"{name}.o")
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        checksum, code = file.read(CHECKSUM_BYTES), file.read()
-        if checksum == _checksum(name, code):
-            return code
-    code = make()
-    temporary = os.path.join(folder, f"{name}.{os.getpid()}.{threading.get_ident()}.o")
-    with contextlib.suppress(OSError):
-        with open(temporary, "wb") as file:
-            file.write(_checksum(name, code) + code)
-        os.replace(temporary, path)
-        if name.startswith("00"):  # now and then
-            _forget_oldest(folder)
+    if (code := load(key)) is None:
+        save(key, code := make())
     return code
 
 
-def _checksum(name: str, code: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + code).digest()
+def load(key: str) -> bytes | None:
+    if path := _path(key):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            checksum, contents = file.read(CHECKSUM_BYTES), file.read()
+            return contents if checksum == _checksum(path, contents) else None
+    return None
+
+
+def save(key: str, contents: bytes) -> None:
+    if path := _path(key):
+        temporary = f"{path.removesuffix('.o')}.{os.getpid()}.{threading.get_ident()}.o"
+        with contextlib.suppress(OSError):
+            with open(temporary, "wb") as file:
+                file.write(_checksum(path, contents) + contents)
+            os.replace(temporary, path)
+            if os.path.basename(path).startswith("00"):  # now and then
+                _forget_oldest(os.path.dirname(path))
+
+
+def _path(key: str) -> str | None:
+    folder = _private_folder(os.environ.get("MATFUSE_CACHE") or _default_folder())
+    return folder and os.path.join(folder, f"{hashlib.sha256(key.encode()).hexdigest()}.o")
+
+
+def _checksum(path: str, contents: bytes) -> bytes:
+    return hashlib.sha256(os.path.basename(path).removesuffix(".o").encode() + contents).digest()
 
 
 def _default_folder() -> str:

@@ -17,7 +17,7 @@ from matfuse.compiler.python import containers, definitions, kinds, library, num
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.exits import Environment
 from matfuse.compiler.python.indexing import get_item, set_item
-from matfuse.compiler.python.maps import by_ufunc, store_result
+from matfuse.compiler.python.maps import by_ufunc, store_result, updated
 from matfuse.compiler.python.merging import RESULT
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
@@ -28,6 +28,7 @@ from matfuse.compiler.python.operands import (
     type_of,
 )
 from matfuse.compiler.python.samples import asked, sample
+from matfuse.compiler.python.scans import stored
 from matfuse.compiler.python.values import (
     Array,
     Compound,
@@ -72,6 +73,10 @@ ON_TYPES = (
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types),
 )
 
+# These are defined by maps and folds alone, which need not gather the cells of `x[mask]`.
+FOLDS = ("sum", "prod", "max", "min", "any", "all", "mean", "clip", "astype")
+TAKE_SELECTIONS = (*map(Method, FOLDS), *[getattr(np, name) for name in FOLDS])
+
 
 def call(
     function: Any, arguments: Sequence[Any], named: dict[str, Any], may_call_library: bool = True
@@ -95,7 +100,7 @@ def call(
         function = IN_PLACE[function]
     if (result := _without_arrays(function, arguments, named)) is not NotImplemented:
         return result
-    cx.work.operations[cx.path, cx.step] = tuple(loop for loop, _ in cx.open_loops)
+    cx.cost.is_operation = True
     expect(may_call_library)
     data = library.data_in((tuple(arguments), tuple(named.values())))
     changes_first = function in IN_PLACE or function in (operator.setitem, operator.delitem, operator.iconcat)
@@ -210,7 +215,11 @@ def _defined(function: Any, arguments: Sequence[Any], named: dict[str, Any], exp
     arguments, named = [*map(_as_tuples, arguments)], {name: _as_tuples(each) for name, each in named.items()}
     if function in IN_PLACE:
         expect(function is not operator.imatmul)  # which does not broadcast its result
-        return store_result(arguments[0], _defined(IN_PLACE[function], arguments, named, None))
+        target, other = arguments
+        return updated(
+            target,
+            lambda old: _defined(IN_PLACE[function], [old, old if other is target else other], named, None),
+        )
     out, mask = None, True
     definition = DEFINITIONS.get(function) or DEFINITIONS.get(_full_name(function))
     if function in UFUNCS and all(map(is_python_number, arguments)):
@@ -225,6 +234,11 @@ def _defined(function: Any, arguments: Sequence[Any], named: dict[str, Any], exp
         expect(mask is True or out is not None)
         definition = definition or partial(_by_real_ufunc, function)
     expect(definition and _accepts(definition, arguments, named))
+    if (
+        not (function in UFUNCS or isinstance(function, np.ufunc) or function in TAKE_SELECTIONS)
+        or function is np.matmul
+    ):
+        _store_selections((*arguments, *named.values()))
     result = definition(*arguments, **named)  # type: ignore[misc]
     if out is not None:
         return store_result(out, result, mask)
@@ -232,6 +246,13 @@ def _defined(function: Any, arguments: Sequence[Any], named: dict[str, Any], exp
         cells = np.asarray(expected) if type(expected) is type_of(result) else None
         expect(cells is not None and (cells.ndim, cells.dtype.type) == (result.ndim, result.dtype.type))
     return result
+
+
+def _store_selections(value: Any) -> None:
+    if isinstance(value, Array) and value.is_selection:
+        stored(value)
+    for part in value if type(value) is tuple else ():
+        _store_selections(part)
 
 
 def _by_real_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
@@ -250,6 +271,7 @@ def _indexed(function: Any, owner: Any, key: Any, *value: Any) -> Any:
     expect(isinstance(owner, Array))
     key = current().fully_resolved(key)
     key = tuple(map(with_arrays, key)) if type(key) is tuple else with_arrays(key)
+    _store_selections((owner, key))
     if not value:
         return get_item(owner, key)
     given = _as_tuples(value[0])

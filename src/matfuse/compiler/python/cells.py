@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from matfuse.backends.cpu.vector_library import VectorFunction, vector_function
 from matfuse.compiler.python.kinds import Dtype
 from matfuse.compiler.python.values import Cell, Complex, Unsupported
 from matfuse.loops.builder import Kernel
-from matfuse.loops.ir import BITS, BYTES, F32, F64, MASK
-from matfuse.loops.values import Value, element_of
-from matfuse.loops.vector_math import VectorMath
+from matfuse.loops.ir import BITS, BYTES, F32, F64, I64, MASK
+from matfuse.loops.values import Operand, Value, Variable, element_of
+from matfuse.loops.vector_math import FORMATS, VectorMath
 from matfuse.ops.core.ufuncs import UFUNCS
 
 COST_OF_A_CALL = 100  # of C's library, which takes one lane at a time
+COST_OF_A_VECTOR_CALL = 35
+ONLY_ON_DOUBLES = ("log10",)  # the vector function for singles misses the powers of ten
 
 
 def element_for(dtype: Dtype) -> str:
@@ -53,8 +57,14 @@ def selected(k: Kernel, mask: Value, yes: Any, no: Any) -> Cell:
     return k.where(mask, yes, no)
 
 
+def spread(cell: Cell, lanes: int) -> Any:
+    if isinstance(cell, Complex):
+        return Complex(cell.real.spread(lanes), cell.imag.spread(lanes))
+    return cell.spread(lanes)
+
+
 class ExactMath(VectorMath):
-    """A lone number goes to C's library, as it does in Python's `math`."""
+    """A lone number goes to C's library, as it does in Python's `math`, and the cells of arrays to its vector one."""
 
     def __init__(self, k: Kernel, element: str, is_scalar: bool = False) -> None:
         super().__init__(k, element)
@@ -78,6 +88,59 @@ class ExactMath(VectorMath):
     def tanh(self, x: Value) -> Value:
         return self.libm("tanh", x) if self.is_scalar else super().tanh(x)
 
+    def has_vectors_for(self, name: str) -> bool:
+        return name == "fmod" or self._vector_function(name) is not None
+
+    def _vector_function(self, name: str) -> VectorFunction | None:
+        element = F64 if name in ONLY_ON_DOUBLES else self.element
+        return vector_function(name, 1 + (name in ("pow", "atan2", "hypot")), element, self.k.target)
+
+    def libm(self, name: str, *cells: Operand) -> Value:
+        """Even one cell is given to the vector function, so that equal cells have equal results."""
+        k, values = self.k, self.k.alike(*cells)
+        if name == "fmod" and values[0].lanes > 1:
+            return self._remainders(*values)
+        if self.is_scalar or self.is_whole or name == "cbrt" or not (function := self._vector_function(name)):
+            return super().libm(name, *values)
+        element, count, width = (
+            F64 if name in ONLY_ON_DOUBLES else self.element,
+            values[0].lanes,
+            function.lanes,
+        )
+        pieces = []
+        for first in range(0, count, width):
+            order = [min(lane, count - 1) for lane in range(first, first + width)]
+            given = [
+                each if count == width else each.spread(width) if count == 1 else each.shuffle(order)
+                for each in values
+            ]
+            pieces.append(k.call(function.symbol, *[each.to(element) for each in given]).to(self.element))
+        while len(pieces) > 1:
+            pairs = itertools.zip_longest(pieces[::2], pieces[1::2])
+            pieces = [a.shuffle([*range(2 * a.lanes)], b) for a, b in pairs]
+        result = pieces[0] if pieces[0].lanes == count else pieces[0].shuffle([*range(count)])
+        # Its cosine can be an ulp above 1, of which an arccosine would be NaN.
+        return k.larger(-1.0, k.smaller(1.0, result)) if name in ("sin", "cos") else result
+
+    def _remainders(self, a: Value, b: Value) -> Value:
+        """C's `fmod`. One exact multiplication gives it, unless the quotient is vast, infinite or NaN."""
+        k = self.k
+        x, y = (a.to(F64), b.to(F64)) if self.is_whole else (a, b)
+        size, divisor = k.intrinsic("fabs", x), k.intrinsic("fabs", y)
+        quotient, exact = k.intrinsic("trunc", size / divisor), 2.0 ** FORMATS[x.element].mantissa_bits
+        if self.is_whole:
+            whole = k.intrinsic("trunc", x / y).to(I64)
+            result, is_quick = (a.to(I64) - whole * b.to(I64)).to(a.element), (size < exact) & (divisor > 0)
+        else:
+            rest = k.intrinsic("fma", quotient, 0.0 - divisor, size)
+            result = self.copysign(k.where(rest < 0, rest + divisor, rest), x)
+            is_quick = (quotient < exact) & (divisor < math.inf)
+        found = Variable(k, result)
+        with k.when((~is_quick).any()), k.range(0, a.lanes) as lane:
+            one = super().libm("fmod", a.lane(lane), b.lane(lane))
+            found.value = k.where(k.lane_numbers(a.lanes) == lane, one, found.value)
+        return found.value
+
     def is_finite(self, x: Cell) -> Value:
         return (
             self.is_finite(x.real) & self.is_finite(x.imag)
@@ -89,6 +152,11 @@ class ExactMath(VectorMath):
 class Rule(NamedTuple):
     formula: Callable[..., Cell]  # of an `ExactMath` and the cells
     cost: float = 1
+    calls: tuple[str, ...] = ()  # the functions of C's library that make it dear
+
+    def cost_for(self, m: ExactMath) -> float:
+        is_vector = self.calls and all(map(m.has_vectors_for, self.calls))
+        return COST_OF_A_VECTOR_CALL * len(self.calls) if is_vector else self.cost
 
 
 RULES: dict[tuple[str, str], Rule] = {}  # by the ufunc's name and the kind of its operands
@@ -195,7 +263,21 @@ _rules(
     not_equal=lambda m, a, b: (a.real != b.real) | (a.imag != b.imag),
     isnan=lambda m, a: (a.real != a.real) | (a.imag != a.imag),
 )
-_rules("c", COST_OF_A_CALL, divide=_over, exp=_exp, absolute=lambda m, a: m.libm("hypot", *a))
+_rules("c", 30, divide=_over)
+_rules("c", COST_OF_A_CALL, exp=_exp, absolute=lambda m, a: m.libm("hypot", *a))
+
+# The vector library's cube roots of cubes are not exact, so `cbrt` is not among these.
+CALLS = {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "erf", "erfc", "hypot", "fmod")}
+CALLS |= {name: name for name in ("exp2", "expm1", "log2", "log10")}
+CALLS |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+CALLS |= {"power": "pow", "float_power": "pow", "remainder": "fmod", "floor_divide": "fmod"}
+for _key, _calls in {
+    **{(name, "f"): (called,) for name, called in CALLS.items()},
+    **{(name, kind): ("fmod",) for name in ("fmod", "remainder") for kind in "iu"},
+    ("exp", "c"): ("sin", "cos"),
+    ("absolute", "c"): ("hypot",),
+}.items():
+    RULES[_key] = RULES[_key]._replace(calls=_calls)
 
 
 def rule_for(name: str, dtype: Dtype) -> Rule:

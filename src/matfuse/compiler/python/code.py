@@ -10,15 +10,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from matfuse.compiler.python.expectations import Expectations
 from matfuse.loops import ir
 from matfuse.loops.builder import Kernel
-from matfuse.loops.ir import F64, FLOATS, I64, Body, Name, Target
-from matfuse.loops.values import Pointer, Value, Variable
+from matfuse.loops.ir import F64, FLOATS, I64, Body, Target
+from matfuse.loops.values import LARGEST_FOLDED, Pointer, Size, Value, Variable
 
-CALLBACK, STATUS, TURNS, MOST_TURNS, FIRST_FREE = range(5)
+CALLBACK, STATUS, TURNS, MOST_TURNS, TEAM, THREADS, OUTGROWN, FIRST_FREE = range(8)
 PURE = frozenset(
     {*ir.ARITHMETIC, *ir.BITWISE, *ir.COMPARISONS, "select", "convert", "bits", "offset", "math"}
+    | {"first_lanes", "lane_numbers"}
 )
+DROPPABLE = PURE | {"load", "gather", "get", "shuffle", "lane", "with_lane", "any", "overflows"}
 
 
 class Code(Kernel):
@@ -30,8 +33,12 @@ class Code(Kernel):
         self.word_count = FIRST_FREE
         self.prologue: Body = []
         self.early: set[int] = set()  # the values that the prologue computes
+        self.expected = Expectations()
+        self._sums: dict[int, tuple[Value, Value]] = {}
+        self._optional: dict[int, int] = {}  # by a section's label, the variable that is all that it is for
         self._homes: dict[int, int] = {}
         self._unstored: set[int] = set()
+        self._count = 0
         self._outer: list[Body] = []
         self._facts: dict[Any, tuple[Any, Body]] = {}
 
@@ -71,18 +78,65 @@ class Code(Kernel):
 
         return take_back
 
-    def let(self, element: str, lanes: int, opcode: str, *operands: Name, attribute: Any = None) -> Value:
+    def let(self, element: str, lanes: int, opcode: str, *operands: Any, attribute: Any = None) -> Value:
         if opcode not in PURE:
             return super().let(element, lanes, opcode, *operands, attribute=attribute)
+        if is_sum := element == I64 and lanes == 1 and opcode in ("add", "subtract"):
+            if isinstance(simpler := self._simplified(opcode, *operands), Value):
+                return simpler
+            opcode, *operands = simpler  # type: ignore[assignment]
         names = [
             each.serial if each.number is None else (each.element, repr(each.number)) for each in operands
         ]
         key = element, lanes, opcode, attribute, *names
-        if (result := self.recall(key)) is None:
+        result: Value | None = self.recall(key)
+        if result is None:
             self.remember(key, result := super().let(element, lanes, opcode, *operands, attribute=attribute))
+            self.expected.derive(result, opcode, operands)
+            if is_sum and opcode == "add":
+                self._sums[result.serial] = operands
         if self.body is self.prologue:
             self.early.add(result.serial)
-        return result  # type: ignore[no-any-return]
+        return result
+
+    def split(self, size: Size) -> tuple[Size, int]:
+        """As the sum of something and a small constant."""
+        if not isinstance(size, Value):
+            return 0, size
+        rest, last = self._sums.get(size.serial, (0, size))
+        is_small = last.number is not None and abs(last.number) < LARGEST_FOLDED
+        return (rest, int(last.number or 0)) if is_small else (size, 0)
+
+    def _simplified(self, opcode: str, a: Value, b: Value) -> Value | tuple[str, Value, Value]:
+        """So that `n - 1 - 1` is `n - 2`, and `i + width - i` is `width`."""
+        (x, i), (y, j) = self.split(a), self.split(b)
+        if opcode == "subtract":
+            if x is y:
+                return self.constant(i - j)
+            if (pair := self._sums.get(a.serial)) and (pair[0] is b or pair[1] is b):
+                return pair[pair[0] is b]
+            if isinstance(y, Value):
+                return opcode, a, b
+        elif isinstance(x, Value) and isinstance(y, Value):
+            return opcode, a, b
+        rest, shift = x if isinstance(x, Value) else y, i + j if opcode == "add" else i - j
+        if not isinstance(rest, Value):
+            return self.constant(shift)
+        return ("add", rest, self.constant(shift)) if shift else rest
+
+    @contextmanager
+    def parallel(self, count: Size, parts: Size, team: Pointer) -> Iterator[tuple[Value, Value]]:
+        """Its body can capture no vector."""
+        self._facts = {key: fact for key, fact in self._facts.items() if getattr(fact[0], "lanes", 1) == 1}
+        with super().parallel(count, parts, team) as run:
+            yield run
+
+    @contextmanager
+    def only_for(self, variable: Variable) -> Iterator[None]:
+        """Statements that are dropped if nothing reads the variable afterwards."""
+        with self.section() as label:
+            self._optional[label] = variable.name.serial
+            yield
 
     def new_token(self) -> int:
         """A number that is above 0, above all earlier ones, and above the serials of all earlier values."""
@@ -115,7 +169,28 @@ class Code(Kernel):
             return Variable(self, self.constant(0, element))
 
     def complete(self) -> None:
-        self.function.body[:] = self._with_stores(self.prologue + self.function.body)
+        body = self._without_dead(self.prologue + self.function.body, {-1, *self._unstored})
+        self.function.body[:] = self._with_stores(body)
+
+    def count_statements(self) -> int:
+        self._count = self._count or sum(1 for _ in ir.walk(self.function.body))
+        return self._count
+
+    def _without_dead(self, body: Body, used: set[int]) -> Body:
+        """Backwards, so that every reader of a value has been seen before the value is."""
+        kept: Body = []
+        for statement in reversed(body):
+            if type(statement) is ir.Operation:
+                result = statement.result
+                if result is not None and result.serial not in used and statement.opcode in DROPPABLE:
+                    continue
+            elif type(statement) is ir.Section and self._optional.get(statement.label, -1) not in used:
+                continue
+            for inner in ir.bodies(statement) if type(statement) is not ir.Operation else ():
+                inner[:] = self._without_dead(inner, used)
+            used.update([each.serial for each in ir.operands(statement)])
+            kept.append(statement)
+        return kept[::-1]
 
     def _with_stores(self, body: Body) -> Body:
         self._facts.clear()

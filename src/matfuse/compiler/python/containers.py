@@ -390,3 +390,25 @@ def moving(cursor: Any, vary: Callable[[Any], Any]) -> Any:
     for at in {cursors.counting: (0, 1), zip: ()}.get(cursor.build, (1,)):
         parts[at] = vary(parts[at])
     return Compound(cursor.build, tuple(moving(part, vary) for part in parts))
+
+
+def expect_turns(top: Any, start: Any, count: Size | None = None) -> None:
+    """Gives the numbers of the cursor at a loop's top their samples, in its first, middle and last turn."""
+    if not (is_cursor(top) and is_cursor(start)):
+        return
+    cx, expected = current(), current().k.expected
+    count = remaining_of(start) if count is None else count
+    turns = [each and each > 0 and (each - 1) * at // 2 + 1 for at, each in enumerate(expected.of(count))]
+    parts = [*map(cx.resolved, start.parts)]
+    moves: dict[int, Size] = {0: size(parts[2]), 1: -1} if top.build is cursors.counting else {}
+    if top.build not in (zip, cursors.counting):
+        moves = {1: -1 if top.build is cursors.backward else 1}
+    for at, move in moves.items():
+        given = zip(expected.of(size(parts[at])), expected.of(move), turns)
+        samples = [
+            first + step * (turn - 1) if turn and first is not None and step else None
+            for first, step, turn in given
+        ]
+        expected.set(size(top.parts[at]), tuple(samples))
+    for inner, first in zip(top.parts, parts):
+        expect_turns(inner, first, count)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -28,13 +30,16 @@ from matfuse.compiler.python.values import (
     parts_of,
     with_parts,
 )
+from matfuse.compiler.python.work import SECONDS_PER_ADDITION, Cost, Work, seconds_to_move
 from matfuse.frontends.python.steps import ITERATOR, Step
 from matfuse.loops import ir
 from matfuse.loops.ir import I64, Target
-from matfuse.loops.values import Size, Value
+from matfuse.loops.values import Pointer, Size, Value
 
 GO_ON, RAISED, STOP = range(3)  # what a callback tells the code
 FUEL = 1 << 22  # turns of a loop, or cells, between two looks at Python
+MOST_MISPREDICTIONS = 2  # in a function, after which its code assumes nothing
+UNKNOWN_SIZE = {False: 1000, True: 8}  # the guess for one that depends on data, outside a loop and inside
 
 Callback = Callable[[State], int | None]
 
@@ -44,6 +49,8 @@ class Hint:
     """What earlier compilations and runs have learnt about a step."""
 
     is_demoted: bool = False  # its checks keep failing, so NumPy or Python takes it
+    is_irregular: bool = False  # something that its code assumed has turned out false
+    is_large: bool = False  # it has met enough work for threads
     is_unrolled: bool = False
     grows: bool = False  # it makes a list of no fixed length
     obstacle: str = ""  # why it cannot be compiled
@@ -53,6 +60,9 @@ class Hint:
 class Hints(WeakKeyDictionary[Step, Hint]):
     def of(self, step: Step) -> Hint:
         return self.setdefault(step, Hint())
+
+    def count_irregular(self, steps: Iterable[Step]) -> int:
+        return sum(self[step].is_irregular for step in steps if step in self)
 
 
 class Making(NamedTuple):
@@ -65,16 +75,6 @@ class Making(NamedTuple):
 
 class Restart(Exception):
     """A hint has changed, so the unit is compiled again from its start."""
-
-
-@dataclass
-class Work:
-    """What a unit does, from which its gain is guessed."""
-
-    operations: dict[Any, tuple[Step, ...]] = field(default_factory=dict)  # each with the loops around it
-    repeats: set[Step] = field(default_factory=set)  # the loops that can turn without an exit
-    scans: int = 0  # loops over cells
-    calls: int = 0
 
 
 class Context:
@@ -91,13 +91,16 @@ class Context:
         self.exits: list[Exit] = []
         self.callbacks: list[Callback] = []
         self.slots: list[int] = []
+        self.watched: list[Step] = []  # those that tell if they outgrow one thread
+        self.is_in_parallel, self.is_sure, self.counts_plain = False, True, True
+        self._irregular: dict[Any, int] = {}
         self.fresh: list[Any] = []  # what this step has allocated
         self.called: dict[Step, set[str]] = {}
         self.fuel = self.k.shared_variable(I64)
         self.fuel.value = FUEL
         self._views = self.k.shared_variable(I64)  # how many have been made in loops
         self._before: Environment = {}
-        self._failure: int | None = None
+        self._failures: dict[Why, int] = {}
 
     @property
     def step(self) -> Step:
@@ -140,7 +143,8 @@ class Context:
     def later(self) -> Environment:
         """Without the variables that this step reads for the last time."""
         depth, step = len(self.frames) - 1, self.step
-        spent = {Variable(depth, name) for name in step.reads - (step.next.live - step.writes)}
+        needed = step.next.live - step.writes if hasattr(step, "next") else step.reads
+        spent = {Variable(depth, name) for name in step.reads - needed}
         return {key: value for key, value in self.env.items() if key not in spent}
 
     def is_iterated_at_once(self) -> bool:
@@ -154,9 +158,11 @@ class Context:
         value = self.resolved(value)
         return with_parts(value, map(self.fully_resolved, parts_of(value))) if has_parts(value) else value
 
-    def reachable(self, env: Environment, looks_into_formulas: bool = True) -> Iterator[Any]:
-        """Every value that the variables lead to, each after those that it holds."""
-        seen: set[Any] = set()
+    def reachable(
+        self, env: Environment, looks_into_formulas: bool = True, closed: Any = None
+    ) -> Iterator[Any]:
+        """Every value that the variables lead to, each after those that it holds, but not by way of `closed`."""
+        seen: set[Any] = {id(closed)}
 
         def visit(value: Any) -> Iterator[Any]:
             if (identity := value if isinstance(value, Container) else id(value)) not in seen:
@@ -191,14 +197,15 @@ class Context:
     def begin(self, step: Step) -> None:
         """From here on, a failed check leaves this step to Python."""
         self.frames[-1] = self.frames[-1]._replace(step=step)
-        self._before, self._failure, self.fresh = dict(self.env), None, []
+        self._before, self._failures, self.fresh = dict(self.env), {}, []
+        self.work.steps.pop((self.path, step), None)
 
     def undo(self) -> None:
         self.env, self.fresh = dict(self._before), []
 
     def forget_failure(self) -> None:
         """An array has moved to memory, so that the exit need not compute it again."""
-        self._failure = None
+        self._failures = {}
 
     def exit_number(self, why: Why, reason: str = "") -> int:
         frames = tuple(self.frames)
@@ -215,9 +222,30 @@ class Context:
                 raise Fails
         elif not self.k.recall(key := ("holds", condition.serial)):
             self.k.remember(key, True)
-            if self._failure is None:
-                self._failure = self.exit_number(Why.FAILED)
-            self.leave_unless(condition, self._failure)
+            self.leave_unless(condition, self._failure(Why.FAILED))
+
+    def assumes(self, *conditions: Value | bool) -> bool:
+        """Whether to write simpler code, for when they hold. If they ever do not, it is compiled again."""
+        given = [self.k.constant(each, ir.MASK) for each in conditions]
+        unproved = [each for each in given if not (each.number or self.k.recall(("holds", each.serial)))]
+        if unproved and (not self.may_assume() or any(map(self.k.expected.may_fail, unproved))):
+            return False
+        for condition in unproved:
+            self.k.remember(("holds", condition.serial), True)
+            self.leave_unless(condition, self._failure(Why.MISPREDICTED))
+        return True
+
+    def may_assume(self) -> bool:
+        if (program := self.frames[-1].program) not in self._irregular:
+            self._irregular[program] = self.hints.count_irregular(program.steps)
+        return not self.hint.is_irregular and self._irregular[program] < MOST_MISPREDICTIONS
+
+    def _failure(self, why: Why) -> int:
+        if why not in self._failures:
+            if other := [*self._failures.values()]:
+                self.exits.append(replace(self.exits[other[0]], why=why))
+            self._failures[why] = len(self.exits) - 1 if other else self.exit_number(why)
+        return self._failures[why]
 
     def require_all(self, conditions: Iterable[Value | bool]) -> None:
         for condition in conditions:
@@ -236,8 +264,61 @@ class Context:
         return status
 
     def spend(self, fuel: Size) -> None:
-        self.fuel.value = self.fuel.value - fuel
+        if not self.is_in_parallel:
+            self.fuel.value = self.fuel.value - fuel
+
+    # Threads
+
+    @contextmanager
+    def in_parallel(self, count: Size, parts: Size, team: Pointer) -> Iterator[tuple[Value, Value]]:
+        self.is_in_parallel = self.work.uses_threads = True
+        try:
+            with self.k.parallel(count, parts, team) as run:
+                yield run
+        finally:
+            self.is_in_parallel = False
+
+    def report_if_outgrown(self, condition: Value) -> None:
+        self.watched.append(self.step)
+        with self.k.when(condition):
+            self.k.words[code.OUTGROWN] = len(self.watched)
+
+    # Foresight
+
+    def typical(self, *sizes: Size) -> int:
+        """The likely value of their product."""
+        unknown = UNKNOWN_SIZE[bool(self.open_loops)]
+        return math.prod([max(self.k.expected.typical(size, unknown), 0) for size in sizes])
+
+    @property
+    def cost(self) -> Cost:
+        if (key := (self.path, self.step)) not in self.work.steps:
+            self.work.steps[key] = Cost(tuple(loop for loop, _ in self.open_loops), self.is_sure)
+        return self.work.steps[key]
+
+    def note_plain(self, shape: Sequence[Size], size: int, additions: float) -> None:
+        """A pass that NumPy makes, with so many bytes and additions for each cell."""
+        cells = math.prod([max(self.k.expected.typical(each, 1), 0) for each in shape]) * self.counts_plain
+        self.cost.plain += seconds_to_move(cells * size) + cells * additions * SECONDS_PER_ADDITION
+
+    def note_scan(self, seconds: float, traffic: int) -> None:
+        self.work.scans += 1
+        self.cost.native += (seconds := max(seconds, seconds_to_move(traffic)))
+        self.cost.plain += seconds * (not self.counts_plain)
+
+    @contextmanager
+    def as_fast_in_numpy(self) -> Iterator[None]:
+        """For work that NumPy does not do as our definition has it, but in one pass of its own."""
+        counted, self.counts_plain = self.counts_plain, False
+        try:
+            yield
+        finally:
+            self.counts_plain = counted
 
 
 _current: ContextVar[Context] = ContextVar("context")
 current, make_current, forget_current = _current.get, _current.set, _current.reset
+
+
+def typical(*sizes: Size) -> int:
+    return current().typical(*sizes)

@@ -20,7 +20,7 @@ from matfuse.compiler.python import kinds
 from matfuse.compiler.python.code import Code
 from matfuse.compiler.python.cursors import cursor_in
 from matfuse.compiler.python.passing import Writer, incoming_array, incoming_scalar
-from matfuse.compiler.python.state import State
+from matfuse.compiler.python.state import State, address_of
 from matfuse.compiler.python.values import ENTRY, UNBOUND, Compound, Container, Object, Unread, Unsupported
 from matfuse.frontends.python.helpers import Transparent, is_helper
 
@@ -211,11 +211,22 @@ class Entry:
     def _classify(self, source: int, example: Any) -> Any:
         kind = type(example)
         if (layout := kinds.array_kind(example)) is not None:
-            self.assume(source, lambda value: kinds.array_kind(value) == layout)
-            return self._incoming(source, partial(incoming_array, self.k, layout, source, ENTRY))
+            short = kinds.short_sizes(example.shape)
+            self.assume(
+                source,
+                lambda value: kinds.array_kind(value) == layout and kinds.short_sizes(value.shape) == short,
+            )
+            array = self._incoming(source, partial(incoming_array, self.k, layout, source, ENTRY, short))
+            given = address_of(example), *example.shape, *example.strides
+            for size, number in zip((array.place.data, *array.shape, *array.place.strides), given):
+                self.k.expected.set(size, number)
+            return array
         if kinds.is_number(example) and kind is not bool:
             self.assume(source, lambda value: type(value) is kind and kinds.is_number(value))
-            return self._incoming(source, partial(incoming_scalar, self.k, kind, source))
+            number = self._incoming(source, partial(incoming_scalar, self.k, kind, source))
+            if number.dtype.kind in "iu":
+                self.k.expected.set(number.cell, int(example))
+            return number
         if kind is tuple and (length := len(example)) <= MOST_ITEMS:
             self.assume(source, lambda value: type(value) is tuple and len(value) == length)
             return tuple(self.unread(source, operator.getitem, at) for at in range(length))

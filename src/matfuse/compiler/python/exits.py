@@ -60,6 +60,7 @@ class Why(Enum):
     DONE = auto()  # it has come to the end of what it was compiled for
     LEFT = auto()  # the step is Python's
     FAILED = auto()  # the step raises an error, or its operands are not what the code can take
+    MISPREDICTED = auto()  # something that the code assumed does not hold
     SURPRISED = auto()  # the step is done, with a result of another kind
     PAUSED = auto()
 
@@ -70,6 +71,7 @@ class Boxing:
     def __init__(self, k: Code, env: Environment) -> None:
         self.k, self.env = k, env
         self.wholes: list[Callable[[State], None]] = []
+        self._formulas: dict[int, Reader] = {}
         self._choices: list[tuple[Reader, int]] = []
         self._contents: dict[Container, Reader | None] = {}
 
@@ -78,7 +80,10 @@ class Boxing:
             case Scalar():
                 return self._once(id(value), scalar_reader(self.k, value))
             case Array(cells=Formula() as formula):
-                return self._once(id(value), _replayed(formula.replay, self.reader(formula.operands)))
+                if id(value) not in self._formulas:
+                    replayed = _replayed(formula.replay, self.reader(formula.operands))
+                    self._formulas[id(value)] = self._once(id(value), replayed)
+                return self._formulas[id(value)]
             case Array():
                 return self._array(value)
             case Unread(source) | Object(source=int(source)):

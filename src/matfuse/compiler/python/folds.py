@@ -1,24 +1,51 @@
-"""Reductions. A formula is folded as it is computed, and is never stored."""
+"""Reductions. A formula is folded as it is computed, and is never stored.
+
+If the vectors lie along a reduced axis, their lanes are combined at the end. If they lie along a kept one, each
+lane is a result, and stays in a register through a block of rows. That is also the kernel of a small product.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from matfuse.compiler.python.cells import ExactMath, constant_cell, converted, element_for, rule_for
-from matfuse.compiler.python.context import current
-from matfuse.compiler.python.kinds import Dtype, completed
-from matfuse.compiler.python.memory import allocate, view
-from matfuse.compiler.python.operands import expect, smaller
-from matfuse.compiler.python.scans import At, Index, Nest, copy_cells, read, write
-from matfuse.compiler.python.values import Array, Cell, Complex, Scalar, same
+from matfuse.compiler.python.cells import (
+    ExactMath,
+    constant_cell,
+    converted,
+    element_for,
+    rule_for,
+    selected,
+    spread,
+)
+from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.formulas import cost_of, uses_in, wraps
+from matfuse.compiler.python.kinds import Dtype, completed, laid_out
+from matfuse.compiler.python.memory import allocate, on_stack, view
+from matfuse.compiler.python.nests import LEAST_SHARED, LEAST_SPLIT, MOST_LANES, Bounds, Nest
+from matfuse.compiler.python.operands import expect, larger, smaller
+from matfuse.compiler.python.runs import Index, Lanes, Run, in_lanes, read, vectors, widths, write
+from matfuse.compiler.python.scans import store_dear_parts, stored, tabulated
+from matfuse.compiler.python.values import Along, Array, Cell, Complex, Formula, Scalar, Term
 from matfuse.loops.values import Size, Value, Variable
 
-# A long sum is added up in blocks, and singles as doubles, so that it is about as accurate as NumPy's pairs.
-BLOCK = 4096
+# A long sum is added up in blocks of vectors, and those as doubles, to be about as accurate as NumPy's pairs.
+BLOCK = 64
+MOST_UNROLLED, MOST_UNROLLED_TERMS = 9, 120
+MOST_PIECES = 64  # of a reduced axis that threads share. Their number depends on the sizes alone
+LEAST_IN_A_PIECE = 64  # rows
+ROWS_AT_ONCE = 8  # more streams than this are not prefetched
+CACHED = 1 << 18  # bytes
+JAMMED, LEAST_JAMMED = (
+    4,
+    1024,
+)  # rows of a product that share each load of the other factor; and its least terms
 
 
 class Running:
@@ -42,7 +69,7 @@ def _parts(cell: Cell) -> Sequence[Value]:
     return cell if isinstance(cell, Complex) else (cell,)
 
 
-def _identity(ufunc: np.ufunc, dtype: Dtype) -> Any:
+def identity_of(ufunc: np.ufunc, dtype: Dtype) -> Any:
     if ufunc.identity is not None:
         return dtype.type(ufunc.identity)
     limits = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1) if dtype.kind == "b" else None
@@ -55,63 +82,303 @@ def combiner(ufunc: np.ufunc, dtype: Dtype) -> Callable[[Cell, Cell], Any]:
     return lambda total, cell: formula(ExactMath(k, element_for(dtype)), total, converted(k, cell, dtype))
 
 
-def reduced(ufunc: np.ufunc, x: Array, axes: Sequence[int], dtype: Dtype, keepdims: bool = False) -> Any:
-    cx, kept = current(), [axis for axis in range(x.ndim) if axis not in axes]
+def reduced(
+    ufunc: np.ufunc,
+    x: Array,
+    axes: Sequence[int],
+    dtype: Dtype,
+    keepdims: bool = False,
+    order: Sequence[int] | None = None,
+) -> Any:
+    """`order` is that of the result's axes in memory, if it is not the one that NumPy's `sum` would give."""
+    cx, kept, only = current(), [axis for axis in range(x.ndim) if axis not in axes], x.mask
     expect(x.dtype.kind != "c" or (dtype.kind == "c" and ufunc in (np.add, np.multiply)))
     if ufunc.identity is None:
         cx.require_all(x.shape[axis] > 0 for axis in axes)
-    nest = Nest(x.shape, x.order, [x], may_be_flat=not kept)
-    if not (kept or keepdims):
-        return Scalar(dtype.type, _folded(ufunc, x, nest, None, None, dtype))
-    # Where the cells go: an array with all the axes, of which the reduced ones have size 1.
-    shape = [x.shape[axis] if axis in kept else 1 for axis in range(x.ndim)]
-    if keepdims:
-        result = spread = allocate(shape, dtype, x.order)
-    else:
-        ranked = [kept.index(axis) for axis in x.ranked if axis in kept]
-        result = allocate([shape[axis] for axis in kept], dtype, completed(ranked, len(kept)))
-        strides = [result.place.strides[kept.index(axis)] if axis in kept else 0 for axis in range(x.ndim)]
-        spread = view(result, shape, strides, x.order, is_dense=False)
-    if not nest.axes or nest.axes[-1] in axes:
-        for index in nest.rows([axis for axis in nest.axes if axis in kept]):
-            inner = [axis for axis in nest.axes[:-1] if axis in axes]
-            write(spread, At(index), _folded(ufunc, x, nest, inner, index, dtype))
-    else:  # whole rows are added to the result, in the order of memory
-        copy_cells(result, _identity(ufunc, dtype))
-        combine, nest = combiner(ufunc, dtype), Nest(x.shape, x.order, [x, spread], may_be_flat=False)
-        nest.run(lambda at: write(spread, at, combine(read(spread, at), read(x, at))))
+    cx.note_plain(x.shape, x.dtype.itemsize, 1)
+    if not kept:
+        cells = x.formula.terms[0].value if x.formula and x.is_selection else x
+        store_dear_parts([cells, only])
+        total = total_of(ufunc, cells, dtype, only)
+        return tabulated([1] * x.ndim, dtype, lambda *_: total) if keepdims else Scalar(dtype.type, total)
+    shown = range(x.ndim) if keepdims else kept
+    shape = [x.shape[axis] if axis in kept else 1 for axis in shown]
+    order = order or order_of_result(x, axes, keepdims)
+    if _is_short(x, axes):
+        return _unrolled(ufunc, x, axes, dtype, shown, order)
+    for array, _ in uses_in(x):
+        if wraps(array):
+            stored(array)
+    store_dear_parts([x])
+    fold, result = _Fold(ufunc, x, axes, dtype), allocate(shape, dtype, order)
+    strides = [result.place.strides[shown.index(axis)] if axis in kept else 0 for axis in range(x.ndim)]
+    fold.into(view(result, fold.kept_shape, strides, x.order, is_dense=False))
     return result
 
 
-def _folded(
-    ufunc: np.ufunc, x: Array, nest: Nest, outer: Sequence[int] | None, index: Index | None, dtype: Dtype
-) -> Cell:
-    """Along the nest's last axis, and the outer ones."""
-    k, is_rounded = current().k, ufunc is np.add and dtype.kind in "fc"
-    working = np.result_type(dtype, np.float64) if is_rounded else dtype
-    identity, combine = constant_cell(k, _identity(ufunc, working), working), combiner(ufunc, working)
-    total, lanes = Running(identity), nest.lanes
-    if isinstance(nest.count, Value) or nest.count >= 4 * lanes:
-        lanes = lanes * 2 if 1 < lanes <= k.lanes else lanes  # two sums hide the latency of an addition
+def order_of_result(x: Array, axes: Sequence[int], keepdims: bool) -> Sequence[int]:
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return (
+        x.order if keepdims else completed([kept.index(axis) for axis in x.ranked if axis in kept], len(kept))
+    )
 
-    def fold(row: Index, start: Size, stop: Size, lanes: int) -> None:
-        part = Running(identity.spread(lanes) if isinstance(identity, Value) else identity)
-        with k.range(start, stop, lanes) as position:
-            part.value = combine(part.value, converted(k, read(x, nest.at(row, position, lanes)), dtype))
-        cell = part.value
-        while lanes > 1:
-            lanes //= 2
-            cell = combine(cell.shuffle([*range(lanes)]), cell.shuffle([*range(lanes, 2 * lanes)]))
-        total.value = combine(total.value, cell)
 
-    rest = nest.whole_vectors(lanes)
-    for row in nest.rows(outer, index):
-        for start, stop, width in ((0, rest, lanes), (rest, nest.count, 1)):
-            if same(start, stop):
-                continue
-            if is_rounded and width == lanes:
-                with k.range(start, stop, BLOCK) as first:
-                    fold(row, first, smaller(first + BLOCK, stop), width)
-            else:
-                fold(row, start, stop, width)
-    return converted(k, total.value, dtype)  # type: ignore[no-any-return]
+def total_of(ufunc: np.ufunc, x: Array, dtype: Dtype, only: Array | None = None) -> Cell:
+    """Of all the cells, or of those at which `only` holds. It stores nothing."""
+    return _Fold(ufunc, x, range(x.ndim), dtype, only).total()
+
+
+def _is_short(x: Array, axes: Sequence[int]) -> bool:
+    lengths = [x.shape[axis] for axis in axes]
+    if not all(isinstance(length, int) for length in lengths) or any(wraps(each) for each, _ in uses_in(x)):
+        return False
+    count: Any = math.prod(lengths)
+    return bool(0 < count <= MOST_UNROLLED and count * len([*uses_in(x)]) <= MOST_UNROLLED_TERMS)
+
+
+def _unrolled(
+    ufunc: np.ufunc, x: Array, axes: Sequence[int], dtype: Dtype, shown: Sequence[int], order: Sequence[int]
+) -> Array:
+    """A few cells of each row make a formula, whose vectors can lie along a longer axis."""
+    cx, combine = current(), combiner(ufunc, dtype)
+    terms = []
+    for positions in itertools.product(*[range(x.shape[axis]) for axis in axes]):
+        fixed = dict(zip(axes, positions))
+        terms.append(
+            Term(
+                x,
+                tuple(
+                    Along(None, fixed[axis]) if axis in fixed else Along(shown.index(axis))
+                    for axis in range(x.ndim)
+                ),
+            )
+        )
+
+    def cell(first: Cell, *others: Cell) -> Any:
+        first = converted(cx.k, first, dtype)
+        if ufunc is np.add and dtype.kind in "fc":  # a sum of negative zeros is 0
+            first = combine(first, constant_cell(cx.k, 0, dtype))
+        return reduce(combine, others, first)
+
+    fold = partial(ufunc.reduce, axis=tuple(axes), dtype=dtype, keepdims=len(shown) == x.ndim)
+    formula = Formula(cell, tuple(terms), lambda real: laid_out(fold(real), dtype, order), (x,), len(terms))
+    cx.fresh.append(
+        result := Array(dtype, [1 if axis in axes else x.shape[axis] for axis in shown], order, formula)
+    )
+    return result
+
+
+class _Fold:
+    """Of the cells at which `only` holds, if that is given."""
+
+    def __init__(
+        self, ufunc: np.ufunc, x: Array, axes: Sequence[int], dtype: Dtype, only: Array | None = None
+    ) -> None:
+        self.k, self.ufunc, self.x, self.dtype, self.only = current().k, ufunc, x, dtype, only
+        self.kept = [axis for axis in range(x.ndim) if axis not in axes]
+        self.kept_shape = [x.shape[axis] if axis in self.kept else 1 for axis in range(x.ndim)]
+        self.nest = Nest(x.shape, x.order, [x, only], may_be_flat=not self.kept, cost=1)
+        self.reduced = [axis for axis in self.nest.axes if axis not in self.kept]
+
+    def total(self) -> Cell:
+        nest = self.nest
+        if not nest.is_worth_sharing():
+            return self._along(None, nest.bounds)
+        totals = on_stack(MOST_PIECES, self.dtype)
+        with self._pieces(pieces := self._count_pieces(MOST_PIECES)) as (piece, bounds):
+            write(totals, (piece,), self._along(None, bounds))
+        total, combine = Running(self._identity(self.dtype)), combiner(self.ufunc, self.dtype)
+        with self.k.range(0, pieces) as piece:
+            total.value = combine(total.value, read(totals, (piece,)))
+        return total.value  # type: ignore[no-any-return]
+
+    def into(self, result: Array, may_share: bool = True) -> None:
+        """The result has all the axes, of which the reduced ones have size 1."""
+        nest, kept = self.nest, [axis for axis in self.nest.axes if axis in self.kept]
+        is_shared = may_share and nest.is_worth_sharing()
+        rows = typical(*[nest.shape[axis] for axis in self.reduced])
+        has_outer = any(typical(nest.shape[axis]) >= LEAST_SPLIT for axis in kept if axis != nest.inner)
+        if not is_shared or (kept and (has_outer or rows < 4 * LEAST_IN_A_PIECE)):
+            with nest.split(nest.best_to_split(kept) if is_shared else None) as bounds:
+                self._write(result, (), bounds)
+            return
+        # Each piece of the rows gets a result of its own, and those are then folded.
+        pieces = self._count_pieces(nest.shape[nest.best_to_split(self.reduced)] // LEAST_IN_A_PIECE)
+        parts = allocate([pieces, *result.shape], self.dtype, [0, *[axis + 1 for axis in result.order]])
+        with self._pieces(pieces) as (piece, bounds):
+            self._write(parts, (piece,), bounds)
+        last = _Fold(self.ufunc, parts, [0], self.dtype)
+        last.into(
+            view(result, last.kept_shape, (0, *result.place.strides), parts.order, False), may_share=False
+        )
+
+    def _count_pieces(self, most: Size) -> Size:
+        return larger(smaller(smaller(self.nest.work // (LEAST_SHARED // 2), most), MOST_PIECES), 1)
+
+    @contextmanager
+    def _pieces(self, count: Size) -> Iterator[tuple[Size, Bounds]]:
+        with self.nest.on_threads(count) as (first, stop), self.k.range(first, stop) as piece:
+            yield piece, self.nest.piece(self.nest.best_to_split(self.reduced), piece, count)
+
+    def _identity(self, dtype: Dtype, lanes: int = 1) -> Any:
+        return spread(constant_cell(self.k, identity_of(self.ufunc, dtype), dtype), lanes)
+
+    def _write(self, result: Array, piece: Index, bounds: Bounds) -> None:
+        nest = self.nest
+        if nest.inner in self.kept:
+            self._across(result, piece, bounds)
+            return
+        for index in nest.indices([axis for axis in nest.axes if axis in self.kept], bounds):
+            write(result, (*piece, *index), self._along(index, bounds))
+
+    # Vectors along a reduced axis
+
+    def _along(self, index: Index | None, bounds: Bounds) -> Any:
+        k, nest, dtype, lanes = self.k, self.nest, self.dtype, self.nest.lanes
+        length = typical(nest.shape[nest.inner])
+        if 1 < lanes < MOST_LANES and length >= 8 * lanes and cost_of(self.x) < 8:
+            lanes *= 2  # two sums hide the latency of an addition
+        # Small ints are counted in 32 bits, which one block cannot overflow.
+        is_narrow = self.ufunc is np.add and dtype.kind in "iu" and self.x.dtype.itemsize < 4 < dtype.itemsize
+        is_rounded = self.ufunc is np.add and dtype.kind in "fc"
+        block = BLOCK * max(lanes, 16)
+        is_blocked = (is_narrow or is_rounded) and (
+            isinstance(nest.shape[nest.inner], Value) or length > block
+        )
+        outer = np.result_type(dtype, np.float64) if is_rounded else dtype
+        inner = np.dtype(np.int32) if is_narrow else dtype
+        total = Running(self._identity(outer))
+        for row in nest.indices(self.reduced[:-1], bounds, index):
+            first, stop = bounds[nest.inner]
+            with k.range(first, stop, block) if is_blocked else nullcontext(first) as start:
+                for run, at in nest.runs(row, start, smaller(start + block, stop) if is_blocked else stop):
+                    self._fold_run(run, at, lanes, inner, total, outer)
+        return converted(k, total.value, dtype)
+
+    def _fold_run(
+        self, run: Run, index: Index, count: int, inner: Dtype, total: Running, outer: Dtype
+    ) -> None:
+        k, combine = self.k, combiner(self.ufunc, inner)
+        cells, masks = run.cells(self.x, index), None if self.only is None else run.cells(self.only, index)
+        parts = {
+            width: Running(self._identity(inner, width))
+            for width in widths(run.length, count, self.nest.lanes)
+        }
+        for lanes in vectors(run.length, count, self.nest.lanes):
+            part, mask = parts[lanes.count], lanes.mask()
+            if masks is not None:
+                mask = in_lanes(masks, lanes) if mask is None else in_lanes(masks, lanes) & mask
+            with nullcontext() if masks is None or mask is None else k.when(mask.any()):
+                cell = in_lanes(cells, lanes)
+                cell = combine(
+                    before := part.value,
+                    cell if inner.itemsize < self.dtype.itemsize else converted(k, cell, self.dtype),
+                )
+                part.value = cell if mask is None else selected(k, mask, cell, before)
+        for part in parts.values():
+            total.value = combiner(self.ufunc, outer)(total.value, self._of_lanes(part.value, inner))
+
+    def _of_lanes(self, cell: Any, dtype: Dtype) -> Any:
+        combine, lanes = combiner(self.ufunc, dtype), _parts(cell)[0].lanes
+        if dtype.kind == "b":
+            return cell.any() if not identity_of(self.ufunc, dtype) else ~(~cell).any()
+
+        def picked(order: range) -> Any:
+            parts = [part.shuffle([*order]) for part in _parts(cell)]
+            return Complex(*parts) if len(parts) == 2 else parts[0]
+
+        if lanes & lanes - 1:
+            return reduce(combine, [picked(range(lane, lane + 1)) for lane in range(lanes)])
+        while lanes := lanes // 2:
+            cell = combine(picked(range(lanes)), picked(range(lanes, 2 * lanes)))
+        return cell
+
+    # Vectors along a kept axis
+
+    def _across(self, result: Array, piece: Index, bounds: Bounds) -> None:
+        k, nest, jammed = self.k, self.nest, self._axis_to_jam()
+        length, lanes = nest.shape[nest.inner], nest.lanes
+        registers = 4 if jammed is None else k.target.registers // 8
+        filled = 2 * typical(length) - 1 if k.target.has_masks else typical(length)
+        while 2 < 2 * lanes <= min(filled, 64, registers * nest.lanes) and cost_of(self.x) < 8:
+            lanes *= 2
+        rows = typical(*[nest.shape[axis] for axis in self.reduced[1:]])
+        is_blocked = (
+            self.reduced
+            and typical(length) > lanes
+            and rows < ROWS_AT_ONCE
+            and nest.traffic > CACHED
+            and jammed is None
+        )
+        index, within, is_first = [0] * len(nest.shape), list(bounds), None
+        with ExitStack() as loops:
+            for axis in nest.axes[:-1]:
+                first, stop = bounds[axis]
+                if axis in self.kept:
+                    index[axis] = loops.enter_context(k.range(first, stop, JAMMED if axis == jammed else 1))
+                elif is_blocked and axis == self.reduced[0]:
+                    block = ROWS_AT_ONCE // max(rows, 1)
+                    start = loops.enter_context(k.range(first, larger(stop, first + 1), block))
+                    within[axis], is_first = (start, smaller(start + block, stop)), start == first
+            first, stop = bounds[nest.inner]
+            indices = [nest.along(tuple(index), first)]
+            for extra in range(1, JAMMED) if jammed is not None else ():  # the last row may be computed again
+                index[jammed] = smaller(indices[0][jammed] + extra, bounds[jammed][1] - 1)
+                indices.append(nest.along(tuple(index), first))
+            for each in vectors(stop - first, lanes, nest.lanes):
+                self._fold_block(result, piece, indices, within, each, is_first)
+
+    def _axis_to_jam(self) -> int | None:
+        """A kept axis along which some vector that is loaded stays the same."""
+        nest = self.nest
+        if (
+            nest.lanes == 1
+            or cost_of(self.x) > 4
+            or self.dtype.kind == "c"
+            or typical(*nest.shape) < LEAST_JAMMED
+        ):
+            return None
+        loaded = nest.moves_along(nest.inner)
+        for axis in reversed(nest.axes[:-1]):
+            is_reused = any(
+                is_loaded and not moves for is_loaded, moves in zip(loaded, nest.moves_along(axis))
+            )
+            if axis in self.kept and typical(nest.shape[axis]) >= JAMMED and is_reused:
+                return axis
+        return None
+
+    def _two_factors(self) -> Sequence[Array]:
+        """Those of a sum of products, which take one instruction for each term."""
+        formula = self.x.formula
+        if not (
+            formula and formula.replay is np.multiply and self.ufunc is np.add and self.dtype.kind == "f"
+        ):
+            return ()
+        is_plain = all(isinstance(each, Array) and each.dtype == self.dtype for each in formula.operands)
+        return formula.operands if is_plain else ()
+
+    def _fold_block(
+        self,
+        result: Array,
+        piece: Index,
+        indices: list[Index],
+        bounds: Bounds,
+        lanes: Lanes,
+        is_first: Value | None,
+    ) -> None:
+        k, outer, combine = self.k, Run(), combiner(self.ufunc, self.dtype)
+        starts = [self._identity(self.dtype, lanes.count)] * len(indices)
+        if is_first is not None:
+            starts = [
+                selected(k, is_first, starts[0], in_lanes(outer.cells(result, (*piece, *index)), lanes))
+                for index in indices
+            ]
+        totals, factors = [*map(Running, starts)], self._two_factors()
+        for row in self.nest.indices(self.reduced, bounds):
+            run = Run()
+            for total, index in zip(totals, indices):
+                at = tuple(row[axis] if axis in self.reduced else each for axis, each in enumerate(index))
+                cells = [in_lanes(run.cells(each, at), lanes) for each in factors or [self.x]]
+                total.value = k.multiply_add(*cells, total.value) if factors else combine(total.value, *cells)
+        for total, index in zip(totals, indices):
+            outer.writer(result, (*piece, *index))(lanes, total.value)

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from matfuse.compiler.python.context import current
-from matfuse.compiler.python.folds import reduced
-from matfuse.compiler.python.kinds import BOOL, INT64, completed
-from matfuse.compiler.python.maps import cast, require_fits, require_writeable, where
-from matfuse.compiler.python.memory import allocate, view
+from matfuse.compiler.python.folds import reduced, total_of
+from matfuse.compiler.python.formulas import are_one_formula, cost_of
+from matfuse.compiler.python.kinds import BOOL, INT64, completed, laid_out
+from matfuse.compiler.python.maps import (
+    cast,
+    keep_lazy_if_cheap,
+    mapped,
+    moved,
+    require_fits,
+    require_writeable,
+    selection,
+    unselected,
+    viewed,
+)
 from matfuse.compiler.python.operands import (
     broadcast,
     dtype_of,
@@ -25,20 +37,15 @@ from matfuse.compiler.python.operands import (
     size,
     smaller,
 )
-from matfuse.compiler.python.scans import (
-    At,
-    Index,
-    assign,
-    each_index,
-    read,
-    store_live,
-    stored,
-    tabulated,
-    write,
-)
-from matfuse.compiler.python.values import Array, Fails, Scalar, known, same
+from matfuse.compiler.python.overlaps import overlap
+from matfuse.compiler.python.runs import Index, read, write
+from matfuse.compiler.python.scans import assign, store_live, stored
+from matfuse.compiler.python.scatters import scatter_cells
+from matfuse.compiler.python.values import Along, Array, Fails, Picked, Scalar, Term, known, same
 from matfuse.loops.ir import I64
 from matfuse.loops.values import Size, Value
+
+MOST_CHECKED_TWICE = 4  # the cost of indices that are computed once to check them, and again to use them
 
 
 def position(index: Size, length: Size) -> Size:
@@ -47,9 +54,14 @@ def position(index: Size, length: Size) -> Size:
     if isinstance(index, int):
         cx.require(length > index if index >= 0 else length >= -index)
         return index if index >= 0 else known(length + index)
-    index = cx.k.where(index < 0, index + length, index)
-    cx.require(index.bits_as("u64") < cx.k.constant(length).to("u64"))
+    if not cx.assumes(_is_below(index, length)):
+        cx.require(_is_below(index := cx.k.where(index < 0, index + length, index), length))
     return index
+
+
+def _is_below(index: Value, length: Size) -> Value:
+    """And not negative."""
+    return index.bits_as("u64") < current().k.constant(length).to("u64")
 
 
 def sliced(part: slice, length: Size) -> tuple[Size, Size, Size]:
@@ -64,6 +76,15 @@ def sliced(part: slice, length: Size) -> tuple[Size, Size, Size]:
         first = start or 0
         if stop == (first + 1 or None):  # `x[:1]` is taken to have one cell, so that it broadcasts
             return position(first, length), 1, 1
+
+    if same(step, 1) and (start is not None or stop is not None):
+        bounds = [0 if start is None else start, length if stop is None else stop]
+        begin, end = [known(length + each) if isinstance(each, int) and each < 0 else each for each in bounds]
+        count = known(end - begin)
+        is_inside = isinstance(stop, Value) or (stop or 0) > 0  # and otherwise it is counted from the end
+        tests = [begin >= 0, begin <= end, end <= length if is_inside else True]
+        if cx.assumes(*tests):
+            return begin, count, 1
 
     def clipped(bound: Size | None, default: Size) -> Size:
         if bound is None:
@@ -101,30 +122,25 @@ def _is_whole(item: Any) -> bool:
     return type(item) is slice and item.start is item.stop is item.step is None
 
 
-def basic(array: Array, items: Sequence[Any]) -> Array:
+def basic(array: Array, items: Sequence[Any], key: Any) -> Array:
     """The view that ints, slices and new axes give."""
-    place, shape, strides = stored(array).place, list[Size](), list[Size]()
-    offset: Size = 0
-    taken, moved = [item for item in items if item is not None], {}
-    axes = iter(range(array.ndim))
+    shape, axes = list[Size](), list[Along]()
     for item in items:
-        if item is None:
-            shape.append(1)
-            strides.append(0)
-        elif type(item) is slice:
-            first, count, step = sliced(item, array.shape[axis := next(axes)])
-            offset, moved[axis] = offset + first * place.strides[axis], len(shape)
+        if type(item) is slice:
+            first, count, step = sliced(item, array.shape[len(axes)])
+            axes.append(Along(len(shape), first, step))
             shape.append(count)
-            strides.append(place.strides[axis] * step)
+        elif item is None:
+            shape.append(1)
         else:
-            axis = next(axes)
-            offset = offset + position(size(item), array.shape[axis]) * place.strides[axis]
+            axes.append(Along(None, position(size(item), array.shape[len(axes)])))
+    taken = [item for item in items if item is not None]
     # There are no gaps if it picks along the outer axes, takes a run of the next, and all of the rest.
     by_stride = [taken[axis] for axis in array.ranked]
     runs = by_stride[next((at for at, item in enumerate(by_stride) if type(item) is slice), len(by_stride)) :]
-    is_dense = place.is_dense and all(map(_is_whole, runs[1:])) and (not runs or runs[0].step is None)
-    order = completed([moved[axis] for axis in array.order if axis in moved], len(shape))
-    return view(array, shape, strides, order, is_dense, offset)
+    is_dense = array.is_dense and all(map(_is_whole, runs[1:])) and (not runs or runs[0].step is None)
+    order = completed([kept for axis in array.order if (kept := axes[axis].axis) is not None], len(shape))
+    return viewed(Term(array, tuple(axes)), shape, order, is_dense, operator.getitem, key)
 
 
 def _is_cell(key: Any, rank: int) -> bool:
@@ -132,9 +148,9 @@ def _is_cell(key: Any, rank: int) -> bool:
     return len(items) == rank and all(map(is_integer, items))
 
 
-def _cell_at(array: Array, key: Any) -> At:
+def _cell_at(array: Array, key: Any) -> Index:
     items = key if type(key) is tuple else (key,)
-    return At(tuple(position(size(item), length) for item, length in zip(items, array.shape)))
+    return tuple(position(size(item), length) for item, length in zip(items, array.shape))
 
 
 def get_item(array: Array, key: Any) -> Any:
@@ -142,11 +158,17 @@ def get_item(array: Array, key: Any) -> Any:
         return Scalar(array.dtype.type, read(stored(array), _cell_at(array, key)))
     items = _complete(key, array.ndim)
     if not any(isinstance(item, Array) for item in items):
-        return basic(array, items)
+        return basic(array, items, key)
     if _is_mask(key):
-        return _compressed(array, key)
-    picks = _Picks(array, key, items)
-    return tabulated(picks.shape, array.dtype, lambda *index: read(picks.base, picks.at(index)), picks.order)
+        _require_whole_mask(array, key)
+        return selection(keep_lazy_if_cheap(array), *_counted(key))
+    picks = _Picks(stored(array), key, items)
+    current().note_plain(picks.shape, 8, 10)
+    return moved(picks.term, picks.shape, picks.order, partial(_picked, order=picks.order), array, key)
+
+
+def _picked(_: Any, array: Any, key: Any, order: Sequence[int]) -> Any:
+    return laid_out(array[key], array.dtype, order)
 
 
 def set_item(array: Array, key: Any, value: Any) -> None:
@@ -158,44 +180,38 @@ def set_item(array: Array, key: Any, value: Any) -> None:
         expect(is_scalar(value))
         at = _cell_at(array, key)
         store_live(cx.later(), array)
-        write(array, at, read(value, At(())))
-    elif _is_mask(key) and key.ndim == array.ndim and is_scalar(value):
-        for given, wanted in zip(key.shape, array.shape):
-            require_equal(given, wanted)
-        assign(array, where(key, cast(value, array.dtype), array, array.dtype))
+        write(array, at, read(value))
+    elif _is_mask(key) and key.ndim == array.ndim:
+        _require_whole_mask(array, key)
+        expect(is_scalar(value) or are_one_formula(value.mask, key))
+        cx.note_plain(array.shape, 2, 10)
+        assign(array, unselected(value), key)
     elif any(isinstance(item, Array) for item in _complete(key, array.ndim)):
-        scatter(array, key, value, lambda target, at, cell: write(target, at, cell))
+        scatter(array, key, value)
     else:
-        target = basic(array, _complete(key, array.ndim))
+        target = basic(array, _complete(key, array.ndim), key)
         require_stretches(shape_of(value), target.shape)
+        cx.note_plain(target.shape, 2 * target.dtype.itemsize, 0)
         assign(target, value)
 
 
-def scatter(array: Array, key: Any, value: Any, update: Any) -> None:
-    """Calls `update(target, at, cell)` for each index in turn, once all of them are known to be in range."""
-    cx = current()
-    expect(
-        all(
-            each.ndim < 2 or each.is_in_c_order
-            for each in _complete(key, array.ndim)
-            if isinstance(each, Array)
-        )
-    )
-    # The copies keep the indices and the values from changing as the cells are written.
-    items = [_copy(each) for each in _complete(key, array.ndim)]
-    picks, value = _Picks(array, key, items), _copy(value)
+def scatter(array: Array, key: Any, value: Any, ufunc: np.ufunc | None = None) -> None:
+    """Writes each cell in turn, or folds it in by the ufunc, once all the indices are known to be in range."""
+    cx, items = current(), _complete(key, array.ndim)
+    expect(all(each.ndim < 2 or each.is_in_c_order for each in items if isinstance(each, Array)))
+    store_live(cx.later(), array, (key, value))
+
+    def steady(each: Any) -> Any:
+        """It must not change as the cells are written."""
+        if not isinstance(each, Array):
+            return each
+        hazard = overlap(array, [keep_lazy_if_cheap(each)], is_in_step=False)
+        return each if hazard is None or cx.assumes(~hazard) else stored(cast(each, each.dtype))
+
+    picks, value = _Picks(array, key, [*map(steady, items)]), steady(value)
     require_stretches(shape_of(value), picks.shape)
-    picks.check()
-    store_live(cx.later(), array)
-    each_index(
-        picks.shape,
-        picks.order,
-        lambda index: update(picks.base, picks.at(index, False), read(value, At(index))),
-    )
-
-
-def _copy(value: Any) -> Any:
-    return stored(cast(value, value.dtype)) if isinstance(value, Array) else value
+    cx.note_plain(picks.shape, 16, 20)
+    scatter_cells(picks.term, picks.shape, picks.order, value, ufunc)
 
 
 class _Picks:
@@ -203,64 +219,78 @@ class _Picks:
 
     def __init__(self, array: Array, key: Any, items: list[Any]) -> None:
         expect(all(item is not None and not _is_mask(item) for item in items), "this kind of index")
-        self.picked = [axis for axis, item in enumerate(items) if type(item) is not slice]
-        self.indices = [items[axis] for axis in self.picked]
-        for index in self.indices:
+        picked = [axis for axis, item in enumerate(items) if type(item) is not slice]
+        for index in [items[axis] for axis in picked]:
             expect(dtype_of(index).kind in "iu" and dtype_of(index) != np.uint64)
             expect(not isinstance(index, Array) or (index.ndim and index.is_in_c_order))
-        self.base = basic(array, [item if type(item) is slice else slice(None) for item in items])
-        self.sliced = [axis for axis in range(array.ndim) if axis not in self.picked]
-        expect(
-            [axis for axis in array.ranked if axis in self.sliced]
-            == [each for each in self.sliced if each in array.ranked]
+        slices = tuple(item if type(item) is slice else slice(None) for item in items)
+        base, others = (
+            basic(array, slices, slices),
+            [axis for axis in range(array.ndim) if axis not in picked],
         )
-        self.together = broadcast(*map(shape_of, self.indices))
-        current().require_all(length > 0 for length in (*self.together, *self.base.shape))
+        expect(
+            [axis for axis in array.ranked if axis in others]
+            == [each for each in others if each in array.ranked]
+        )
+        together = broadcast(*[shape_of(items[axis]) for axis in picked])
+        if (
+            array.ndim > 1 or len(together) > 1
+        ):  # NumPy checks no index of an empty result, and lays it out anew
+            current().require_all(length > 0 for length in (*together, *base.shape))
         written = [
             at
             for at, item in enumerate(key if type(key) is tuple else [key])
             if type(item) is not slice and item is not ...
         ]
-        self.first = self.picked[0] if written[-1] - written[0] < len(written) else 0
-        lengths = [self.base.shape[axis] for axis in self.sliced]
-        self.shape = [*lengths[: self.first], *self.together, *lengths[self.first :]]
-        self.own = range(self.first, self.first + len(self.together))
-        self.order = [*self.own, *[axis for axis in range(len(self.shape)) if axis not in self.own]]
-
-    def check(self) -> None:
-        each_index(self.together, range(len(self.together)), lambda index: self._positions(index, True))
-
-    def _positions(self, index: Index, is_checked: bool) -> list[Size]:
-        k, lengths = current().k, [self.base.shape[axis] for axis in self.picked]
-        found = [known(read(each, At(index)).to(I64)) for each in self.indices]
-        if is_checked:
-            return [*map(position, found, lengths)]
-        return [k.where(k.constant(each) < 0, each + length, each) for each, length in zip(found, lengths)]
-
-    def at(self, index: Index, is_checked: bool = True) -> At:
-        found = dict(zip(self.picked, self._positions(tuple(index[axis] for axis in self.own), is_checked)))
-        found |= dict(zip(self.sliced, [each for axis, each in enumerate(index) if axis not in self.own]))
-        return At(tuple(found[axis] for axis in range(self.base.ndim)))
+        first = picked[0] if written[-1] - written[0] < len(written) else 0
+        lengths = [base.shape[axis] for axis in others]
+        self.shape = [*lengths[:first], *together, *lengths[first:]]
+        own = range(first, first + len(together))
+        rest = [axis for axis in range(len(self.shape)) if axis not in own]
+        self.order = [*own, *rest]
+        axes: dict[int, Along | Picked] = dict(zip(others, map(Along, rest)))
+        axes |= {axis: _checked(items[axis], base.shape[axis], own) for axis in picked}
+        self.term = Term(base, tuple(axes[axis] for axis in range(base.ndim)))
 
 
-def compress(mask: Array, dtypes: Sequence[Any], cells: Any) -> list[Array]:
-    """Vectors of what `cells(index)` gives wherever the mask holds, in C order."""
-    k, mask = current().k, stored(mask)
-    count = size(reduced(np.add, mask, range(mask.ndim), INT64))
-    results, filled = [allocate([count], dtype) for dtype in dtypes], k.variable(0)
+def _checked(indices: Any, length: Size, axes: Sequence[int]) -> Along | Picked:
+    """Positions along an axis, from indices that are broadcast to those axes of the result."""
+    if not isinstance(indices, Array):
+        return Along(None, position(size(indices), length))
+    cx, k = current(), current().k
+    term = Term(keep_lazy_if_cheap(indices), tuple(map(Along, axes[len(axes) - indices.ndim :])))
+    if cost_of(indices) > MOST_CHECKED_TWICE:
+        stored(indices)
 
-    def keep(index: Index) -> None:
-        with k.when(read(mask, At(index)) & (filled.value < count)):
-            for result, cell in zip(results, cells(index)):
-                write(result, At((filled.value,)), cell)
-            filled.value = filled.value + 1
+    def are_all(test: Callable[[Value], Value]) -> Any:
+        with cx.as_fast_in_numpy():
+            tests = mapped(lambda cell: test(cell.to(I64)), [indices], BOOL, np.ones_like)
+            return read(reduced(np.logical_and, tests, range(tests.ndim), BOOL))
 
-    each_index(mask.shape, range(mask.ndim), keep)
-    return results
+    limit = k.constant(length)
+    if cx.may_assume() and cx.assumes(are_all(lambda index: _is_below(index, limit))):
+        return Picked(term, None)
+    cx.require(are_all(lambda index: (index < limit) & (index >= 0 - limit)))
+    return Picked(term, length)
 
 
-def _compressed(array: Array, mask: Array) -> Array:
+def _require_whole_mask(array: Array, mask: Array) -> None:
     expect(mask.ndim == array.ndim > 0)
     for given, wanted in zip(mask.shape, array.shape):
         require_equal(given, wanted)
-    return compress(mask, [array.dtype], lambda index: [read(array, At(index))])[0]
+
+
+def _counted(mask: Array) -> tuple[Array, Size]:
+    """The mask, or the same one as a live selection has it; and the number of cells at which it holds."""
+    cx = current()
+    cx.note_plain(mask.shape, 10, 10)
+    for value in cx.reachable(cx.env):
+        if isinstance(value, Array) and value.mask is not None and are_one_formula(value.mask, mask):
+            return value.mask, value.shape[0]
+    if cost_of(keep_lazy_if_cheap(mask)) > 1:
+        stored(mask)
+    count = cx.k.variable(0)
+    with cx.k.only_for(count), cx.as_fast_in_numpy():
+        count.value = total_of(np.add, mask, INT64)
+    cx.k.expected.set(found := count.value, cx.typical(*mask.shape) // 4)
+    return mask, found

@@ -17,6 +17,7 @@ PYTHON_NUMBERS: dict[type, Dtype] = {bool: BOOL, int: INT64, float: FLOAT64, com
 NUMBERS: dict[type, Dtype] = DTYPES | PYTHON_NUMBERS
 SMALLEST, LARGEST = -(2**63), 2**63 - 1
 MOST_AXES = 8
+LONGEST_SHORT = 4  # a size up to this is a constant to the code
 
 
 class ArrayKind(NamedTuple):
@@ -52,6 +53,12 @@ def array_kind(value: Any) -> ArrayKind | None:
     if type(value) is not np.ndarray or value.dtype.metadata is not None:
         return None
     return _array_kind(value.dtype, value.dtype.type, value.shape, value.strides, value.flags.num)
+
+
+@lru_cache(maxsize=4096)
+def short_sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """With 0 for each of the others."""
+    return tuple(size if size <= LONGEST_SHORT else 0 for size in shape)
 
 
 ALIGNED, WRITEABLE, WARNS_ON_WRITE = 0x100, 0x400, 1 << 31
@@ -118,3 +125,9 @@ def empty(shape: Sequence[int], dtype: Dtype, order: Sequence[int], is_zeroed: b
         )
     model = np.empty((2,) * len(order), bool).transpose(np.argsort(order))
     return (np.zeros_like if is_zeroed else np.empty_like)(model, dtype, shape=tuple(shape))
+
+
+def laid_out(cells: Any, dtype: Dtype, order: Sequence[int]) -> Any:
+    """A copy in that type and order."""
+    np.copyto(result := empty(cells.shape, dtype, order), cells, "unsafe")
+    return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python.cells import (
-    COST_OF_A_CALL,
     ExactMath,
     converted,
     element_for,
@@ -17,7 +17,9 @@ from matfuse.compiler.python.cells import (
     selected,
 )
 from matfuse.compiler.python.context import current
-from matfuse.compiler.python.kinds import BOOL, FLOAT64, Dtype, is_supported
+from matfuse.compiler.python.formulas import uses_in, wraps
+from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, Dtype, is_supported, laid_out
+from matfuse.compiler.python.memory import placed_view
 from matfuse.compiler.python.operands import (
     broadcast,
     dtype_of,
@@ -28,11 +30,13 @@ from matfuse.compiler.python.operands import (
     shape_of,
     type_of,
 )
-from matfuse.compiler.python.scans import At, assign, cost_of, read, size_of_formula, stored
-from matfuse.compiler.python.values import Array, Cell, Fails, Formula, Scalar, same
+from matfuse.compiler.python.runs import read
+from matfuse.compiler.python.scans import assign, is_view_of_stored, stored
+from matfuse.compiler.python.values import Array, Cell, Fails, Formula, Scalar, Term, integer, parts_of, same
+from matfuse.loops.values import Size
 
-LARGEST_FORMULA = 100  # terms
-MOST_RECOMPUTED = 1  # the cost of a formula that is computed again for each of its readers
+LARGEST_FORMULA = 80  # terms
+MOST_STRETCHED = 1  # the cost of a formula that is computed again for each row that it is broadcast to
 HIGHEST_MULTIPLIED_POWER = 16
 
 
@@ -61,19 +65,82 @@ def mapped(
 ) -> Any:
     cx, shape = current(), broadcast(*map(shape_of, operands))
     if not shape:
-        return scalar(dtype.type, cell(*[read(operand, At(())) for operand in operands]))
+        return scalar(dtype.type, cell(*map(read, operands)))
     arrays = [operand for operand in operands if isinstance(operand, Array)]
-    if pending := [
-        array for array in arrays if cost_of(array) > MOST_RECOMPUTED or size_of_formula(array) > 8
-    ]:
-        shared = {id(value) for value in cx.reachable(cx.later(), looks_into_formulas=False)}
-        for array in pending:
-            is_stretched = _count_axes(array.shape) < _count_axes(shape)
-            if is_stretched or id(array) in shared or size_of_formula(array) > LARGEST_FORMULA:
-                stored(array)
-    formula = Formula(cell, tuple(operands), replay, cost, is_vector=cost < COST_OF_A_CALL)
+    if (mask := arrays[0].mask) is not None and all(array.mask is mask for array in arrays):
+        with cx.as_fast_in_numpy():
+            whole = mapped(cell, [*map(unselected, operands)], dtype, replay, cost)
+        cx.note_plain(shape, 2 * dtype.itemsize, cost)
+        return selection(whole, mask, shape[0])
+    for array in arrays:
+        keep_lazy_if_cheap(array, _count_axes(array.shape) < _count_axes(shape))
+    moved = [array.dtype.itemsize for array in arrays if _count_axes(array.shape) == _count_axes(shape)]
+    cx.note_plain(shape, sum(moved) + dtype.itemsize, cost)
+    formula = Formula(cell, tuple(map(Term, operands)), replay, tuple(operands), cost)
     cx.fresh.append(result := Array(dtype, shape, order or common_order(len(shape), arrays), formula))
     return result
+
+
+def keep_lazy_if_cheap(array: Array, is_stretched: bool = False) -> Array:
+    """For an operand of a formula. If it `is_stretched`, each of its cells is read many times."""
+    if array.formula:
+        terms = [each for each, _ in uses_in(array)]
+        cost = sum(each.formula.cost for each in terms if each.formula)
+        if array.is_selection or len(terms) > LARGEST_FORMULA or (is_stretched and cost > MOST_STRETCHED):
+            stored(array)
+    return array
+
+
+def selection(whole: Array, mask: Array, count: Size) -> Array:
+    """`whole[mask]`, which has that many cells. They are not gathered unless something needs them side by side."""
+    formula = Formula(_as_is, (Term(whole),), operator.getitem, (whole, mask), mask=mask)
+    current().fresh.append(result := Array(whole.dtype, [count], [0], formula))
+    return result
+
+
+def unselected(value: Any) -> Any:
+    """The array from which a selection is made."""
+    return (
+        value.formula.terms[0].value
+        if isinstance(value, Array) and value.formula and value.is_selection
+        else value
+    )
+
+
+def moved(
+    term: Term, shape: Sequence[Size], order: Sequence[int], replay: Callable[..., Any], *operands: Any
+) -> Array:
+    """A new array whose cells are those of another, under an index map."""
+    current().note_plain(shape, 2 * term.value.dtype.itemsize, 1)
+    formula = Formula(_as_is, (term,), replay, (term.value, *operands))
+    current().fresh.append(result := Array(term.value.dtype, shape, order, formula))
+    return result
+
+
+def viewed(
+    term: Term,
+    shape: Sequence[Size],
+    order: Sequence[int],
+    is_dense: bool,
+    replay: Callable[..., Any],
+    key: Any,
+) -> Array:
+    """`replay(array, key)`, a view. That of a formula is a formula too, until one of them is stored."""
+    base = keep_lazy_if_cheap(term.value)
+    if is_view_of_stored(base) or any(wraps(each) for each, _ in uses_in(base)):
+        stored(base)
+    if not base.formula:
+        return placed_view(term, shape, order, is_dense)
+    return Array(base.dtype, shape, order, Formula(_as_is, (term,), replay, (base, key), 0, True, is_dense))
+
+
+def positions(count: Size) -> Array:
+    """`np.arange(count)`."""
+    return Array(INT64, [count], [0], Formula(_as_is, (), np.arange, (integer(count),)))
+
+
+def _as_is(cell: Cell) -> Cell:
+    return cell
 
 
 def _count_axes(shape: Sequence[Any]) -> int:
@@ -85,7 +152,7 @@ def require_fits(number: Any, dtype: Dtype) -> None:
     given = dtype_of(number)
     if dtype.kind not in "iu" or np.can_cast(given, dtype):
         return
-    limits, cell = np.iinfo(dtype), read(number, At(()))
+    limits, cell = np.iinfo(dtype), read(number)
     expect(given.kind != "c")
     if not isinstance(number, Scalar):
         expect(limits.min <= number <= limits.max)
@@ -138,10 +205,12 @@ def by_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
     m = ExactMath(current().k, element_for(taken[0]), is_scalar=not any(map(shape_of, operands)))
     conversions = [*map(_conversion, operands, taken)]
     formula: Callable[..., Cell]
-    if ufunc is np.power and dtype.kind != "c" and _is_multiplied_out(operands[1], dtype, m.is_scalar):
+    if ufunc is np.power and dtype.kind == "c" and type(operands[1]) is int and operands[1] == 2:
+        formula, cost = lambda m, base, _: rule_for("square", dtype).formula(m, base), 4.0
+    elif ufunc is np.power and dtype.kind != "c" and _is_multiplied_out(operands[1], dtype, m.is_scalar):
         formula, cost = lambda m, base, _: _power(m, base, operands[1]), 2.0
     else:
-        formula, cost = rule_for(ufunc.__name__, taken[0])
+        formula, cost = (rule := rule_for(ufunc.__name__, taken[0])).formula, rule.cost_for(m)
         if ufunc is np.power and dtype.kind == "f" and isinstance(operands[1], Scalar) and not m.is_scalar:
             formula = partial(_power_or_root, formula)
 
@@ -163,10 +232,12 @@ def cast(value: Any, dtype: Dtype, order: Sequence[int] | None = None) -> Any:
     """A new array, or a NumPy scalar."""
     expect(dtype_of(value).kind != "c" or dtype.kind in "bc", "discarding an imaginary part")
     if not isinstance(value, Array):
-        return scalar(dtype.type, converted(current().k, read(value, At(())), dtype))
+        return scalar(dtype.type, converted(current().k, read(value), dtype))
     expect(value.ndim and len(value.ranked) == _count_axes(value.shape), "a broadcast array")
     axes = tuple(value.order if order is None else order)
-    replay = partial(np.array, dtype=dtype, order="K" if order is None else "C" if axes[0] == 0 else "F")
+    replay = (
+        partial(np.array, dtype=dtype) if value.is_selection else partial(laid_out, dtype=dtype, order=axes)
+    )
     return mapped(partial(converted, current().k, dtype=dtype), [value], dtype, replay, 0.5, axes)
 
 
@@ -195,7 +266,25 @@ def store_result(target: Any, result: Any, mask: Any = True) -> Any:
     if mask is not True:
         # With another type, NumPy may also convert the cells that the mask leaves out.
         expect(dtype_of(mask) == BOOL and dtype_of(result) == target.dtype)
-        result = where(mask, result, target, target.dtype)
+        require_stretches(shape_of(mask), target.shape)
+        if not isinstance(mask, Array):
+            result, mask = where(mask, result, target, target.dtype), True
     require_stretches(shape_of(result), target.shape)
-    assign(target, result)
+    assign(target, result, None if mask is True else keep_lazy_if_cheap(mask))
+    return target
+
+
+def updated(target: Any, compute: Callable[[Any], Any]) -> Any:
+    """`target[...] = compute(target)`. A formula that no other one reads just gets another formula."""
+    cx = current()
+    if not (isinstance(target, Array) and target.formula and not target.formula.is_view) or any(
+        part is target for each in cx.reachable(cx.env) if isinstance(each, Array) for part in parts_of(each)
+    ):
+        return store_result(target, compute(target))
+    result = compute(Array(target.dtype, target.shape, target.order, target.cells))
+    if not np.can_cast(dtype_of(result), target.dtype, "same_kind"):
+        raise Fails
+    require_stretches(shape_of(result), target.shape)
+    expect(result.ndim == target.ndim)
+    target.cells = cast(result, target.dtype, target.order).cells
     return target

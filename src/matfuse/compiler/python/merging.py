@@ -12,7 +12,8 @@ import numpy as np
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.exits import Environment, Variable
 from matfuse.compiler.python.kinds import is_number
-from matfuse.compiler.python.scans import At, read, store_live
+from matfuse.compiler.python.runs import read
+from matfuse.compiler.python.scans import store_live
 from matfuse.compiler.python.values import (
     Array,
     Complex,
@@ -70,7 +71,7 @@ def _outline(example: Any) -> Any:
 
 
 def _cells(number: Any) -> Sequence[Value]:
-    cell = read(number, At(()))
+    cell = read(number)
     return cell if isinstance(cell, Complex) else (cell,)
 
 
@@ -220,6 +221,7 @@ class Join:
     def _set(self, target: Size, value: Size) -> bool:
         if isinstance(target, Value) and target.serial in self._registers:
             self._registers[target.serial][1].value = value
+            self.cx.k.expected.infer(target, value)
             return True
         return target is value or (isinstance(target, int) and same(target, value))
 

@@ -13,7 +13,7 @@ import numpy as np
 from matfuse.compiler.python.cells import COMPARISONS, ExactMath, converted, rule_for, selected
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, PYTHON_NUMBERS, SMALLEST
-from matfuse.compiler.python.maps import require_fits
+from matfuse.compiler.python.maps import keep_lazy_if_cheap, require_fits
 from matfuse.compiler.python.merging import for_each_option
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
@@ -24,7 +24,7 @@ from matfuse.compiler.python.operands import (
     scalar,
     type_of,
 )
-from matfuse.compiler.python.scans import At, read
+from matfuse.compiler.python.runs import read
 from matfuse.compiler.python.values import Array, Either, Fails, Scalar, apply, same
 from matfuse.loops.ir import F64, I64
 from matfuse.loops.values import Value
@@ -41,7 +41,7 @@ MATH["pow"] = "power"
 
 
 def cell_as(number: Any, kind: type) -> Any:
-    return converted(current().k, read(number, At(())), PYTHON_NUMBERS[kind])
+    return converted(current().k, read(number), PYTHON_NUMBERS[kind])
 
 
 def _math(element: str = F64) -> ExactMath:
@@ -50,7 +50,8 @@ def _math(element: str = F64) -> ExactMath:
 
 def _checked(name: str, a: Value, b: Value) -> Value:
     result: Any = rule_for(name, INT64).formula(_math(I64), a, b)
-    if result.number is None and result is not a and result is not b:
+    constants = [each.number for each in (a, b) if each.number is not None]
+    if not (constants and (result.number is not None or result is a or result is b)):
         current().require(~current().k.overflows(name, a, b))
     return result  # type: ignore[no-any-return]
 
@@ -111,12 +112,12 @@ def only_cell(value: Any) -> Any:
     dtype_of(value)
     if isinstance(value, Array):
         current().require_all(same(size, 1) or size == 1 for size in value.shape)
-        return Scalar(value.dtype.type, read(value, At((0,) * value.ndim)))
+        return Scalar(value.dtype.type, read(keep_lazy_if_cheap(value), (0,) * value.ndim))
     return value
 
 
 def truth(value: Any) -> Any:
-    return scalar(bool, converted(current().k, read(only_cell(value), At(())), BOOL))
+    return scalar(bool, converted(current().k, read(only_cell(value)), BOOL))
 
 
 def _real(value: Any) -> Any:
@@ -180,12 +181,12 @@ def _extreme(beats: Callable[[Any, Any], Any], *operands: Any) -> Any:
 
     def better(best: Any, item: Any) -> Any:
         expect(is_scalar(best) and is_scalar(item))
-        k, wins = current().k, read(apply(beats, item, best), At(()))
+        k, wins = current().k, read(apply(beats, item, best))
         if type_of(best) is not type_of(item):
             return (
                 Either(wins.to(I64), (best, item)) if wins.number is None else item if wins.number else best
             )
-        return scalar(type_of(best), selected(k, wins, read(item, At(())), read(best, At(()))))
+        return scalar(type_of(best), selected(k, wins, read(item), read(best)))
 
     expect(all(is_scalar(each) or isinstance(each, Either) for each in items))
     best = items[0]

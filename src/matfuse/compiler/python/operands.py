@@ -155,6 +155,8 @@ def axes_of(axes: Any, rank: int) -> list[int]:
 
 def require_equal(a: Size, b: Size) -> None:
     if not same(a, b):
+        current().k.expected.infer(a, b)
+        current().k.expected.infer(b, a)
         current().require(a == b)
 
 

@@ -33,13 +33,19 @@ def incoming_scalar(k: Code, kind: type, source: int | None = None) -> tuple[Sca
     )
 
 
-def incoming_array(k: Code, kind: ArrayKind, owner: Size, origin: int | None) -> tuple[Array, Writer]:
-    rank = len(kind.ones)
+def incoming_array(
+    k: Code, kind: ArrayKind, owner: Size, origin: int | None, short: Sequence[int] = ()
+) -> tuple[Array, Writer]:
+    """`short` has the sizes that are constants, and 0 for the others."""
+    rank, short = len(kind.ones), short or [*map(int, kind.ones)]
     word, pack = k.new_words(1 + 2 * rank), struct.Struct(f"{1 + 2 * rank}q").pack_into
     moving = [axis for axis in kind.order if not (kind.ones[axis] or kind.repeats[axis])]
     fixed = {axis: 0 for axis in range(rank) if kind.repeats[axis]}
-    fixed |= dict.fromkeys(moving[-1:] if kind.is_unit else (), kind.dtype.itemsize)
-    shape = [1 if kind.ones[axis] else k.incoming(word + 1 + axis, I64) for axis in range(rank)]
+    stride = kind.dtype.itemsize * kind.is_unit
+    for axis in reversed(moving):
+        fixed |= {axis: stride} if stride else {}
+        stride *= short[axis] * kind.is_dense
+    shape = [short[axis] or k.incoming(word + 1 + axis, I64) for axis in range(rank)]
     strides = [
         fixed[axis] if axis in fixed else k.incoming(word + 1 + rank + axis, I64) for axis in range(rank)
     ]

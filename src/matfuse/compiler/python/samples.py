@@ -12,6 +12,7 @@ import numpy as np
 
 from matfuse.compiler.python import kinds
 from matfuse.compiler.python.context import current
+from matfuse.compiler.python.operands import expect
 from matfuse.compiler.python.values import (
     Array,
     Compound,
@@ -95,3 +96,14 @@ def _has_effects(function: Any) -> bool:
         not EFFECTS.isdisjoint(inspect.signature(function).parameters)
         or "sparse.linalg" in function.__module__
     )
+
+
+def order_given_by(function: Any, arguments: Sequence[Any]) -> Sequence[int]:
+    """That of the axes of its result in memory. The samples are dense, so no operand may be broadcast."""
+    for each in arguments:
+        is_dense = not isinstance(each, Array) or len(each.ranked) == sum(
+            not same(size, 1) for size in each.shape
+        )
+        expect(is_dense, "a broadcast array")
+    expect(not isinstance(result := asked(function, arguments, {}, 2), Exception))
+    return kind.order if (kind := kinds.array_kind(result)) else ()

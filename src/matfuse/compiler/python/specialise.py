@@ -20,7 +20,6 @@ from matfuse.compiler.python.context import (
     Context,
     Hints,
     Restart,
-    Work,
     forget_current,
     make_current,
 )
@@ -49,7 +48,8 @@ from matfuse.compiler.python.values import (
     Unread,
     Unsupported,
 )
-from matfuse.frontends.python import helpers
+from matfuse.compiler.python.work import Work
+from matfuse.frontends.python import helpers, trees
 from matfuse.frontends.python.lowering import Program, program_of
 from matfuse.frontends.python.source import NoSource, source_of
 from matfuse.frontends.python.steps import TEMPORARY, Branch, Do, End, Jump, Loop, Next, Opaque, Return, Step
@@ -76,6 +76,7 @@ class Unit:
     exits: list[Exit]
     callbacks: list[Callback]
     slots: list[int]
+    watched: list[Step]
     work: Work
     stops: dict[Step, str]  # where Python takes over, each with the reason if it is not the code's choice
     covered: dict[Step, Program]
@@ -91,15 +92,15 @@ def specialise(
     hints: Hints,
     target: Target,
     is_timed: bool,
-    seconds: float,
+    seconds: Callable[[Work], float],
 ) -> Unit:
-    """`roots` are the variables, the cells and the globals. It gives up after that many seconds."""
-    deadline = time.perf_counter() + seconds
+    """`roots` are the variables, the cells and the globals. It gives up after the `seconds` for its work so far."""
+    start = time.perf_counter()
     while True:
         cx = Context(target, roots, hints)
         tokens = make_current(cx), values.caller.set(calls.nested)
         try:
-            return _Walker(cx, first, end, is_timed, deadline).unit(program)
+            return _Walker(cx, first, end, is_timed, lambda work: start + seconds(work)).unit(program)
         except Restart:
             continue
         finally:
@@ -109,8 +110,11 @@ def specialise(
 
 
 class _Walker:
-    def __init__(self, cx: Context, first: Step, end: Step, is_timed: bool, deadline: float) -> None:
+    def __init__(
+        self, cx: Context, first: Step, end: Step, is_timed: bool, deadline: Callable[[Work], float]
+    ) -> None:
         self.cx, self.first, self.end, self.deadline = cx, first, end, deadline
+        self._due, self._returns, self._jumps = 0.0, 0, 0
         self.stops: dict[Step, str] = {}
         self.covered: dict[Step, Program] = {}
         self.clock = Stopwatch(cx.k) if is_timed else None
@@ -123,8 +127,19 @@ class _Walker:
         cx = self.cx
         cx.frames.append(Frame(program, self.first, GLOBALS))
         self._walk(self.first, None)
+        cx.k.complete()
         clocks = self.clock.words if self.clock else {}
-        parts = cx.exits, cx.callbacks, cx.slots, cx.work, self.stops, self.covered, cx.called, clocks
+        parts = (
+            cx.exits,
+            cx.callbacks,
+            cx.slots,
+            cx.watched,
+            cx.work,
+            self.stops,
+            self.covered,
+            cx.called,
+            clocks,
+        )
         return Unit(cx.k, cx.entry.guards, *parts)
 
     def _prune(self, step: Step) -> None:
@@ -160,8 +175,10 @@ class _Walker:
     def _attempt(self, step: Step) -> Step:
         """Gives the step to go on from."""
         cx = self.cx
-        if time.perf_counter() > self.deadline:
-            raise OutOfTime
+        if (now := time.perf_counter()) > self._due:
+            self._due = self.deadline(cx.work)
+            if now > self._due:
+                raise OutOfTime
         if self.clock:
             self.clock.switch_to(step)
         try:
@@ -208,6 +225,7 @@ class _Walker:
             return step.end
         else:
             key = (depth, step.loop, step.leaves) if isinstance(step, Jump) else (depth, None, True)
+            self._jumps, self._returns = self._jumps + 1, self._returns + isinstance(step, Return)
             if key not in self._meetings:
                 self._leave(Why.DONE)
                 return step
@@ -244,6 +262,9 @@ class _Walker:
                 on_entering()
             return step.then if is_taken else step.otherwise
 
+        cx, was_sure, jumps = self.cx, self.cx.is_sure, self._jumps
+        cx.is_sure &= isinstance(step, Next)
+
         def then() -> None:
             on_entering()
             self._walk(step.then, step.next)
@@ -252,6 +273,7 @@ class _Walker:
             [(test, then), (None, partial(self._walk, step.otherwise, step.next))],
             partial(self._prune, step.next),
         )
+        cx.is_sure = was_sure and jumps == self._jumps
         return step.next
 
     def _next(self, step: Next) -> Step:
@@ -277,7 +299,9 @@ class _Walker:
         cursor: Any = cx.resolved(objects.load(loop.iterator)) if loop.iterator else None
         count = containers.remaining_of(cursor) if containers.is_cursor(cursor) else None
         is_short = isinstance(count, int) and count <= MOST_UNROLLED and loop is not self.first
-        path = cx.path
+        path, was_sure, returns, jumps = cx.path, cx.is_sure, self._returns, self._jumps
+        if count is not None and not trees.may_end_early(loop.node):
+            cx.work.turns[loop] = max(cx.k.expected.typical(count, 1), 0)
         with meeting(partial(self._prune, loop.end)) as self._meetings[depth, loop, True]:
             if is_short and (cx.hint.is_unrolled or loop.is_comprehension):
                 for turn in range(MOST_UNROLLED + 1):
@@ -290,7 +314,8 @@ class _Walker:
                 cx.open_loops.append((loop, is_short))
                 self._repeat(loop)
                 cx.open_loops.pop()
-        cx.path = path
+        cx.path, cx.is_sure = path, was_sure and returns == self._returns
+        self._jumps = jumps + self._returns - returns
         del self._meetings[depth, loop, True]
 
     def _turn(self, loop: Loop) -> None:
@@ -307,7 +332,9 @@ class _Walker:
         before, carried = without_lost_containers(cx.env), self._carried.setdefault((cx.path, loop), {})
         assigned = [Variable(depth, name) for name in sorted(loop.assigned & loop.live)]
         iterator = [Variable(depth, loop.iterator)] if loop.iterator else []
+        was_sure = cx.is_sure
         for _ in range(MOST_PASSES):
+            cx.is_sure = was_sure
             cx.env, cx.is_reachable, join = before, True, Join(math.inf, self._outlines)
             given = {key: cx.read(key) for key in (*before, *assigned, *iterator, *carried)}
             given = {
@@ -325,6 +352,8 @@ class _Walker:
             arrivals = {end: len(end.arrivals) for end in self._meetings.values()}
             fits = [join.assign(top[key], value) for key, value in given.items()]
             assert all(fits)
+            for key in iterator:
+                containers.expect_turns(top[key], given[key])
             with k.section(repeats=True):
                 join.read_registers()
                 cx.env = dict(top)
@@ -367,7 +396,9 @@ class _Walker:
         def look(state: State) -> int:
             """Another thread may have assigned what the code has read, or be waiting for what it assigns."""
             is_awaited = has_news and threading.active_count() > 1 and state.seconds() > LONGEST_UNSEEN
-            return STOP if is_awaited or guards.have_changed(state.entry) else GO_ON
+            return (
+                STOP if is_awaited or state.ints[code.OUTGROWN] or guards.have_changed(state.entry) else GO_ON
+            )
 
         if loop is self.first and len(cx.frames) == 1:
             cx.leave_unless((turns := k.words[code.TURNS]) < k.words[code.MOST_TURNS], pause)
@@ -403,7 +434,7 @@ class _Walker:
             for name, each in given.items()
         }
         frame = Frame(program, program.body.first, entry.namespace(source, "__globals__"), source)
-        path, depth = cx.path, len(cx.frames)
+        path, depth, outer = cx.path, len(cx.frames), (cx.is_sure, self._returns, self._jumps)
         cx.env = cx.later() | {Variable(depth, name): value for name, value in given.items()}
         cx.frames.append(frame)
         cx.path = (*path, step)
@@ -417,7 +448,7 @@ class _Walker:
             self._walk(program.body.first, None)
         del self._meetings[depth, None, True]
         cx.frames.pop()
-        cx.path = path
+        cx.path, (cx.is_sure, self._returns, self._jumps) = path, outer
         if cx.is_reachable:
             statements.finish(step.node, cx.env.pop(RESULT))
 

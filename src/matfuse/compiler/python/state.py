@@ -1,7 +1,7 @@
 """The memory of one run of a unit: its words, and the Python objects that its arrays live in.
 
-NumPy allocates every buffer. A small one stays with the statement that asked for it, whose code reuses it
-without asking again. A large one is reused or freed as soon as no variable leads to it.
+NumPy allocates every buffer. Up to a few megabytes, one stays with the statement that asked for it, whose code
+reuses it without asking again. A larger one is reused or freed as soon as no variable leads to it.
 """
 
 from __future__ import annotations
@@ -17,8 +17,10 @@ import numpy as np
 
 from matfuse.backends.cpu.jit import PAYLOAD_OFFSET
 from matfuse.compiler.python.kinds import Dtype, empty
+from matfuse.compiler.python.spares import SPARES
 
-LARGEST_KEPT = 1 << 18  # bytes
+# In bytes. A small buffer is kept between runs too, and is copied if Python needs it.
+LARGEST_SMALL, LARGEST_KEPT, MOST_KEPT = 1 << 17, 1 << 22, 1 << 24
 FIRST_OWNER = 1 << 20  # smaller numbers are the entry's
 MOST_UNCOLLECTED = 32
 OWNER, ADDRESS, CAPACITY, SLOT_WORDS = range(4)  # the words in which a statement keeps a buffer
@@ -43,6 +45,7 @@ class State:
         for slot in slots:
             self.ints[slot + OWNER] = self.ints[slot + CAPACITY] = -1
         self.entry: list[Any] = []
+        self.team: Any = None
         self.start, self.is_exiting = 0.0, False
         self.objects: dict[int, Any] = {}
         self.boxed: dict[Any, Any] = {}  # so that one value gives one object
@@ -50,6 +53,7 @@ class State:
         self.error: BaseException | None = None
         self.unexpected: Any = None  # the result of a call, which the code could not take
         self._kept: dict[int, int] = {}  # the slot of each small buffer
+        self._keeps_large = False
         self._reusable: dict[int, Any] = {}  # the layout of each other buffer that nobody else has seen
         self._moved: dict[int, tuple[Any, int]] = {}
         self._owners = itertools.count(FIRST_OWNER)
@@ -69,7 +73,7 @@ class State:
         """Whether it is time to free what is dead."""
         loose = [value for number, value in self.objects.items() if number not in self._kept]
         return len(loose) > MOST_UNCOLLECTED or any(
-            getattr(each, "nbytes", math.inf) > LARGEST_KEPT for each in loose
+            getattr(each, "nbytes", math.inf) > LARGEST_SMALL for each in loose
         )
 
     def collect(self, live: Collection[int], wanted: Any = None) -> int | None:
@@ -79,23 +83,35 @@ class State:
             if found is None and wanted and self._reusable.get(number) == wanted:
                 found = number
             else:
-                del self.objects[number]
-                self._reusable.pop(number, None)
+                dead, layout = self.objects.pop(number), self._reusable.pop(number, None)
+                if layout and dead.nbytes > LARGEST_SMALL:
+                    SPARES.give(layout, dead)
+                del dead
         return found
 
     def allocate(
         self, slot: int, layout: tuple[Any, Any, Any], is_zeroed: bool, live: Collection[int]
     ) -> None:
-        """A small buffer is zeroed by the code, and a large one here, where untouched pages cost nothing."""
+        """One that could be kept is zeroed by the code, and a larger one here, where untouched pages cost nothing."""
         self._kept.pop(self.ints[slot + OWNER], None)
+        size = math.prod(layout[0]) * layout[1].itemsize
+        is_zeroed = is_zeroed and size > LARGEST_KEPT
         number = self.collect(live, None if is_zeroed else layout)
         if number is None:
-            number = self.adopt(empty(*layout, is_zeroed=is_zeroed))
-        buffer = self.objects[number]
-        if is_small := buffer.nbytes <= LARGEST_KEPT:
-            self._kept[number] = slot
+            spare = SPARES.take(layout) if size > LARGEST_SMALL and not is_zeroed else None
+            number = self.adopt(empty(*layout, is_zeroed=is_zeroed) if spare is None else spare)
+        is_kept = size <= LARGEST_SMALL or (size <= LARGEST_KEPT and size + self._kept_bytes() <= MOST_KEPT)
+        if is_kept:
+            self._kept[number], self._keeps_large = slot, self._keeps_large or size > LARGEST_SMALL
         self._reusable[number] = layout
-        self.words[slot : slot + SLOT_WORDS] = number, address_of(buffer), buffer.nbytes if is_small else -1
+        self.words[slot : slot + SLOT_WORDS] = (
+            number,
+            address_of(self.objects[number]),
+            size if is_kept else -1,
+        )
+
+    def _kept_bytes(self) -> int:
+        return sum(self.objects[number].nbytes for number in self._kept)
 
     def lend(self, number: int) -> None:
         """Python keeps hold of this buffer, so the code must not reuse it."""
@@ -107,7 +123,9 @@ class State:
         """At an exit, copy a small buffer: into the `whole` array that was allocated, if that is live."""
         if number in self._reusable and number not in self._moved:
             buffer = self.objects[number]
-            if number in self._kept or (whole and whole.shape != buffer.shape):
+            if buffer.nbytes > LARGEST_SMALL and not (whole and whole.shape != buffer.shape):
+                self.lend(number)
+            else:
                 copy = empty(whole.shape, whole.dtype, order) if whole else np.empty_like(buffer)
                 ctypes.memmove(address_of(copy), address_of(buffer), copy.nbytes)
                 self._moved[number] = copy, address_of(copy) - address_of(buffer)
@@ -133,6 +151,10 @@ class State:
         self.boxed.clear()
         self.held.clear()
         self._moved.clear()
+        for number in [*self._kept] if self._keeps_large else ():
+            if self.objects[number].nbytes > LARGEST_SMALL:
+                self.ints[self._kept.pop(number) + CAPACITY] = -1
+        self._keeps_large = False
         if len(self.objects) > len(self._kept):
             self.collect(())
 

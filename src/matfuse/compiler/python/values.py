@@ -8,7 +8,7 @@ written in NumPy.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -112,6 +112,29 @@ class Scalar(Numeric):
         self.path_source: Size = source or 0
 
 
+class Along(NamedTuple):
+    """A position along an operand's axis: `first`, plus `step` for each position along the result's `axis`."""
+
+    axis: int | None = None
+    first: Size = 0
+    step: Size = 1
+    period: Size | None = None  # at which it wraps round to 0
+
+
+class Picked(NamedTuple):
+    """A position that an array of ints gives. They are in range; with a `length`, some may be negative."""
+
+    indices: Term
+    length: Size | None
+
+
+class Term(NamedTuple):
+    """An operand with its index map, which has an entry for each of its axes. With none it is broadcast."""
+
+    value: Any
+    axes: tuple[Along | Picked, ...] | None = None
+
+
 class Place(NamedTuple):
     """Where an array's cells are. `owner` numbers the Python object that keeps them alive.
 
@@ -125,19 +148,23 @@ class Place(NamedTuple):
     token: Size
     is_dense: bool
     origin: int | None
+    whole: Term | None = None  # the dense array of which it is a view, if that is known
 
 
 ENTRY = -1  # the origin of all the arrays that the code was given
 
 
 class Formula(NamedTuple):
-    """Cells that are computed where they are read, from those of the broadcast operands."""
+    """Cells that are computed where they are read. With no terms, each is its own position in a vector."""
 
-    cell: Callable[..., Cell]
-    operands: tuple[Any, ...]
+    cell: Callable[..., Cell]  # of the terms' cells
+    terms: tuple[Term, ...]
     replay: Callable[..., Any]  # gives the same array from the real operands
-    cost: float  # of this operator alone, in additions
-    is_vector: bool
+    operands: tuple[Any, ...]
+    cost: float = 0  # of this operator alone, in additions
+    is_view: bool = False  # of its one term, whose memory it will share
+    is_dense: bool = True
+    mask: Array | None = None  # if it is a *selection*: the cells of its one term at which this holds
 
 
 class Array(Numeric):
@@ -160,6 +187,18 @@ class Array(Numeric):
         return self.cells
 
     @property
+    def formula(self) -> Formula | None:
+        return self.cells if isinstance(self.cells, Formula) else None
+
+    @property
+    def mask(self) -> Array | None:
+        return self.cells.mask if isinstance(self.cells, Formula) else None
+
+    @property
+    def is_selection(self) -> bool:
+        return self.mask is not None
+
+    @property
     def size(self) -> Size:
         return product(self.shape)
 
@@ -171,7 +210,7 @@ class Array(Numeric):
 
     @property
     def is_dense(self) -> bool:
-        return isinstance(self.cells, Formula) or self.cells.is_dense
+        return self.cells.is_dense
 
     @property
     def is_in_c_order(self) -> bool:
@@ -265,11 +304,3 @@ def has_parts(value: Any) -> bool:
 
 def is_constant(value: Any) -> bool:
     return not isinstance(value, Symbol | Value) and all(map(is_constant, parts_of(value)))
-
-
-def arrays_read_by(value: Any) -> Iterator[Array]:
-    """Those in memory from which its cells come."""
-    if isinstance(value, Array) and isinstance(value.cells, Place):
-        yield value
-    for operand in parts_of(value):
-        yield from arrays_read_by(operand)

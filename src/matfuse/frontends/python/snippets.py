@@ -42,7 +42,9 @@ _mf_call = _mf_hooks.begin({named})
 if _mf_call:
     if _mf_call.is_traced:
         return _mf_hooks.plain({arguments})
-    if _mf_call.is_compiled:
+    if _mf_call.is_compiled and (
+        not _mf_call.is_new or _mf_call.has_code(_mf_hooks.locals(), lambda: ({cells}))
+    ):
         return _mf_call.run(_mf_hooks.locals(), lambda: ({cells}))
 try:
     BODY

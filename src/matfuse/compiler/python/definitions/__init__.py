@@ -7,4 +7,5 @@ from matfuse.compiler.python.definitions import (  # noqa: F401  (each adds its 
     products,
     reductions,
     shapes,
+    solvers,
 )

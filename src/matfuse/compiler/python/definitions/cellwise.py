@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python import maps
-from matfuse.compiler.python.context import current
 from matfuse.compiler.python.definitions.creation import from_items
-from matfuse.compiler.python.folds import combiner
-from matfuse.compiler.python.indexing import compress, scatter
-from matfuse.compiler.python.kinds import BOOL, INT64
+from matfuse.compiler.python.indexing import scatter
+from matfuse.compiler.python.kinds import BOOL
 from matfuse.compiler.python.memory import view
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
@@ -26,7 +24,8 @@ from matfuse.compiler.python.operands import (
     shape_of,
     type_of,
 )
-from matfuse.compiler.python.scans import At, read, stored, write
+from matfuse.compiler.python.runs import read
+from matfuse.compiler.python.scans import stored
 from matfuse.compiler.python.values import Array, Scalar, apply
 
 
@@ -48,8 +47,7 @@ def where(condition: Any, *choices: Any) -> Any:
 @defines(np.nonzero, "nonzero")
 def nonzero(a: Any) -> tuple[Array, ...]:
     expect(array(a).ndim == 1)
-    mask = a if a.dtype == BOOL else maps.cast(a, BOOL)
-    return tuple(compress(mask, [INT64], lambda index: map(current().k.constant, index)))
+    return (stored(maps.positions(a.shape[0])[a if a.dtype == BOOL else maps.cast(a, BOOL)]),)
 
 
 @defines(np.clip, "clip")
@@ -72,7 +70,7 @@ def _part(which: int, val: Any) -> Any:
         return val
     dtype = np.finfo(dtype_of(val)).dtype
     if is_scalar(val):
-        return Scalar(float if type_of(val) is complex else dtype.type, read(val, At(()))[which])
+        return Scalar(float if type_of(val) is complex else dtype.type, read(val)[which])
     part = view(stored(val), val.shape, val.place.strides, val.order, False, which * dtype.itemsize)
     part.dtype = dtype
     return part
@@ -102,13 +100,7 @@ def at(ufunc: Any, a: Any, indices: Any, b: Any, /) -> None:
         and a.dtype != BOOL
         and not shape_of(b)[indices.ndim + a.ndim - 1 :]
     )
-    combine = combiner(ufunc, a.dtype)
-    scatter(
-        maps.require_writeable(a),
-        indices,
-        b,
-        lambda target, at, cell: write(target, at, combine(read(target, at), cell)),
-    )
+    scatter(maps.require_writeable(a), indices, b, ufunc)
 
 
 @defines(np.copyto)

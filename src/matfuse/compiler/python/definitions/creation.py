@@ -13,7 +13,7 @@ import numpy as np
 from matfuse.compiler.python import kinds
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.kinds import FLOAT64, INT64, Dtype
-from matfuse.compiler.python.maps import cast, require_fits
+from matfuse.compiler.python.maps import cast, keep_lazy_if_cheap, moved, positions, require_fits
 from matfuse.compiler.python.memory import allocate
 from matfuse.compiler.python.numbers import cell_as
 from matfuse.compiler.python.operands import (
@@ -34,9 +34,10 @@ from matfuse.compiler.python.operands import (
     sizes,
     type_of,
 )
-from matfuse.compiler.python.scans import At, copy_cells, read, tabulated, write
+from matfuse.compiler.python.runs import read, write
+from matfuse.compiler.python.scans import copy_cells, tabulated
 from matfuse.compiler.python.state import LARGEST_KEPT
-from matfuse.compiler.python.values import Array, apply, known, same
+from matfuse.compiler.python.values import Array, Term, apply, integer, known, same
 from matfuse.loops.ir import F64
 from matfuse.loops.values import Size, Value
 
@@ -73,6 +74,7 @@ def filled(shape: Sequence[Size], dtype: Dtype, order: Sequence[int], value: Any
         if type_of(value) is int:
             require_fits(value, dtype)
     result = allocate(shape, dtype, order, is_zeroed=is_zero)
+    current().note_plain(shape, dtype.itemsize * (value is not None), 0)
     if is_zero:
         with current().k.when(current().k.constant(result.size * dtype.itemsize) <= LARGEST_KEPT):
             copy_cells(result, value)
@@ -110,8 +112,14 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Array:
 @defines(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
     expect(is_wide_integer(k))
-    shape, offset = checked(sizes((N, N if M is None else M))), size(k)
-    return tabulated(shape, dtype_named(dtype, FLOAT64), lambda i, j: current().k.constant(j - i) == offset)
+    numbers = diagonal_numbers(checked(sizes((N, N if M is None else M))))
+    return cast(apply(np.equal, numbers, integer(size(k))), dtype_named(dtype, FLOAT64))  # type: ignore[no-any-return]
+
+
+def diagonal_numbers(shape: Sequence[Size]) -> Array:
+    """Each cell's column, less its row."""
+    with current().as_fast_in_numpy():
+        return positions(shape[1]) - positions(shape[0])[:, None]  # type: ignore[no-any-return]
 
 
 @defines(np.identity)
@@ -127,9 +135,9 @@ def arange(*bounds: Any, dtype: Any = None) -> Array:
     current().require_all(test for bound in (start, stop) for test in (bound < 2**52, bound > -(2**52)))
     assert isinstance(step, int)
     count = known((larger(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step))
-    return tabulated(
-        checked([count]), dtype_named(dtype, INT64), lambda i: current().k.constant(start + i * step)
-    )
+    numbers = positions(checked([count])[0])
+    numbers = numbers if same(start, 0) and step == 1 else numbers * step + integer(start)
+    return numbers if dtype_named(dtype, INT64) == INT64 else cast(numbers, FLOAT64)  # type: ignore[no-any-return]
 
 
 @defines(np.linspace)
@@ -157,7 +165,17 @@ def meshgrid(*vectors: Any, indexing: Any = "xy") -> tuple[Array, ...]:
         axes[:2] = axes[:2][::-1]
     shape = checked([vectors[axis].shape[0] for axis in axes])
     lines = [each[(slice(None), *[None] * (len(axes) - 1 - axis))] for each, axis in zip(vectors, axes)]
-    return tuple(filled(shape, line.dtype, range(len(axes)), line) for line in lines)
+    return tuple(stretched(line, shape) for line in lines)
+
+
+def stretched(value: Array, shape: Sequence[Size]) -> Array:
+    """A copy in C order, broadcast to that shape."""
+    term = Term(keep_lazy_if_cheap(value, is_stretched=True))
+    return moved(term, shape, range(len(shape)), _copied_to, tuple(map(integer, shape)))
+
+
+def _copied_to(cells: Any, shape: tuple[int, ...]) -> Any:
+    return np.broadcast_to(cells, shape).copy()
 
 
 @defines(np.mgrid)
@@ -191,7 +209,7 @@ def from_items(object: Any, dtype: Any = None, *, copy: Any = True) -> Any:
             require_equal(length, first)
     result = allocate([*shape, *shape_of(leaves[0])], dtype)
     for index, leaf in zip(itertools.product(*map(range, shape)), leaves):
-        copy_cells(result[index], leaf) if shape_of(leaf) else write(result, At(index), read(leaf, At(())))
+        copy_cells(result[index], leaf) if shape_of(leaf) else write(result, index, read(leaf))
     return result
 
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.compiler.python.cells import constant_cell, selected
 from matfuse.compiler.python.context import current
-from matfuse.compiler.python.definitions.creation import checked, filled
+from matfuse.compiler.python.definitions.creation import checked, diagonal_numbers, filled
 from matfuse.compiler.python.definitions.shapes import along, expand_dims
-from matfuse.compiler.python.kinds import BOOL
-from matfuse.compiler.python.maps import require_fits
-from matfuse.compiler.python.memory import allocate, view
+from matfuse.compiler.python.kinds import BOOL, laid_out
+from matfuse.compiler.python.maps import keep_lazy_if_cheap, moved, require_fits, where
+from matfuse.compiler.python.memory import allocate, placed_view
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
     array,
+    axes_of,
     axis_of,
     constant,
     defines,
@@ -32,20 +32,22 @@ from matfuse.compiler.python.operands import (
     size,
     sizes,
 )
-from matfuse.compiler.python.scans import At, copy_cells, read, stored, tabulated
-from matfuse.compiler.python.values import Array, apply, known
+from matfuse.compiler.python.runs import read
+from matfuse.compiler.python.scans import copy_cells, stored, tabulated
+from matfuse.compiler.python.values import Along, Array, Term, apply, integer, known, same
 from matfuse.loops.values import Size
 
 
 def _run(a: Array, axis: int, first: Size, count: Size) -> Array:
     """`count` positions along an axis, which are known to be there."""
     shape = [count if each == axis else length for each, length in enumerate(stored(a).shape)]
-    is_dense = a.is_dense and a.ranked[:1] == [axis]
-    return view(a, shape, a.place.strides, a.order, is_dense, first * a.place.strides[axis])
+    term = Term(a, tuple(Along(each, first if each == axis else 0) for each in range(a.ndim)))
+    return placed_view(term, shape, a.order, a.is_dense and a.ranked[:1] == [axis])
 
 
 def _join(result: Array, parts: Sequence[Array], axis: int) -> Array:
     for part, first in zip(parts, accumulate([part.shape[axis] for part in parts], initial=0)):
+        current().note_plain(part.shape, 2 * result.dtype.itemsize, 0)
         copy_cells(_run(result, axis, first, part.shape[axis]), part)
     return result
 
@@ -88,13 +90,24 @@ DEFINITIONS.update(
 
 @defines(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
-    axis = axis_of(0 if axis is None and array(a).ndim == 1 else axis, array(a).ndim)
-    length = stored(a).shape[axis]
-    current().require(length > 0)
-    moved = size(apply(np.remainder, size(shift), length))
-    return _join(
-        np.empty_like(a), [_run(a, axis, length - moved, moved), _run(a, axis, 0, length - moved)], axis
-    )
+    axes = axes_of(0 if axis is None and array(a).ndim == 1 else axis, array(a).ndim)
+    shifts = sizes(shift) if type(shift) is tuple else sizes(shift) * len(axes)
+    expect((axis is not None or a.ndim == 1) and len(shifts) == len(axes) > 0)
+    expect(len(a.ranked) == sum(not same(length, 1) for length in a.shape), "a broadcast array")
+    along = [*map(Along, range(a.ndim))]
+    for each, count in zip(axes, shifts):
+        current().require((length := a.shape[each]) > 0)
+        if same(count, 1) or same(count, -1):
+            first = known(length - 1 if same(count, 1) else 1)
+        else:
+            first = known(length - size(apply(np.remainder, count, length)))
+        along[each] = Along(each, first, 1, length)
+    replay = partial(_rolled, axes=tuple(axes), order=a.order)
+    return moved(Term(keep_lazy_if_cheap(a), tuple(along)), a.shape, a.order, replay, shift)
+
+
+def _rolled(a: Any, shift: Any, axes: tuple[int, ...], order: Sequence[int]) -> Any:
+    return laid_out(np.roll(a, shift, axes), a.dtype, order)
 
 
 @defines(np.pad)
@@ -122,23 +135,19 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
             cx.k.larger(0, cx.k.smaller(i - before, n - 1))
             for i, n, (before, _) in zip(index, a.shape, pairs)
         ]
-        return read(a, At(tuple(inside)))
+        return read(a, tuple(inside))
 
     return tabulated(shape, a.dtype, nearest)
 
 
-def _triangle(sign: int, m: Any, k: Any = 0) -> Array:
-    code, offset = current().k, size(k)
+def _triangle(test: np.ufunc, m: Any, k: Any = 0) -> Array:
     expect(in_c_order(m).ndim == 2 and is_wide_integer(k))
-    zero = constant_cell(code, 0, m.dtype)
-    return tabulated(
-        m.shape,
-        m.dtype,
-        lambda i, j: selected(code, code.constant((j - i - offset) * sign) >= 0, read(m, At((i, j))), zero),
-    )
+    return where(apply(test, diagonal_numbers(m.shape), integer(size(k))), m, m.dtype.type(0), m.dtype)
 
 
-DEFINITIONS.update({np.triu: partial(_triangle, 1), np.tril: partial(_triangle, -1)})
+DEFINITIONS.update(
+    {np.triu: partial(_triangle, np.greater_equal), np.tril: partial(_triangle, np.less_equal)}
+)
 
 
 @defines(np.diff)

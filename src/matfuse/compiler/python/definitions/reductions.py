@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.compiler.python.context import current
+from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.contractions import contracted, factors_of
 from matfuse.compiler.python.definitions.creation import asarray, checked, filled
 from matfuse.compiler.python.definitions.shapes import ravel
 from matfuse.compiler.python.folds import Running, combiner, reduced
+from matfuse.compiler.python.formulas import cost_of
 from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, Dtype
 from matfuse.compiler.python.maps import cast
 from matfuse.compiler.python.memory import allocate
+from matfuse.compiler.python.nests import each_index
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
     array,
@@ -31,9 +34,10 @@ from matfuse.compiler.python.operands import (
     size,
     type_of,
 )
-from matfuse.compiler.python.scans import At, Index, each_index, read, stored, tabulated, write
-from matfuse.compiler.python.values import Array, Method, Scalar, apply, integer, product
-from matfuse.loops.ir import I64
+from matfuse.compiler.python.runs import Index, read, write
+from matfuse.compiler.python.scans import store_dear_parts, stored, tabulated
+from matfuse.compiler.python.scatters import MOST_COMPUTED, scatter_cells
+from matfuse.compiler.python.values import Along, Array, Method, Picked, Scalar, Term, apply, integer, product
 from matfuse.loops.values import Size, Value
 
 REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -50,6 +54,8 @@ def _reduce(ufunc: np.ufunc, a: Any, axis: Any = None, *, dtype: Any = None, kee
     axes, total = axes_of(axis, a.ndim), dtype_named(dtype, _total_type(ufunc, a.dtype))
     expect(axes and (total == BOOL or np.can_cast(a.dtype, total, "same_kind")))
     expect(ufunc is not np.multiply or total.kind != "c")  # where even a factor of 1 changes an infinity
+    if ufunc is np.add and a.dtype == total and a.ndim > 2 and len(factors := factors_of(a)) > 1:
+        return contracted(factors, axes, total, bool(constant(keepdims)), whole=a)
     return reduced(ufunc, a, axes, total, bool(constant(keepdims)))
 
 
@@ -119,7 +125,7 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     """The largest terms are kept out of the sum, so that `log1p` does not lose the small ones."""
     expect(stored(in_c_order(a)).dtype == FLOAT64)
     top = np.max(a, axis, keepdims=True)
-    current().require(read(np.all(np.isfinite(top)), At(())))
+    current().require(read(np.all(np.isfinite(top))))
     ties = np.sum(np.equal(a, top), axis, keepdims=keepdims)
     rest = np.sum(np.where(a < top, np.exp(a - top), 0.0), axis, keepdims=keepdims)
     return np.log1p(rest + (ties - 1)) + np.max(top, axis, keepdims=keepdims)
@@ -135,11 +141,12 @@ def softmax(x: Any, axis: Any = None) -> Any:
 def _lines(a: Any, axis: Any) -> tuple[Array, int]:
     """With no axis, all the cells are one line."""
     a = array(asarray(a))
+    store_dear_parts([stored(a) if cost_of(a) > MOST_COMPUTED else a])
     return (a if a.ndim == 1 else ravel(a), 0) if axis is None else (a, axis_of(axis, a.ndim))
 
 
-def _with(index: Sequence[Size], axis: int, position: Size) -> At:
-    return At((*index[:axis], position, *index[axis:]))
+def _with(index: Sequence[Size], axis: int, position: Size) -> Index:
+    return (*index[:axis], position, *index[axis:])
 
 
 def _position_of_best(is_better: Any, a: Any, axis: Any = None) -> Any:
@@ -157,7 +164,11 @@ def _position_of_best(is_better: Any, a: Any, axis: Any = None) -> Any:
         return found.value
 
     rest = a.shape[:axis] + a.shape[axis + 1 :]
-    return tabulated(rest, INT64, search) if rest else Scalar(np.int64, search())
+    return (
+        tabulated(rest, INT64, search, typical(a.shape[axis]) * (4 + cost_of(a)))
+        if rest
+        else Scalar(np.int64, search())
+    )
 
 
 for _name, _test in {"argmax": Value.__gt__, "argmin": Value.__lt__}.items():
@@ -178,7 +189,7 @@ def _accumulate(ufunc: np.ufunc, a: Any, axis: Any = None) -> Array:
             total.value = combine(total.value, read(cells, at := _with(index, axis, position)))
             write(result, at, total.value)
 
-    each_index(a.shape[:axis], range(axis), line)
+    each_index(a.shape[:axis], range(axis), line, typical(a.shape[axis]) * (4 + cost_of(a)))
     return result
 
 
@@ -189,14 +200,9 @@ for _name, _ufunc in {"cumsum": np.add, "cumprod": np.multiply}.items():
 def _tally(bins: Array, length: Size, weights: Array | None) -> Array:
     """The bins are in range."""
     counts = filled(checked([length]), INT64 if weights is None else FLOAT64, (0,), 0)
-    weight = 1 if weights is None else cast(weights, FLOAT64)
-
-    def add(index: Index) -> None:
-        at = At((position := read(bins, At(index)).to(I64),))
-        current().require(position.bits_as("u64") < current().k.constant(length).to("u64"))
-        write(counts, at, read(counts, at) + read(weight, At(index)))
-
-    each_index(bins.shape, bins.order, add)
+    current().note_plain(bins.shape, 24, 20)
+    term = Term(counts, (Picked(Term(bins, (Along(0),)), None),))
+    scatter_cells(term, bins.shape, (0,), 1 if weights is None else cast(weights, FLOAT64), np.add)
     return counts
 
 
@@ -207,6 +213,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
         expect(array(weights).ndim == 1 and weights.dtype.kind != "c")
         require_equal(weights.shape[0], x.shape[0])
     current().require(size(minlength) >= 0)
+    if x.dtype.kind == "i":
+        current().require(size(np.min(x)) >= 0)
     return _tally(x, larger(size(np.max(x)) + 1, size(minlength)), weights)
 
 
@@ -222,9 +230,10 @@ def histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Array, Array]:
     expect(all(type_of(end) in (int, float, np.float64) for end in range or ()))
     low, high = [apply(float, end) for end in range or (np.min(a), np.max(a))]
     edges, width = apply(np.linspace, low, high, count + 1), apply(np.subtract, high, low)
-    cx.require_all([read(apply(np.isfinite, width), At(())), read(np.all(edges[:-1] < edges[1:]), At(()))])
+    cx.require_all([read(apply(np.isfinite, width)), read(np.all(edges[:-1] < edges[1:]))])
     inside = a[(a >= low) & (a <= high)]
     guess = np.minimum(cast((inside - low) / width * integer(count), INT64), integer(count - 1))
     found = stored(guess) - (inside < edges[guess])
     found = stored(found) + ((inside >= edges[found + 1]) & (found < integer(count - 1)))
+    current().require(read(np.all((stored(found) >= 0) & (found < integer(count)))))
     return _tally(found, count, None), edges

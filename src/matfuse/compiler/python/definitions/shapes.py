@@ -10,6 +10,7 @@ import numpy as np
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.definitions.creation import checked
 from matfuse.compiler.python.kinds import MOST_AXES, completed
+from matfuse.compiler.python.maps import viewed
 from matfuse.compiler.python.memory import dense_strides, view
 from matfuse.compiler.python.operands import (
     array,
@@ -25,7 +26,7 @@ from matfuse.compiler.python.operands import (
     smaller,
 )
 from matfuse.compiler.python.scans import stored
-from matfuse.compiler.python.values import Array, apply, integer, known, product, same
+from matfuse.compiler.python.values import Along, Array, Term, apply, integer, known, product, same
 
 ALL = slice(None)
 
@@ -38,14 +39,15 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
 @defines(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Array:
     moved = axes_of(axes, array(a).ndim)[:: -1 if axes is None else 1]
-    expect(len(moved) == stored(a).ndim)
-    shape, strides = [a.shape[axis] for axis in moved], [a.place.strides[axis] for axis in moved]
-    order = [*map(moved.index, a.order)]
+    expect(len(moved) == a.ndim)
+    shape, order = [a.shape[axis] for axis in moved], [*map(moved.index, a.order)]
     if not (a.is_writeable or a.is_dense):  # windows: axes with equal strides rank as they now stand
+        strides = [a.place.strides[axis] for axis in moved]
         for outer, inner in pairwise(map(moved.index, a.ranked)):
             if outer > inner:
                 current().require_all([strides[outer] != sign * strides[inner] for sign in (1, -1)])
-    return view(a, shape, strides, order, a.is_dense)
+    term = Term(a, tuple(Along(moved.index(axis)) for axis in range(a.ndim)))
+    return viewed(term, shape, order, a.is_dense, np.transpose, tuple(moved))
 
 
 @defines("transpose")

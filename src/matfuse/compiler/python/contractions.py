@@ -1,0 +1,259 @@
+"""Sums of products: the order of their factors, and for each step BLAS or a loop of our own.
+
+The factors all have the same rank, with a size of 1 along the axes that they lack. Prices are in
+multiply-adds at the speed of BLAS, and are worked out for the likely sizes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matfuse.compiler.python import library
+from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.folds import order_of_result, reduced
+from matfuse.compiler.python.kinds import BOOL, Dtype
+from matfuse.compiler.python.maps import by_ufunc, cast
+from matfuse.compiler.python.memory import allocate
+from matfuse.compiler.python.merging import chosen
+from matfuse.compiler.python.operands import broadcast, shape_of, smaller
+from matfuse.compiler.python.runs import read
+from matfuse.compiler.python.scans import stored
+from matfuse.compiler.python.values import Array, product, same
+from matfuse.loops.values import Size, Value
+
+PRICE_OF_A_CALL, PRICE_OF_A_CELL = 1e6, 30  # of BLAS, through Python; of storing a cell, or packing it
+PRICE_IN_CACHE, PRICE_OTHERWISE = 2, 12  # of a multiply-add in our loop, if it loads its vectors from cache
+LARGEST_PANEL = 1 << 18  # the bytes of a factor that stays in cache
+LEAST_FOR_BLAS = 1 << 15  # multiply-adds, in each matrix of a batch
+MOST_ORDERED = 5  # factors
+
+
+class Factor(NamedTuple):
+    axes: frozenset[int]
+    adjacent: int | None  # the axis along which its cells are
+
+
+class Step(NamedTuple):
+    price: float
+    pair: tuple[int, int] | None = None  # to multiply first. With none, one loop takes all the factors
+    uses_blas: bool = False
+
+
+def factors_of(x: Array) -> list[Array]:
+    """Those of a formula that multiplies arrays of its own type and rank."""
+    formula = x.formula
+    if not formula or formula.replay is not np.multiply:
+        return [x]
+    if not all(isinstance(each, Array) and each.ndim and each.dtype == x.dtype for each in formula.operands):
+        return [x]
+    found = [factor for each in formula.operands for factor in factors_of(each)]
+    return [each if each.ndim == x.ndim else each[(None,) * (x.ndim - each.ndim)] for each in found]
+
+
+def contracted(
+    factors: Sequence[Array],
+    axes: Sequence[int],
+    dtype: Dtype,
+    keepdims: bool = False,
+    order: Sequence[int] | None = None,
+    whole: Array | None = None,
+) -> Any:
+    """`reduced` of their product, which may be given as `whole`. Only then may the order be left out."""
+    shape = broadcast(*map(shape_of, factors))
+    planner = _Planner(shape, frozenset(axes), dtype)
+    factors = [each if each.dtype == dtype else cast(each, dtype) for each in factors]
+    is_regrouped = False
+    while (step := planner.best([*map(_outline, factors)])).pair and len(factors) > 2:
+        pair, others = (
+            [factors[at] for at in step.pair],
+            [each for at, each in enumerate(factors) if at not in step.pair],
+        )
+        own = planner.private([*map(_outline, pair)], [*map(_outline, others)])
+        first = planner.multiplied(pair, sorted(own), step.uses_blas, True, range(len(shape)))
+        factors, is_regrouped = [*others, stored(first)], True
+    if whole is not None and not (is_regrouped or planner.could_use_blas(factors)):
+        return reduced(np.add, whole, axes, dtype, keepdims, order)
+    if whole is not None:
+        current().note_plain(shape, dtype.itemsize, 1)
+        order = order_of_result(whole, axes, keepdims)
+    result = planner.multiplied(factors, sorted(axes), step.uses_blas, keepdims, order)
+    if (is_regrouped and dtype.kind == "f") or dtype.kind == "c":
+        _require_finite(result)
+    return result
+
+
+def _require_finite(result: Any) -> None:
+    """Regrouping changes where infinities give NaN, and BLAS has its own way with complex ones."""
+    finite = by_ufunc(np.isfinite, stored(result) if isinstance(result, Array) else result)
+    with current().as_fast_in_numpy():
+        every = reduced(np.logical_and, finite, range(finite.ndim), BOOL) if shape_of(finite) else finite
+    current().require(read(every))
+
+
+def _outline(array: Array) -> Factor:
+    axes = frozenset(axis for axis, size in enumerate(array.shape) if not same(size, 1))
+    return Factor(axes, array.ranked[-1] if array.ranked else None)
+
+
+class _Planner:
+    def __init__(self, shape: Sequence[Size], summed: frozenset[int], dtype: Dtype) -> None:
+        self.shape, self.summed, self.dtype = shape, summed, dtype
+        self._sizes = [typical(size) for size in shape]
+
+    def _cells(self, axes: frozenset[int]) -> int:
+        return math.prod([self._sizes[axis] for axis in axes])
+
+    def private(self, pair: Sequence[Factor], others: Sequence[Factor]) -> frozenset[int]:
+        """The summed axes that no other factor has."""
+        return (self.summed & _union(pair)) - _union(others)
+
+    def best(self, factors: Sequence[Factor]) -> Step:
+        steps = [self._step(factors, self.summed)]
+        for pair in (
+            itertools.combinations(range(len(factors)), 2) if 2 < len(factors) <= MOST_ORDERED else ()
+        ):
+            both, others = (
+                [factors[at] for at in pair],
+                [each for at, each in enumerate(factors) if at not in pair],
+            )
+            kept = _union(both) - (own := self.private(both, others))
+            first, rest = self._step(both, own), self.best([*others, Factor(kept, max(kept, default=None))])
+            price = first.price + PRICE_OF_A_CELL * (self._cells(kept) + 1000) + rest.price
+            steps.append(Step(price, pair, first.uses_blas))
+        return min(steps, key=lambda step: step.price)
+
+    def _step(self, factors: Sequence[Factor], summed: frozenset[int]) -> Step:
+        work, is_cached = self._cells(_union(factors)), self._panel(factors, summed) is not None
+        own = Step(work * (PRICE_IN_CACHE if is_cached else PRICE_OTHERWISE) * (len(factors) + 2) / 4)
+        if not self._is_matrix_product(factors, summed):
+            return own
+        a, b = [each.axes for each in factors]
+        price = PRICE_OF_A_CALL + work + PRICE_OF_A_CELL * sum(map(self._cells, (a, b, (a | b) - summed)))
+        is_large = work >= LEAST_FOR_BLAS * self._cells((a & b) - summed)
+        reuse = min(self._cells(a - b), self._cells(b - a))
+        return (
+            Step(price, None, True)
+            if is_large and (price < own.price or (not is_cached and reuse >= 4 and work > PRICE_OF_A_CALL))
+            else own
+        )
+
+    def _panel(self, factors: Sequence[Factor], summed: frozenset[int]) -> int | None:
+        """A kept axis along which our loop can load vectors, all from cache."""
+        for axis in sorted(_union(factors) - summed, reverse=True):
+            batch = frozenset.intersection(*[each.axes for each in factors]) - summed
+            loaded = [each for each in factors if axis in each.axes]
+            if all(
+                each.adjacent == axis
+                and self._cells(each.axes - batch) * self.dtype.itemsize <= LARGEST_PANEL
+                for each in loaded
+            ):
+                return axis
+        return None
+
+    def _is_matrix_product(self, factors: Sequence[Factor], summed: frozenset[int]) -> bool:
+        if len(factors) != 2 or self.dtype.kind not in "fc":
+            return False
+        a, b = [each.axes for each in factors]
+        return bool(a - b and b - a and a & b & summed and not (a ^ b) & summed)
+
+    def could_use_blas(self, factors: Sequence[Array]) -> bool:
+        return self._is_matrix_product([*map(_outline, factors)], self.summed)
+
+    def multiplied(
+        self,
+        factors: Sequence[Array],
+        axes: Sequence[int],
+        prefers_blas: bool,
+        keepdims: bool,
+        order: Sequence[int] | None,
+    ) -> Any:
+        """If the sizes turn out far from the likely ones, the code is written again with both ways."""
+        cx, outlines = current(), [*map(_outline, factors)]
+
+        def by_loop() -> Any:
+            with cx.as_fast_in_numpy():
+                return reduced(
+                    np.add, reduce(partial(by_ufunc, np.multiply), factors), axes, self.dtype, keepdims, order
+                )
+
+        if not self._is_matrix_product(outlines, frozenset(axes)):
+            return by_loop()
+        assert order is not None
+        by_blas = partial(_by_blas, factors[0], factors[1], axes, keepdims, order)
+        a, b = [each.axes for each in outlines]
+        rows, inner, columns = [
+            cx.k.constant(product(self.shape[axis] for axis in each))
+            for each in (a - b, a & b & {*axes}, b - a)
+        ]
+        if prefers_blas:
+            needs_blas = rows * inner * columns >= LEAST_FOR_BLAS // 8
+        else:
+            needs_blas = (
+                cx.k.constant(smaller(rows, columns) * inner) * self.dtype.itemsize > 4 * LARGEST_PANEL
+            )
+        if cx.assumes(needs_blas if prefers_blas else _negated(needs_blas)):
+            return by_blas() if prefers_blas else by_loop()
+        if needs_blas.number is not None:
+            return by_blas() if needs_blas.number else by_loop()
+        for each in factors:
+            stored(each)
+        return chosen([(needs_blas, by_blas), (None, lambda: stored(by_loop()))])
+
+
+def _negated(condition: Value) -> Value | bool:
+    return ~condition if condition.number is None else not condition.number
+
+
+def _union(factors: Sequence[Factor]) -> frozenset[int]:
+    return frozenset().union(*[each.axes for each in factors])
+
+
+def _by_blas(a: Array, b: Array, summed: Sequence[int], keepdims: bool, order: Sequence[int]) -> Array:
+    shape = broadcast(a.shape, b.shape)
+    shown = [axis for axis in range(len(shape)) if keepdims or axis not in summed]
+    result = allocate([1 if axis in summed else shape[axis] for axis in shown], a.dtype, order)
+    ranked = [shown[axis] for axis in result.ranked]
+
+    def merged(own: Array, other: Array) -> tuple[int, ...]:
+        """Its own innermost axes that lie together in it and in the result, and so are one axis to BLAS."""
+        free = [axis for axis in ranked if axis not in _outline(other).axes]
+        found = free[-1:]
+        for axis in reversed(free[:-1]):
+            if not all(
+                axis in each and each[each.index(axis) + 1 :][:1] == found[:1]
+                for each in (ranked, own.ranked)
+            ):
+                break
+            found.insert(0, axis)
+        return tuple(found)
+
+    inner = tuple(axis for axis in max(a, b, key=lambda each: typical(*each.shape)).order if axis in summed)
+    groups = merged(stored(a), stored(b)), inner, merged(b, a)
+    library.call(multiply_into, [a, b, result, groups], {}, type(None), data=[a, b, result])
+    return result
+
+
+def multiply_into(a: Any, b: Any, result: Any, groups: tuple[tuple[int, ...], ...]) -> None:
+    """Runs when the code does. Each group is of the axes that are rows, summed, and columns."""
+    rows, inner, columns = groups
+    batch = [axis for axis in range(a.ndim) if axis not in (*rows, *inner, *columns)]
+
+    def matrices(x: Any, down: tuple[int, ...], across: tuple[int, ...], absent: tuple[int, ...]) -> Any:
+        sizes = [math.prod([x.shape[axis] for axis in group]) for group in (down, across)]
+        return x.transpose(*batch, *down, *across, *absent).reshape(
+            *[x.shape[axis] for axis in batch], *sizes
+        )
+
+    whole = result if result.ndim == a.ndim else np.expand_dims(result, inner)
+    with np.errstate(all="ignore"):
+        np.matmul(
+            matrices(a, rows, inner, columns),
+            matrices(b, inner, columns, rows),
+            matrices(whole, rows, columns, inner),
+        )

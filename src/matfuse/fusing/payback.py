@@ -43,9 +43,8 @@ class Clock:
 CLOCK = Clock()
 
 
-def price_of(unit: Unit | None, is_cached: bool = False) -> float:
-    """In seconds. That of None is the least that any unit costs."""
-    statements = unit.k.count_statements() if unit else 0
+def price_of(statements: int = 0, is_cached: bool = False) -> float:
+    """The seconds that it takes to compile a unit."""
     compiling = (SECONDS_PER_UNIT + SECONDS_PER_STATEMENT * statements) * (
         SHARE_IF_CACHED if is_cached else 1
     )
@@ -74,27 +73,28 @@ class Account:
     def is_due(self) -> bool:
         """Whether machine code is worth trying: there is some already, or the cheapest could be afforded."""
         return self.total >= self.patience and (
-            self.native_runs > 0 or self.allowance(MOST_SAVED) > price_of(None, self.is_cached)
+            self.native_runs > 0 or self.allowance(MOST_SAVED) > price_of(0, self.is_cached)
         )
 
     def time_to_look(self, work: Work) -> float:
         """The seconds that may go to writing code that is then not compiled, given what it does so far."""
-        if not self.per_turn:
+        if self.per_turn:
+            tolerated, saved = FOR_LOOKING * self.total, self.allowance(self._share_saved(work, False))
+        else:
             plain, saved = self._foreseen(work)
-            return (
-                FREE_LOOK + max(FOR_LOOKING * plain, saved / 2 if saved > price_of(None) else 0) - self.spent
-            )
-        return max(FOR_LOOKING * self.total - self.spent, self.allowance(self._share_saved(work, False)) / 2)
+            tolerated = FREE_LOOK + FOR_LOOKING * plain
+        is_promising = saved > price_of(work.written, self.is_cached)
+        return max(tolerated, saved / 2 if is_promising else 0) - self.spent
 
     def allowance(self, saved: float) -> float:
         """The seconds that may still be spent, if that share of the time would be saved."""
         return TOLERATED * self.recent + saved * (self.earlier + self.ahead) - self.spent
 
     def affords(self, unit: Unit) -> bool:
-        price = price_of(unit, self.is_cached)
+        price = price_of(unit.k.count_statements(), self.is_cached)
         if not self.per_turn:
             self.foreseen, saved = self._foreseen(unit.work)
-            return price <= saved - self.spent
+            return price <= saved
         saved = self._share_saved(unit.work, not unit.stops)
         if saved <= 0:
             return False

@@ -114,15 +114,18 @@ def likely_host() -> Target:
     )
 
 
-def compile_kernel(k: Kernel) -> Compiled:
-    """The result's `address` is that of the kernel itself, for other machine code to call."""
+def compile_kernel(k: Kernel, is_hot: bool = True) -> Compiled:
+    """The result's `address` is that of the kernel itself, for other machine code to call.
+
+    One that is not hot compiles six times as fast, to code that is several times slower.
+    """
     from matfuse.backends.cpu.llvm_text import module_text
 
     llvm, target = _llvm(), k.target
     text = module_text({"kernel": k.function, "wrapper": _wrapper(k)})
     with _lock:
-        key = repr((CACHE_VERSION, llvm.llvm_version_info, llvm.get_process_triple(), target, text))
-        code = object_cache.cached(key, lambda: _machine_code(text, target))
+        key = repr((CACHE_VERSION, llvm.llvm_version_info, llvm.get_process_triple(), target, is_hot, text))
+        code = object_cache.cached(key, lambda: _machine_code(text, target, is_hot))
         linker = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         linker = linker.export_symbol("kernel").export_symbol("wrapper")
         library = linker.link(_engine(), f"kernel{next(_libraries)}")
@@ -144,8 +147,8 @@ def _wrapper(kernel: Kernel) -> Function:
     return k.function._replace(parameters=[k.function.parameters[-1], *k.function.parameters[:-1]])
 
 
-def _machine_code(text: str, target: Target) -> bytes:
-    llvm, machine = _llvm(), _machine(target)
+def _machine_code(text: str, target: Target, is_hot: bool) -> bytes:
+    llvm, machine = _llvm(), _machine(target, is_hot)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -167,9 +170,11 @@ def _llvm() -> Any:
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, is_hot: bool = True) -> Any:
     native = _llvm().Target.from_triple(_llvm().get_process_triple())
-    return native.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+    return native.create_target_machine(
+        target.cpu, target.features, opt=2 * is_hot, reloc="pic", codemodel="small"
+    )
 
 
 @cache

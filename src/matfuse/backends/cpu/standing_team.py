@@ -16,7 +16,7 @@ from matfuse.loops import team
 from matfuse.loops.builder import Kernel
 from matfuse.loops.values import LINE
 
-LOOKS_BEFORE_SLEEPING = 1 << 19  # about a third of a millisecond
+LOOKS_BEFORE_SLEEPING = 1 << 17  # about a third of a millisecond
 
 
 @cache
@@ -24,7 +24,7 @@ def _kernel() -> Any:
     """Both sides in one, since each compilation has a fixed cost. A helper passes no parts."""
     k = Kernel(jit.target_named("host"))
     team.standing(k)
-    return jit.compile_kernel(k)
+    return jit.compile_kernel(k, is_hot=False)
 
 
 @cache

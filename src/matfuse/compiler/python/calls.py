@@ -21,8 +21,10 @@ from matfuse.compiler.python.maps import by_ufunc, store_result, updated
 from matfuse.compiler.python.merging import RESULT
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
+    as_one_size,
     constant,
     expect,
+    is_integer,
     is_python_number,
     is_scalar,
     type_of,
@@ -85,6 +87,12 @@ def call(
     cx = current()
     if isinstance(function, Compound) and function.build is getattr:
         function, arguments = Method(function.parts[1]), [function.parts[0], *arguments]
+    if (
+        cx.lifter
+        and not isinstance(function, Symbol)
+        and (result := cx.lifter.call(function, arguments, named)) is not NotImplemented
+    ):
+        return result
     is_known = not isinstance(function, Symbol | tuple) or isinstance(function, Method)
     if not (
         is_known
@@ -117,7 +125,7 @@ def call(
             return _defined(function, arguments, named, expected)
         except Unsupported:
             pass
-    expect(not library.may_pass_on_a_list(function, arguments, data), elsewhere)
+    expect(not (cx.lifter or library.may_pass_on_a_list(function, arguments, data)), elsewhere)
     return library.call(written, arguments, named)
 
 
@@ -264,6 +272,10 @@ def _by_real_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
 
 def _indexed(function: Any, owner: Any, key: Any, *value: Any) -> Any:
     def with_arrays(item: Any) -> Any:
+        if isinstance(item, Either) and all(
+            map(is_integer, item.options)
+        ):  # an int on one path, NumPy's on another
+            return integer(as_one_size(item))
         return apply(np.array, _as_tuples(item)) if isinstance(item, Container) else item
 
     if owner is np.mgrid:

@@ -6,7 +6,10 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from matfuse.backends.cpu.vector_library import VectorFunction, vector_function
 from matfuse.compiler.python.kinds import Dtype
@@ -98,8 +101,8 @@ class ExactMath(VectorMath):
     def libm(self, name: str, *cells: Operand) -> Value:
         """Even one cell is given to the vector function, so that equal cells have equal results."""
         k, values = self.k, self.k.alike(*cells)
-        if name == "fmod" and values[0].lanes > 1:
-            return self._remainders(*values)
+        if name == "fmod" and values[0].lanes > 1 and not self.is_whole:
+            return self._fmod(*values)
         if self.is_scalar or self.is_whole or name == "cbrt" or not (function := self._vector_function(name)):
             return super().libm(name, *values)
         element, count, width = (
@@ -122,23 +125,38 @@ class ExactMath(VectorMath):
         # Its cosine can be an ulp above 1, of which an arccosine would be NaN.
         return k.larger(-1.0, k.smaller(1.0, result)) if name in ("sin", "cos") else result
 
-    def _remainders(self, a: Value, b: Value) -> Value:
-        """C's `fmod`. One exact multiplication gives it, unless the quotient is vast, infinite or NaN."""
-        k = self.k
-        x, y = (a.to(F64), b.to(F64)) if self.is_whole else (a, b)
-        size, divisor = k.intrinsic("fabs", x), k.intrinsic("fabs", y)
-        quotient, exact = k.intrinsic("trunc", size / divisor), 2.0 ** FORMATS[x.element].mantissa_bits
-        if self.is_whole:
-            whole = k.intrinsic("trunc", x / y).to(I64)
-            result, is_quick = (a.to(I64) - whole * b.to(I64)).to(a.element), (size < exact) & (divisor > 0)
-        else:
-            rest = k.intrinsic("fma", quotient, 0.0 - divisor, size)
-            result = self.copysign(k.where(rest < 0, rest + divisor, rest), x)
-            is_quick = (quotient < exact) & (divisor < math.inf)
-        found = Variable(k, result)
-        with k.when((~is_quick).any()), k.range(0, a.lanes) as lane:
-            one = super().libm("fmod", a.lane(lane), b.lane(lane))
-            found.value = k.where(k.lane_numbers(a.lanes) == lane, one, found.value)
+    def _divide(self, opcode: str, a: Value, b: Value) -> Value:
+        """Processors divide no vectors of ints. Below 2^52, doubles give the same."""
+        k, (a, b), divide = self.k, self.k.alike(a, b), partial(super()._divide, opcode)
+        if a.lanes == 1:
+            return divide(a, b)
+        wide = a.element if BYTES[a.element] == 8 else I64
+        x, y = a.to(F64), b.to(F64)
+        quotient = (x / y).to(I64).to(wide)
+        result = (quotient if opcode == "divide" else a.to(wide) - quotient * b.to(wide)).to(a.element)
+        # The lanes that a mask leaves out hold 0 / 0, and C has no result for that either.
+        result = k.where(y == 0.0, a if opcode == "divide" else k.constant(0, a.element), result)
+        return (
+            self._mended(result, k.intrinsic("fabs", x) < 2.0**52, divide, a, b)
+            if wide == a.element
+            else result
+        )
+
+    def _fmod(self, a: Value, b: Value) -> Value:
+        """One exact multiplication gives it, unless the quotient is vast, infinite or NaN."""
+        k, size, divisor = self.k, self.abs(a), self.abs(b)
+        quotient = self.trunc(size / divisor)
+        rest = k.intrinsic("fma", quotient, 0.0 - divisor, size)
+        result = self.copysign(k.where(rest < 0, rest + divisor, rest), a)
+        is_right = (quotient < 2.0 ** FORMATS[a.element].mantissa_bits) & (divisor < math.inf)
+        return self._mended(result, is_right, partial(super().libm, "fmod"), a, b)
+
+    def _mended(self, result: Value, is_right: Value, slow: Callable[..., Value], *operands: Value) -> Value:
+        """If some lane is not right, all are computed the slow way, one by one."""
+        k, found = self.k, Variable(self.k, result)
+        with k.when((~is_right).any()), k.range(0, result.lanes) as lane:
+            one = slow(*[each.lane(lane) for each in operands])
+            found.value = k.where(k.lane_numbers(result.lanes) == lane, one, found.value)
         return found.value
 
     def is_finite(self, x: Cell) -> Value:
@@ -209,6 +227,21 @@ def _over(m: ExactMath, a: Complex, b: Complex) -> Cell:
     return selected(m.k, (large == 0) & (small == 0), by_zero, Complex(real * scale, imag * scale))
 
 
+def _magnitude(m: ExactMath, z: Complex) -> Value:
+    """C's `hypot` is needed only where a square overflows or vanishes."""
+    k, limits = m.k, np.finfo(np.float64 if m.element == F64 else np.float32)
+    if m.is_scalar:
+        return m.libm("hypot", *z)
+    square = z.real * z.real + z.imag * z.imag
+    is_safe = (square < math.inf) & (
+        (square > float(limits.tiny / limits.eps)) | ((z.real == 0) & (z.imag == 0))
+    )
+    result = Variable(k, m.sqrt(square))
+    with k.when((~is_safe).any()):
+        result.value = k.where(is_safe, result.value, m.libm("hypot", *z))
+    return result.value
+
+
 def _exp(m: ExactMath, z: Complex) -> Complex:
     radius, has_angle = m.exp(z.real), m.is_finite(z.imag)
     real = m.where(~has_angle & (m.abs(z.real) == math.inf), radius, radius * m.libm("cos", z.imag))
@@ -264,7 +297,7 @@ _rules(
     isnan=lambda m, a: (a.real != a.real) | (a.imag != a.imag),
 )
 _rules("c", 30, divide=_over)
-_rules("c", COST_OF_A_CALL, exp=_exp, absolute=lambda m, a: m.libm("hypot", *a))
+_rules("c", COST_OF_A_CALL, exp=_exp, absolute=_magnitude)
 
 # The vector library's cube roots of cubes are not exact, so `cbrt` is not among these.
 CALLS = {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "erf", "erfc", "hypot", "fmod")}
@@ -273,7 +306,7 @@ CALLS |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "si
 CALLS |= {"power": "pow", "float_power": "pow", "remainder": "fmod", "floor_divide": "fmod"}
 for _key, _calls in {
     **{(name, "f"): (called,) for name, called in CALLS.items()},
-    **{(name, kind): ("fmod",) for name in ("fmod", "remainder") for kind in "iu"},
+    **{(name, kind): ("fmod",) for name in ("fmod", "remainder", "floor_divide") for kind in "iu"},
     ("exp", "c"): ("sin", "cos"),
     ("absolute", "c"): ("hypot",),
 }.items():

@@ -20,6 +20,7 @@ from matfuse.compiler.python.values import (
     Compound,
     Container,
     Fails,
+    Lifted,
     Method,
     Object,
     Scalar,
@@ -81,6 +82,8 @@ def items_of(value: Any) -> Sequence[Any] | None:
 
 def unpacked(value: Any, count: int | None = None) -> list[Any]:
     """All its items. `count` is how many there must be, if that is not known of the value."""
+    if current().lifter and isinstance(current().resolved(value), Lifted | Array):
+        raise Unsupported("it unpacks an array")
     cursor, found = iterate(value), []
     remaining = remaining_of(cursor)
     if isinstance(remaining, Value) and count is not None:

@@ -50,8 +50,10 @@ class Hint:
 
     is_demoted: bool = False  # its checks keep failing, so NumPy or Python takes it
     is_irregular: bool = False  # something that its code assumed has turned out false
+    is_serial: bool = False  # the turns of its loop cannot be lifted
     is_large: bool = False  # it has met enough work for threads
     is_unrolled: bool = False
+    is_peeled: bool = False  # the first turn of its loop is compiled by itself
     grows: bool = False  # it makes a list of no fixed length
     obstacle: str = ""  # why it cannot be compiled
     results: dict[Any, list[Any]] = field(default_factory=dict)  # a call's surprises, by its operands' kinds
@@ -93,6 +95,7 @@ class Context:
         self.slots: list[int] = []
         self.watched: list[Step] = []  # those that tell if they outgrow one thread
         self.is_in_parallel, self.is_sure, self.counts_plain = False, True, True
+        self.lifter: Any = None  # while a nest is lifted, what takes its calls
         self._irregular: dict[Any, int] = {}
         self.fresh: list[Any] = []  # what this step has allocated
         self.called: dict[Step, set[str]] = {}
@@ -159,10 +162,10 @@ class Context:
         return with_parts(value, map(self.fully_resolved, parts_of(value))) if has_parts(value) else value
 
     def reachable(
-        self, env: Environment, looks_into_formulas: bool = True, closed: Any = None
+        self, env: Environment, looks_into_formulas: bool = True, closed: Iterable[int] = ()
     ) -> Iterator[Any]:
-        """Every value that the variables lead to, each after those that it holds, but not by way of `closed`."""
-        seen: set[Any] = {id(closed)}
+        """Every value that the variables lead to, each after those that it holds, but for the `closed` ids."""
+        seen: set[Any] = set(closed)
 
         def visit(value: Any) -> Iterator[Any]:
             if (identity := value if isinstance(value, Container) else id(value)) not in seen:
@@ -219,6 +222,9 @@ class Context:
     def require(self, condition: Value | bool) -> None:
         if isinstance(condition, bool) or condition.number is not None:
             if not (condition if isinstance(condition, bool) else condition.number):
+                raise Fails
+        elif self.lifter:
+            if not self.assumes(condition):
                 raise Fails
         elif not self.k.recall(key := ("holds", condition.serial)):
             self.k.remember(key, True)

@@ -31,6 +31,7 @@ PRICE_OF_A_CALL, PRICE_OF_A_CELL = 1e6, 30  # of BLAS, through Python; of storin
 PRICE_IN_CACHE, PRICE_OTHERWISE = 2, 12  # of a multiply-add in our loop, if it loads its vectors from cache
 LARGEST_PANEL = 1 << 18  # the bytes of a factor that stays in cache
 LEAST_FOR_BLAS = 1 << 15  # multiply-adds, in each matrix of a batch
+LEAST_READS_OF_A_COPY = 16
 MOST_ORDERED = 5  # factors
 
 
@@ -144,17 +145,35 @@ class _Planner:
         )
 
     def _panel(self, factors: Sequence[Factor], summed: frozenset[int]) -> int | None:
-        """A kept axis along which our loop can load vectors, all from cache."""
-        for axis in sorted(_union(factors) - summed, reverse=True):
-            batch = frozenset.intersection(*[each.axes for each in factors]) - summed
+        """The best kept axis for our loop's vectors, of those along which it can load them all from cache.
+
+        A factor that is read many times may be copied so that it lies along that axis. One that lacks the axis
+        may be large, if it is read in the order of its memory.
+        """
+        work, prices = self._cells(_union(factors)), {}
+        batch = frozenset.intersection(*[each.axes for each in factors]) - summed
+        lanes = current().k.lanes * 8 // self.dtype.itemsize
+        for axis in sorted(_union(factors) - summed - batch, reverse=True):
             loaded = [each for each in factors if axis in each.axes]
-            if all(
-                each.adjacent == axis
-                and self._cells(each.axes - batch) * self.dtype.itemsize <= LARGEST_PANEL
-                for each in loaded
-            ):
-                return axis
-        return None
+            copied = sum(self._cells(each.axes) for each in loaded if each.adjacent != axis)
+            is_small = all(
+                self._cells(each.axes - batch) * self.dtype.itemsize <= LARGEST_PANEL
+                for each in factors
+                if axis in each.axes or each.adjacent not in summed
+            )
+            if is_small and (not copied or work >= max(LEAST_READS_OF_A_COPY * copied, LEAST_FOR_BLAS)):
+                length = max(self._sizes[axis], 1)
+                prices[axis] = work * -(-length // lanes) * lanes / length + PRICE_OF_A_CELL * copied
+        return min(prices, key=prices.__getitem__, default=None)
+
+    def _packed(self, factors: Sequence[Array], summed: frozenset[int]) -> list[Array]:
+        axis = self._panel([*map(_outline, factors)], summed)
+        return [
+            stored(cast(each, each.dtype, [*[other for other in each.order if other != axis], axis]))
+            if axis in each.ranked[:-1] and len(each.ranked) == len(_outline(each).axes)
+            else each
+            for each in factors
+        ]
 
     def _is_matrix_product(self, factors: Sequence[Factor], summed: frozenset[int]) -> bool:
         if len(factors) != 2 or self.dtype.kind not in "fc":
@@ -179,7 +198,12 @@ class _Planner:
         def by_loop() -> Any:
             with cx.as_fast_in_numpy():
                 return reduced(
-                    np.add, reduce(partial(by_ufunc, np.multiply), factors), axes, self.dtype, keepdims, order
+                    np.add,
+                    reduce(partial(by_ufunc, np.multiply), self._packed(factors, frozenset(axes))),
+                    axes,
+                    self.dtype,
+                    keepdims,
+                    order,
                 )
 
         if not self._is_matrix_product(outlines, frozenset(axes)):

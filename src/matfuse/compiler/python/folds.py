@@ -30,7 +30,7 @@ from matfuse.compiler.python.kinds import Dtype, completed, laid_out
 from matfuse.compiler.python.memory import allocate, on_stack, view
 from matfuse.compiler.python.nests import LEAST_SHARED, LEAST_SPLIT, MOST_LANES, Bounds, Nest
 from matfuse.compiler.python.operands import expect, larger, smaller
-from matfuse.compiler.python.runs import Index, Lanes, Run, in_lanes, read, vectors, widths, write
+from matfuse.compiler.python.runs import Index, Lanes, Run, in_lanes, read, write
 from matfuse.compiler.python.scans import store_dear_parts, stored, tabulated
 from matfuse.compiler.python.values import Along, Array, Cell, Complex, Formula, Scalar, Term
 from matfuse.loops.values import Size, Value, Variable
@@ -69,7 +69,7 @@ def _parts(cell: Cell) -> Sequence[Value]:
     return cell if isinstance(cell, Complex) else (cell,)
 
 
-def identity_of(ufunc: np.ufunc, dtype: Dtype) -> Any:
+def neutral_of(ufunc: np.ufunc, dtype: Dtype) -> Any:
     if ufunc.identity is not None:
         return dtype.type(ufunc.identity)
     limits = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1) if dtype.kind == "b" else None
@@ -221,7 +221,7 @@ class _Fold:
             yield piece, self.nest.piece(self.nest.best_to_split(self.reduced), piece, count)
 
     def _identity(self, dtype: Dtype, lanes: int = 1) -> Any:
-        return spread(constant_cell(self.k, identity_of(self.ufunc, dtype), dtype), lanes)
+        return spread(constant_cell(self.k, neutral_of(self.ufunc, dtype), dtype), lanes)
 
     def _write(self, result: Array, piece: Index, bounds: Bounds) -> None:
         nest = self.nest
@@ -261,10 +261,9 @@ class _Fold:
         k, combine = self.k, combiner(self.ufunc, inner)
         cells, masks = run.cells(self.x, index), None if self.only is None else run.cells(self.only, index)
         parts = {
-            width: Running(self._identity(inner, width))
-            for width in widths(run.length, count, self.nest.lanes)
+            width: Running(self._identity(inner, width)) for width in self.nest.widths(run.length, count)
         }
-        for lanes in vectors(run.length, count, self.nest.lanes):
+        for lanes in self.nest.vectors(run.length, count):
             part, mask = parts[lanes.count], lanes.mask()
             if masks is not None:
                 mask = in_lanes(masks, lanes) if mask is None else in_lanes(masks, lanes) & mask
@@ -281,7 +280,7 @@ class _Fold:
     def _of_lanes(self, cell: Any, dtype: Dtype) -> Any:
         combine, lanes = combiner(self.ufunc, dtype), _parts(cell)[0].lanes
         if dtype.kind == "b":
-            return cell.any() if not identity_of(self.ufunc, dtype) else ~(~cell).any()
+            return cell.any() if not neutral_of(self.ufunc, dtype) else ~(~cell).any()
 
         def picked(order: range) -> Any:
             parts = [part.shuffle([*order]) for part in _parts(cell)]
@@ -325,7 +324,7 @@ class _Fold:
             for extra in range(1, JAMMED) if jammed is not None else ():  # the last row may be computed again
                 index[jammed] = smaller(indices[0][jammed] + extra, bounds[jammed][1] - 1)
                 indices.append(nest.along(tuple(index), first))
-            for each in vectors(stop - first, lanes, nest.lanes):
+            for each in nest.vectors(stop - first, lanes):
                 self._fold_block(result, piece, indices, within, each, is_first)
 
     def _axis_to_jam(self) -> int | None:

@@ -39,7 +39,7 @@ from matfuse.compiler.python.operands import (
 )
 from matfuse.compiler.python.overlaps import overlap
 from matfuse.compiler.python.runs import Index, read, write
-from matfuse.compiler.python.scans import assign, store_live, stored
+from matfuse.compiler.python.scans import assign, store_dear_parts, store_live, stored
 from matfuse.compiler.python.scatters import scatter_cells
 from matfuse.compiler.python.values import Along, Array, Fails, Picked, Scalar, Term, known, same
 from matfuse.loops.ir import I64
@@ -102,7 +102,7 @@ def sliced(part: slice, length: Size) -> tuple[Size, Size, Size]:
     return begin, span if same(stride, 1) else known((span + stride - 1) // stride), step
 
 
-def _complete(key: Any, rank: int) -> list[Any]:
+def complete(key: Any, rank: int) -> list[Any]:
     """With one item for each axis, and one for each new axis."""
     items = list(key) if type(key) is tuple else [key]
     taken = sum(each.ndim if _is_mask(each) else each is not None and each is not ... for each in items)
@@ -156,7 +156,7 @@ def _cell_at(array: Array, key: Any) -> Index:
 def get_item(array: Array, key: Any) -> Any:
     if _is_cell(key, array.ndim):
         return Scalar(array.dtype.type, read(stored(array), _cell_at(array, key)))
-    items = _complete(key, array.ndim)
+    items = complete(key, array.ndim)
     if not any(isinstance(item, Array) for item in items):
         return basic(array, items, key)
     if _is_mask(key):
@@ -186,10 +186,10 @@ def set_item(array: Array, key: Any, value: Any) -> None:
         expect(is_scalar(value) or are_one_formula(value.mask, key))
         cx.note_plain(array.shape, 2, 10)
         assign(array, unselected(value), key)
-    elif any(isinstance(item, Array) for item in _complete(key, array.ndim)):
+    elif any(isinstance(item, Array) for item in complete(key, array.ndim)):
         scatter(array, key, value)
     else:
-        target = basic(array, _complete(key, array.ndim), key)
+        target = basic(array, complete(key, array.ndim), key)
         require_stretches(shape_of(value), target.shape)
         cx.note_plain(target.shape, 2 * target.dtype.itemsize, 0)
         assign(target, value)
@@ -197,7 +197,7 @@ def set_item(array: Array, key: Any, value: Any) -> None:
 
 def scatter(array: Array, key: Any, value: Any, ufunc: np.ufunc | None = None) -> None:
     """Writes each cell in turn, or folds it in by the ufunc, once all the indices are known to be in range."""
-    cx, items = current(), _complete(key, array.ndim)
+    cx, items = current(), complete(key, array.ndim)
     expect(all(each.ndim < 2 or each.is_in_c_order for each in items if isinstance(each, Array)))
     store_live(cx.later(), array, (key, value))
 
@@ -249,11 +249,11 @@ class _Picks:
         rest = [axis for axis in range(len(self.shape)) if axis not in own]
         self.order = [*own, *rest]
         axes: dict[int, Along | Picked] = dict(zip(others, map(Along, rest)))
-        axes |= {axis: _checked(items[axis], base.shape[axis], own) for axis in picked}
+        axes |= {axis: picked_by(items[axis], base.shape[axis], own) for axis in picked}
         self.term = Term(base, tuple(axes[axis] for axis in range(base.ndim)))
 
 
-def _checked(indices: Any, length: Size, axes: Sequence[int]) -> Along | Picked:
+def picked_by(indices: Any, length: Size, axes: Sequence[int]) -> Along | Picked:
     """Positions along an axis, from indices that are broadcast to those axes of the result."""
     if not isinstance(indices, Array):
         return Along(None, position(size(indices), length))
@@ -287,8 +287,7 @@ def _counted(mask: Array) -> tuple[Array, Size]:
     for value in cx.reachable(cx.env):
         if isinstance(value, Array) and value.mask is not None and are_one_formula(value.mask, mask):
             return value.mask, value.shape[0]
-    if cost_of(keep_lazy_if_cheap(mask)) > 1:
-        stored(mask)
+    store_dear_parts([keep_lazy_if_cheap(mask)])
     count = cx.k.variable(0)
     with cx.k.only_for(count), cx.as_fast_in_numpy():
         count.value = total_of(np.add, mask, INT64)

@@ -44,7 +44,19 @@ MOST_SURPRISES = 3
 WRITES_FILES = (np.save, np.savez, np.savez_compressed, np.savetxt)
 NUMPY = (
     *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "asarray_chkfinite"),
-    *("empty", "zeros", "ones", "full", "eye", "identity", "tri", "arange", "indices", "diag_indices"),
+    *(
+        "ndarray",
+        "empty",
+        "zeros",
+        "ones",
+        "full",
+        "eye",
+        "identity",
+        "tri",
+        "arange",
+        "indices",
+        "diag_indices",
+    ),
     *("tril_indices", "triu_indices", "hanning", "hamming", "blackman", "bartlett", "kaiser", "isscalar"),
 )
 MODULES = (
@@ -189,6 +201,9 @@ def call(
     cx.called.setdefault(cx.step, set()).add(name_of(function))
     cx.work.calls += 1
     result, take = _incoming(kind)
+    if isinstance(result, Array) and (alike := [each for each in arrays if each.ndim == result.ndim]):
+        for size, likely in zip(result.shape, max(alike, key=lambda each: cx.typical(*each.shape)).shape):
+            cx.k.expected.infer(size, likely)
     cx.is_reachable = kind is not None or not is_used
     cx.fresh.append(result)
     return result

@@ -37,6 +37,8 @@ def allocate(
     """In a loop, the last turn's array may still be live, and then the statement has several buffers."""
     cx, order = current(), tuple(range(len(shape)) if order is None else order)
     k, rivals = cx.k, [owner for owner, origin in cx.owners() if origin is None] if cx.open_loops else []
+    if cx.lifter:
+        cx.lifter.allocating(shape, dtype.itemsize)
     first = k.new_words(SLOT_WORDS * (count := min(len(rivals) + 1, MOST_SLOTS)))
     cx.slots += (slots := [first + SLOT_WORDS * number for number in range(count)])
 

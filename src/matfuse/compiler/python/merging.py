@@ -66,6 +66,11 @@ def _are_of_a_kind(a: Any, b: Any) -> bool:
     return len(parts_of(a)) == len(parts_of(b)) if has_parts(a) else _is_identical(a, b)
 
 
+def changes_kind(before: Any, after: Any) -> bool:
+    """Whether both are arrays, for which each step would have to be compiled twice."""
+    return isinstance(before, Array) and isinstance(after, Array) and not _are_of_a_kind(before, after)
+
+
 def _outline(example: Any) -> Any:
     return type(example), getattr(example, "dtype", None), getattr(example, "ndim", None)
 

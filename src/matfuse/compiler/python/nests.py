@@ -10,7 +10,7 @@ from matfuse.compiler.python import code
 from matfuse.compiler.python.cells import COST_OF_A_CALL
 from matfuse.compiler.python.context import current, typical
 from matfuse.compiler.python.formulas import Use, steps_of, uses_in, wraps
-from matfuse.compiler.python.runs import Index, Lanes, Ramp, Run, short_gap, vectors
+from matfuse.compiler.python.runs import Index, Lanes, Ramp, Run, short_gap
 from matfuse.compiler.python.values import Array, known, product, same
 from matfuse.loops.ir import I64
 from matfuse.loops.values import Size
@@ -18,6 +18,7 @@ from matfuse.loops.values import Size
 Bounds: TypeAlias = list[tuple[Size, Size]]  # the first position and the end, along each axis
 
 MOST_LANES = 32
+LEAST_UNMASKED = 1 << 14  # cells
 # Prices are in additions of vectors.
 PICOSECONDS = 170  # for each
 PRICE_OF_A_ROW, PRICE_OF_A_GATHERED_LANE, PRICE_OF_A_LINE = 12, 2.5, 4
@@ -42,11 +43,12 @@ class Nest:
         order: Sequence[int],
         operands: Sequence[Any],
         may_be_flat: bool,
-        written: Array | None = None,
+        written: Sequence[Array] = (),
         cost: float = 0,
+        may_reorder: bool = True,
     ) -> None:
         self.cx, self.k, self._written = current(), current().k, written
-        self._uses, self.shape = [*uses_in(written, *operands)], tuple(shape)
+        self._uses, self.shape = [*uses_in(*written, *operands)], tuple(shape)
         formulas = [array.formula for array, _ in self._uses if array.formula]
         self._cost = cost + sum(each.cost for each in formulas)
         self.wraps = any(wraps(array) for array, _ in self._uses)
@@ -59,7 +61,7 @@ class Nest:
             [array.dtype.itemsize >> (array.dtype.kind == "c") for array, _ in self._uses], default=8
         )
         is_scalar = not self._uses or any(each.cost >= COST_OF_A_CALL for each in formulas)
-        self._choose(1 if is_scalar else min(self.k.lanes * 8 // widest, MOST_LANES))
+        self._choose(1 if is_scalar else min(self.k.lanes * 8 // widest, MOST_LANES), may_reorder)
         self.picoseconds = max(int(self._price * PICOSECONDS), 1)  # a cell
         self.traffic = self._traffic()
         self.cx.note_scan(typical(*shape) * self.picoseconds / 1e12, self.traffic)
@@ -82,9 +84,9 @@ class Nest:
 
     # Choosing
 
-    def _choose(self, lanes: int) -> None:
+    def _choose(self, lanes: int, may_reorder: bool) -> None:
         choices = []
-        for axis in reversed(self.axes):
+        for axis in reversed(self.axes) if may_reorder else self.axes[-1:]:
             length = self.shape[axis]
             steps = [(use.array, self._step(use, axis)) for use in self._uses if not use.array.formula]
             for count in dict.fromkeys([min(lanes, length) or 1 if isinstance(length, int) else lanes, 1]):
@@ -119,12 +121,13 @@ class Nest:
                 continue
             size, parts = array.dtype.itemsize, 1 + (array.dtype.kind == "c")
             gap = 0 if step is None else abs(short_gap(step, size, parts))
+            is_written = any(array is each for each in self._written)
             if lanes == 1 or self._is_adjacent(array, step):
                 each_vector += parts * parts if lanes > 1 else parts
-            elif gap and array is not self._written:
+            elif gap and not is_written:
                 each_vector += 2 * gap
             else:
-                each_vector += PRICE_OF_A_GATHERED_LANE * lanes * parts * (1 + (array is self._written))
+                each_vector += PRICE_OF_A_GATHERED_LANE * lanes * parts * (1 + is_written)
             stride = size if step is None else abs(self.k.expected.typical(step, LINE))
             each_cell += PRICE_OF_A_LINE * min(stride, LINE) / LINE
         whole, rest = divmod(length, lanes)
@@ -231,6 +234,31 @@ class Nest:
             yield (run := Run(stop - first)), self.along(index, first)
             done.value = first + run.length
 
+    def widths(self, length: Size, count: int) -> list[int]:
+        """Those of the loops over a run. With masks, the last takes what is left over."""
+        if count == 1 or (isinstance(length := known(length), int) and length % count == 0):
+            return [count]
+        if not self.k.target.has_masks:
+            return [*dict.fromkeys([count, self.lanes, 1])]
+        # One masked loop halves the code. But it takes up to twice as long, unless the formula hides that.
+        is_hot = self.cx.open_loops or typical(*self.shape) >= LEAST_UNMASKED
+        is_long = typical(self.shape[self.inner]) >= 4 * count
+        return [count] * (1 + bool(is_hot and is_long and self._cost < COST_OF_A_CALL))
+
+    def vectors(self, length: Size, count: int) -> Iterator[Lanes]:
+        k, length, widths = self.k, known(length), self.widths(length, count)
+        is_even = count == 1 or (isinstance(length, int) and length % count == 0)
+        start: Size = 0
+        for number, width in enumerate(widths, 1):
+            is_last = number == len(widths)
+            stop = length if is_last else known(length - length % width)
+            if not same(start, stop):
+                with k.range(start, stop, width) as first:
+                    yield Lanes(
+                        first, width, length - first if is_last and width > 1 and not is_even else None
+                    )
+            start = stop
+
     def run(
         self, prepare: Callable[[Run, Index], Callable[[Lanes], object]], bounds: Bounds | None = None
     ) -> None:
@@ -241,7 +269,7 @@ class Nest:
             for row in self.indices(self.axes[:-1], part):
                 for run, index in self.runs(row, *part[self.inner]):
                     body = prepare(run, index)
-                    for lanes in vectors(run.length, self.lanes):
+                    for lanes in self.vectors(run.length, self.lanes):
                         body(lanes)
 
 

@@ -22,6 +22,7 @@ from matfuse.compiler.python.values import (
     Container,
     Either,
     Fails,
+    Lifted,
     Object,
     Symbol,
     Unsupported,
@@ -85,6 +86,8 @@ def store(name: str, value: Any) -> None:
 
 
 def attribute(owner: Any, name: str) -> Any:
+    if isinstance(owner, Lifted):
+        return current().lifter.attribute(owner, name)
     if isinstance(owner, Array) or is_scalar(owner):
         return _of_numeric(owner, name)
     if isinstance(owner, Object):

@@ -14,6 +14,7 @@ from matfuse.compiler.python.kinds import NUMBERS, PYTHON_NUMBERS, Dtype, is_num
 from matfuse.compiler.python.values import (
     Array,
     Cell,
+    Either,
     Fails,
     Method,
     Scalar,
@@ -111,6 +112,15 @@ def size(value: Any) -> Size:
     if value.type is np.uint64:
         current().require(whole >= 0)
     return known(whole)
+
+
+def as_one_size(either: Either) -> Size:
+    """Its options are all ints."""
+    expect(np.uint64 not in map(type_of, either.options))
+    found = size(either.options[0])
+    for number, option in enumerate(either.options[1:], 1):
+        found = current().k.where(either.tag == number, size(option), found)
+    return found
 
 
 def sizes(value: Any) -> list[Size]:

@@ -7,7 +7,7 @@ some lanes, inside the loop.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from matfuse.compiler.python.cells import constant_cell, converted, element_for, spread
@@ -47,27 +47,6 @@ def in_lanes(cells: Cells, lanes: Lanes) -> Any:
     return spread(cells(lanes) if callable(cells) else cells, lanes.count)
 
 
-def widths(length: Size, count: int, narrower: int) -> list[int]:
-    """Those of the loops over a run. With masks, one loop does it all."""
-    k = current().k
-    if k.target.has_masks or (isinstance(length := known(length), int) and length % count == 0):
-        return [count]
-    return [*dict.fromkeys([count, narrower, 1])]
-
-
-def vectors(length: Size, count: int, narrower: int = 1) -> Iterator[Lanes]:
-    """Emits the loops over a run, around the `for` that calls it."""
-    k, length = current().k, known(length)
-    is_even = count == 1 or (isinstance(length, int) and length % count == 0)
-    start: Size = 0
-    for width in (all_widths := widths(length, count, narrower)):
-        stop = length if width == all_widths[-1] else known(length - length % width)
-        if not same(start, stop):
-            with k.range(start, stop, width) as first:
-                yield Lanes(first, width, length - first if k.target.has_masks and not is_even else None)
-        start = stop
-
-
 class Run:
     """If it `is_flat`, all the arrays are dense and alike, and the one position counts their cells.
 
@@ -87,7 +66,7 @@ class Run:
                 else constant_cell(self.k, value, NUMBERS[type(value)])
             )
         array, index = self._resolved(value, index)
-        if (key := (id(array), *map(_identity, index))) not in self._found:
+        if (key := (id(array), *map(identity_of, index))) not in self._found:
             self._found[key] = self._cells(array, index), (array, index)  # which keeps their ids unique
         return self._found[key][0]
 
@@ -147,9 +126,9 @@ class Run:
         return Ramp(first, known(given.step * along.step)) if isinstance(given, Ramp) else first
 
 
-def _identity(position: Position) -> Any:
+def identity_of(position: Position) -> Any:
     if isinstance(position, Ramp):
-        return tuple(map(_identity, position))
+        return tuple(map(identity_of, position))
     return (
         position
         if callable(position) or isinstance(position := known(position), int)
@@ -211,10 +190,10 @@ class _Memory:
             parts = [parts[0].shuffle(order, parts[1])]
             lanes = Lanes(0, 2 * lanes.count, None if lanes.wanted is None else 2 * lanes.wanted)
         for at, part in enumerate(parts):
-            if offsets is None:
-                (first + at).store(part, lanes.mask())
-            else:
+            if offsets is not None:
                 (first + at).scatter(part, offsets, lanes.mask())
+            else:
+                (first + at).store(part, lanes.mask())
 
     def _gap(self, lanes: Lanes) -> int:
         """The numbers from each lane to the next if whole vectors can be loaded, and otherwise 0."""

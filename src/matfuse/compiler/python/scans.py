@@ -15,9 +15,9 @@ from matfuse.compiler.python.kinds import Dtype
 from matfuse.compiler.python.memory import allocate, placed_view
 from matfuse.compiler.python.nests import Nest, each_index
 from matfuse.compiler.python.overlaps import coincide, may_overlap, overlap, overlapping_uses
-from matfuse.compiler.python.runs import Index, Lanes, Run, in_lanes, read, write
+from matfuse.compiler.python.runs import Index, Lanes, Ramp, Run, in_lanes, write
 from matfuse.compiler.python.values import Along, Array, Cell, Term
-from matfuse.loops.values import Size
+from matfuse.loops.values import Size, Value
 
 # The additions that may be repeated for each cell to spare storing it, by the least bytes of the array.
 MOST_RECOMPUTED = {0: 4, 1 << 18: 12, 1 << 23: 48}
@@ -27,22 +27,39 @@ def copy_cells(
     target: Array, source: Any, only: Array | None = None, later: Environment | None = None
 ) -> None:
     """The source is broadcast, and does not overlap the target. Where `only` is false, the target stays."""
-    k = current().k
     store_dear_parts([source, only], later)
+    copy_together([target], [source], only)
+
+
+def copy_together(targets: Sequence[Array], sources: Sequence[Any], only: Array | None = None) -> None:
+    """In one pass over targets of one shape. At each index, every source is read before any target is written."""
+    k = current().k
 
     def prepare(run: Run, index: Index) -> Callable[[Lanes], None]:
-        cells, store = run.cells(source, index), run.writer(target, index)
-        masks, old = (None, None) if only is None else (run.cells(only, index), run.cells(target, index))
+        given, stores = (
+            [run.cells(each, index) for each in sources],
+            [run.writer(each, index) for each in targets],
+        )
+        masks, olds = (
+            (None, [])
+            if only is None
+            else (run.cells(only, index), [run.cells(each, index) for each in targets])
+        )
 
         def copy(lanes: Lanes) -> None:
             mask = None if masks is None else in_lanes(masks, lanes)
             with nullcontext() if mask is None else k.when(mask.any()):
-                cell = converted(k, in_lanes(cells, lanes), target.dtype)
-                store(lanes, cell if old is None else selected(k, mask, cell, in_lanes(old, lanes)))
+                cells = [
+                    converted(k, in_lanes(each, lanes), target.dtype) for each, target in zip(given, targets)
+                ]
+                if mask is not None:
+                    cells = [selected(k, mask, cell, in_lanes(old, lanes)) for cell, old in zip(cells, olds)]
+                for store, cell in zip(stores, cells):
+                    store(lanes, cell)
 
         return copy
 
-    Nest(target.shape, target.order, (source, only), may_be_flat=True, written=target).run(prepare)
+    Nest(targets[0].shape, targets[0].order, (*sources, only), may_be_flat=True, written=targets).run(prepare)
 
 
 def tabulated(shape: Sequence[Size], dtype: Dtype, cell: Callable[..., Cell], cost: float = 2) -> Array:
@@ -56,50 +73,71 @@ def stored(array: Array, later: Environment | None = None) -> Array:
     """The same array, now in memory. `later` has what else will be needed, by default after this step."""
     if not (formula := array.formula):
         return array
-    if formula.is_view:
+    if _is_plain(array):
+        _store_together([array], current().later() if later is None else later)
+        return array
+    if formula.mask is None:
         stored(formula.terms[0].value, later)
-        result = placed_view(formula.terms[0], array.shape, array.order, formula.is_dense)
-    elif formula.mask is not None:
-        result = compress(formula.mask, array.shape[0], formula.terms[0].value)
+        array.cells = placed_view(formula.terms[0], array.shape, array.order, formula.is_dense).cells
     else:
-        # What only this formula reads is needed no longer, once it is stored.
-        store_dear_parts([array], later, is_stored=True)
-        copy_cells(result := allocate(array.shape, array.dtype, array.order), array, later={})
-    array.cells = result.cells
+        array.cells = compress(formula.mask, array.shape[0], formula.terms[0].value).cells
     current().forget_failure()
     return array
 
 
 def compress(mask: Array, count: Size, values: Array) -> Array:
-    """The `count` values at which the mask holds, in C order. It writes each, so as not to branch on the mask."""
+    """The `count` values at which the mask holds, in C order."""
     k, filled = current().k, current().k.variable(0)
     stored(mask)
     if cost_of(values) > MOST_RECOMPUTED[0]:
         stored(values)
     result = allocate([count], values.dtype)
 
-    def keep(index: Index) -> None:
-        with k.when((position := filled.value) < count):
-            write(result, (position,), read(values, index))
-            filled.value = position + read(mask, index).to(position.element)
+    def prepare(run: Run, index: Index) -> Callable[[Lanes], None]:
+        masks, cells = run.cells(mask, index), run.cells(values, index)
 
-    each_index(mask.shape, range(mask.ndim), keep)
+        def keep(lanes: Lanes, is_kept: Value | None) -> None:
+            """A cell that is not kept is written too, so as not to branch on the mask."""
+            with k.when((position := filled.value) + lanes.count <= count):
+                Run().writer(result, (Ramp(position),))(Lanes(0, lanes.count), in_lanes(cells, lanes))
+                filled.value = position + (lanes.count if is_kept is None else is_kept.to(position.element))
+
+        def keep_some(lanes: Lanes) -> None:
+            found = in_lanes(masks, lanes) if lanes.wanted is None else in_lanes(masks, lanes) & lanes.mask()
+            with k.when((~found).any()) as otherwise:
+                with (
+                    k.when(found.any()),
+                    k.range(
+                        0, lanes.count if lanes.wanted is None else k.smaller(lanes.wanted, lanes.count)
+                    ) as lane,
+                ):
+                    keep(one := Lanes(lanes.first + lane), in_lanes(masks, one))
+                otherwise()
+                keep(Lanes(lanes.first, lanes.count), None)
+
+        return keep_some
+
+    nest = Nest(mask.shape, range(mask.ndim), (mask, values), may_be_flat=True, may_reorder=False)
+    nest.run(prepare, nest.bounds)
     return result
 
 
 def store_dear_parts(
-    values: Sequence[Any], later: Environment | None = None, is_stored: bool = False
+    values: Sequence[Any], later: Environment | None = None, are_stored: bool = False
 ) -> None:
     """Before a pass over formulas, stores those of their parts that it would cost more to compute again.
 
     A part is computed again if the pass reads it at several positions, or something later needs it too.
+    If the values themselves `are_stored` by the pass, nothing later needs what only they read.
     """
-    cx = current()
+    cx, results = current(), {id(value) for value in values if are_stored}
     later = cx.later() if later is None else later
     while lazy := [
-        use for use in uses_in(*values) if use.array.formula and not (is_stored and use.array is values[0])
+        use
+        for use in uses_in(*values)
+        if use.array.formula and not (use.is_aligned and id(use.array) in results)
     ]:
-        needed = {id(value) for value in cx.reachable(later, closed=values[0] if is_stored else None)}
+        needed = results | {id(value) for value in cx.reachable(later, closed=results)}
         counts = Counter((id(use.array), _fixed_positions(use)) for use in lazy)
         for use in lazy:
             is_needed = id(use.array) in needed
@@ -135,17 +173,46 @@ def store_live(env: Environment | None = None, target: Array | None = None, sour
     """Compute the arrays that variables hold: before a branch, or those that read a target before a write."""
     cx = current()
     env = cx.env if env is None else env
+    arrays, later = _live_formulas(env, target), env | {Variable(-1, "source"): source}
+    for array in arrays:
+        if _is_plain(array):
+            _store_together([each for each in arrays if _is_plain(each) and _is_like(each, array)], later)
+        stored(array, later)
+
+
+def _live_formulas(env: Environment, target: Array | None) -> list[Array]:
+    """Each after those that it reads."""
+    cx = current()
+
+    def reads_target(array: Array) -> bool:
+        parts = cx.reachable({Variable(-1, ""): array})
+        return target is None or any(
+            isinstance(each, Array) and not each.formula and may_overlap(each, target) for each in parts
+        )
+
     held = {
         id(value) for value in cx.reachable(env, looks_into_formulas=False) if getattr(value, "formula", None)
     }
-    for value in [each for each in cx.reachable(env) if id(each) in held] if held else ():
-        leaves = [
-            each
-            for each in cx.reachable({Variable(-1, ""): value})
-            if isinstance(each, Array) and not each.formula
-        ]
-        if target is None or any(may_overlap(each, target) for each in leaves):
-            stored(value, env | {Variable(-1, "source"): source})
+    return [each for each in cx.reachable(env) if id(each) in held and reads_target(each)] if held else []
+
+
+def _is_plain(array: Array) -> bool:
+    return bool(array.formula and not (array.formula.is_view or array.is_selection))
+
+
+def _is_like(a: Array, b: Array) -> bool:
+    return a.ndim == b.ndim and a.order == b.order and all(map(same, a.shape, b.shape))
+
+
+def _store_together(arrays: Sequence[Array], later: Environment) -> None:
+    """In one pass, which computes what they have in common once."""
+    store_dear_parts(arrays, later, are_stored=True)
+    if arrays := [each for each in arrays if each.formula]:
+        results = [allocate(each.shape, each.dtype, each.order) for each in arrays]
+        copy_together(results, arrays)
+        for array, result in zip(arrays, results):
+            array.cells = result.cells
+        current().forget_failure()
 
 
 def assign(target: Array, source: Any, only: Array | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python.context import current, typical
-from matfuse.compiler.python.folds import combiner, identity_of, reduced
+from matfuse.compiler.python.folds import combiner, neutral_of, reduced
 from matfuse.compiler.python.formulas import cost_of
 from matfuse.compiler.python.maps import by_ufunc
 from matfuse.compiler.python.memory import allocate
@@ -41,7 +41,7 @@ def scatter_cells(
     most = smaller(cx.k.constant(nest.work) // LEAST_SHARED, MOST_COPIES)
     pieces = larger(smaller(cx.k.constant(nest.cells) // larger(UPDATES_PER_CELL * base.size, 1), most), 1)
     copies = allocate([pieces, *base.shape], base.dtype)
-    copy_cells(copies, identity_of(ufunc, base.dtype))
+    copy_cells(copies, neutral_of(ufunc, base.dtype))
     with nest.on_threads(pieces) as (first, stop), cx.k.range(first, stop) as piece:
         _scatter(
             nest,

@@ -25,11 +25,13 @@ from matfuse.compiler.python.context import (
 )
 from matfuse.compiler.python.entry import GLOBALS, Guards
 from matfuse.compiler.python.exits import Environment, Exit, Frame, Outer, Variable, Why
+from matfuse.compiler.python.lifting.turns import lifted_turns
 from matfuse.compiler.python.merging import (
     RESULT,
     Join,
     Meeting,
     arms_of,
+    changes_kind,
     fork,
     meeting,
     without_lost_containers,
@@ -54,7 +56,7 @@ from matfuse.frontends.python.lowering import Program, program_of
 from matfuse.frontends.python.source import NoSource, source_of
 from matfuse.frontends.python.steps import TEMPORARY, Branch, Do, End, Jump, Loop, Next, Opaque, Return, Step
 from matfuse.loops.ir import I64, Target
-from matfuse.loops.values import Value
+from matfuse.loops.values import Size, Value
 
 MOST_PASSES = 8  # over a loop, for the kinds of its variables to settle
 MOST_UNROLLED = 8
@@ -176,6 +178,7 @@ class _Walker:
         """Gives the step to go on from."""
         cx = self.cx
         if (now := time.perf_counter()) > self._due:
+            cx.work.written = cx.k.new_token()
             self._due = self.deadline(cx.work)
             if now > self._due:
                 raise OutOfTime
@@ -282,6 +285,10 @@ class _Walker:
             raise Unsupported("it takes items from a generator, or from an iterator that others can advance")
 
         def take() -> None:
+            loop = cx.open_loops[-1][0] if cx.open_loops else None
+            if loop and loop.body is step and (count := lifted_turns(loop, cursor, self._prune)) is not None:
+                self._end_chunk(loop, count)
+                return
             try:
                 item, rest = containers.advanced(cursor)
             except (Unsupported, Fails) as reason:
@@ -291,6 +298,15 @@ class _Walker:
             objects.store(step.test, rest)
 
         return self._branch(step, containers.remaining_of(cursor) > 0, take)
+
+    def _end_chunk(self, loop: Loop, turns: Size) -> None:
+        cx, k = self.cx, self.cx.k
+        self.covered |= dict.fromkeys(
+            cx.frames[-1].program.steps[loop.number : loop.end.number], cx.frames[-1].program
+        )
+        if loop is self.first and len(cx.frames) == 1:
+            k.words[code.TURNS] = k.words[code.TURNS] + (turns - 1)
+        self._meetings[len(cx.frames) - 1, loop, False].arrive()
 
     # Loops
 
@@ -311,9 +327,13 @@ class _Walker:
                     cx.hints.of(loop).obstacle = "it lengthens the list that it goes through"
                     raise Restart
             else:
-                cx.open_loops.append((loop, is_short))
-                self._repeat(loop)
-                cx.open_loops.pop()
+                if cx.hint.is_peeled or not self._repeat(loop, is_short, may_peel=loop is not self.first):
+                    cx.hints.of(loop).is_peeled, cx.path = True, (*path, loop, 0)
+                    self._turn(loop)
+                    cx.path = path
+                    if cx.is_reachable:
+                        cx.begin(loop)
+                        self._repeat(loop, is_short, may_peel=False)
         cx.path, cx.is_sure = path, was_sure and returns == self._returns
         self._jumps = jumps + self._returns - returns
         del self._meetings[depth, loop, True]
@@ -325,7 +345,14 @@ class _Walker:
                 self._walk(loop.body, None)
             del self._meetings[key]
 
-    def _repeat(self, loop: Loop) -> None:
+    def _repeat(self, loop: Loop, is_short: bool, may_peel: bool) -> bool:
+        """False if it wrote nothing, since the first turn changes an array's kind and is better taken apart."""
+        self.cx.open_loops.append((loop, is_short))
+        is_written = self._settle(loop, may_peel)
+        self.cx.open_loops.pop()
+        return is_written
+
+    def _settle(self, loop: Loop, may_peel: bool) -> bool:
         """The body is written again until the values at its top stand for those that it leaves."""
         cx, k, depth = self.cx, self.cx.k, len(self.cx.frames) - 1
         store_live()
@@ -363,13 +390,17 @@ class _Walker:
                 misfits = self._close(join, top) if cx.is_reachable else {}
             cx.is_reachable = False
             if not misfits:
-                return
+                return True
             for key, value in misfits.items():
                 carried.setdefault(key, []).append(self._outlines.template([value]))
             take_back()
             self.stops = stops
             for end, count in arrivals.items():
                 del end.arrivals[count:]
+            if may_peel and any(changes_kind(top.get(key), value) for key, value in misfits.items()):
+                cx.env, cx.is_reachable, cx.is_sure = before, True, was_sure
+                carried.clear()
+                return False
         cx.hints.of(loop).obstacle = "its variables keep changing their kinds"
         raise Restart
 

@@ -18,6 +18,7 @@ from matfuse.compiler.python.values import (
     Compound,
     Container,
     Fails,
+    Lifted,
     Object,
     Symbol,
     Unsupported,
@@ -178,6 +179,8 @@ def _called(function: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
 
 def truth(value: Any) -> Any:
     """As a Python bool."""
+    if (lifter := current().lifter) and isinstance(value, Lifted | Array):
+        return lifter.call(bool, [value], {})
     if isinstance(value, Array) or (is_scalar(value) and isinstance(value, Symbol)):
         return numbers.truth(value)
     if type(value) is tuple or (is_constant(value) and not isinstance(value, type)):
@@ -191,11 +194,15 @@ def truth(value: Any) -> Any:
 
 
 def _negated(value: Any) -> Any:
+    if isinstance(value, Lifted):
+        return calls.call(operator.xor, [value, True], {})
     return apply(operator.xor, value, True)
 
 
 def _are_one(a: Any, b: Any) -> bool:
     """`is`, where that can be told now."""
+    if isinstance(a, Lifted) or isinstance(b, Lifted):
+        raise Unsupported("it asks whether two values are one object")
     for one, other in ((a, b), (b, a)):
         if (
             not isinstance(one, Symbol)

@@ -258,6 +258,10 @@ class Either(Symbol):
     options: tuple[Any, ...]
 
 
+class Lifted(Symbol):
+    """What a variable holds in many turns of a loop at once. Only `lifting` makes these, and none outlives it."""
+
+
 def known(size: Size) -> Size:
     return int(size.number) if isinstance(size, Value) and size.number is not None else size
 

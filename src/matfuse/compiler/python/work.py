@@ -35,6 +35,7 @@ class Work:
     steps: dict[Any, Cost] = field(default_factory=dict)
     repeats: set[Step] = field(default_factory=set)  # the loops that can turn without an exit
     turns: dict[Step, int] = field(default_factory=dict)  # of those whose length is foreseen
+    written: int = 0  # statements, with those that were taken back
     scans: int = 0  # loops over cells
     calls: int = 0
     uses_threads: bool = False

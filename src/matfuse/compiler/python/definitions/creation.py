@@ -98,6 +98,11 @@ for _name, _value in {"empty": None, "zeros": 0, "ones": 1}.items():
     DEFINITIONS[getattr(np, f"{_name}_like")] = partial(_like, _value)
 
 
+@defines(np.ndarray)
+def uninitialised(shape: Any, dtype: Any = None) -> Array:
+    return _new(None, shape, dtype)
+
+
 @defines(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
     return _new(fill_value, shape, dtype_named(dtype, dtype_of(fill_value)), order)
@@ -141,7 +146,8 @@ def arange(*bounds: Any, dtype: Any = None) -> Array:
 
 
 @defines(np.linspace)
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Array:
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None) -> Array:
+    expect(dtype_named(dtype, FLOAT64) == FLOAT64)
     cx, count = current(), size(num)
     expect(
         all(type_of(end) in (int, float, np.float64, np.int64) and is_scalar(end) for end in (start, stop))

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python.context import current
-from matfuse.compiler.python.definitions.creation import checked, diagonal_numbers, filled
-from matfuse.compiler.python.definitions.shapes import along, expand_dims
+from matfuse.compiler.python.definitions.creation import checked, diagonal_numbers
+from matfuse.compiler.python.definitions.shapes import along, expand_dims, ravel
 from matfuse.compiler.python.kinds import BOOL, laid_out
 from matfuse.compiler.python.maps import keep_lazy_if_cheap, moved, require_fits, where
-from matfuse.compiler.python.memory import allocate, placed_view
+from matfuse.compiler.python.memory import allocate, dense_strides, placed_view, view
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
     array,
     axes_of,
     axis_of,
+    broadcast,
     constant,
     defines,
     expect,
@@ -122,8 +123,12 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         value = 0 if constant_values is ... else constant_values
         expect(is_scalar(value))
         require_fits(value, a.dtype)
-        result = middle = filled(shape, a.dtype, range(a.ndim), value)
-        for axis, (before, _) in enumerate(pairs):
+        result = middle = allocate(shape, a.dtype)
+        cx.note_plain(shape, 2 * a.dtype.itemsize, 0)
+        for axis, (before, after) in enumerate(pairs):
+            for first, count in ((0, before), (before + a.shape[axis], after)):
+                if not same(count, 0):
+                    copy_cells(_run(middle, axis, first, count), value)
             middle = _run(middle, axis, before, a.shape[axis])
         copy_cells(middle, a)
         return result
@@ -138,6 +143,33 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         return read(a, tuple(inside))
 
     return tabulated(shape, a.dtype, nearest)
+
+
+@defines(np.repeat, "repeat")
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
+    a, axis = (ravel(a), 0) if axis is None else (array(a), axis_of(axis, array(a).ndim))
+    before, after = a.shape[: axis + 1], a.shape[axis + 1 :]
+    shape = checked([*before, times := size(repeats), *after])
+    result = allocate([*before[:-1], known(before[-1] * times), *after], a.dtype)
+    current().note_plain(shape, a.dtype.itemsize, 0)
+    order = range(len(shape))
+    copy_cells(
+        view(result, shape, dense_strides(shape, a.dtype, order), order, True), expand_dims(a, axis + 1)
+    )
+    return result
+
+
+@defines(np.cross)
+def cross(a: Any, b: Any) -> Array:
+    expect(
+        all(same(in_c_order(each).shape[-1], 3) and each.dtype.kind == "f" for each in (a, b))
+        and a.dtype == b.dtype
+    )
+    result = allocate([*broadcast(a.shape[:-1], b.shape[:-1]), 3], a.dtype)
+    for axis in range(3):
+        (p, q), (r, s) = [[each[..., (axis + shift) % 3] for shift in (1, 2)] for each in (a, b)]
+        copy_cells(result[..., axis], p * s - q * r)
+    return result
 
 
 def _triangle(test: np.ufunc, m: Any, k: Any = 0) -> Array:

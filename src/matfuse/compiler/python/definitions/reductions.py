@@ -15,8 +15,8 @@ from matfuse.compiler.python.definitions.creation import asarray, checked, fille
 from matfuse.compiler.python.definitions.shapes import ravel
 from matfuse.compiler.python.folds import Running, combiner, reduced
 from matfuse.compiler.python.formulas import cost_of
-from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, Dtype
-from matfuse.compiler.python.maps import cast
+from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, LARGEST, Dtype
+from matfuse.compiler.python.maps import cast, mapped, positions
 from matfuse.compiler.python.memory import allocate
 from matfuse.compiler.python.nests import each_index
 from matfuse.compiler.python.operands import (
@@ -35,13 +35,15 @@ from matfuse.compiler.python.operands import (
     type_of,
 )
 from matfuse.compiler.python.runs import Index, read, write
-from matfuse.compiler.python.scans import store_dear_parts, stored, tabulated
+from matfuse.compiler.python.scans import store_dear_parts, stored
 from matfuse.compiler.python.scatters import MOST_COMPUTED, scatter_cells
-from matfuse.compiler.python.values import Along, Array, Method, Picked, Scalar, Term, apply, integer, product
+from matfuse.compiler.python.values import Along, Array, Method, Picked, Term, apply, integer, product
+from matfuse.loops.ir import F64, SIGNED
 from matfuse.loops.values import Size, Value
 
 REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 REDUCTIONS |= {"amax": np.maximum, "amin": np.minimum, "any": np.logical_or, "all": np.logical_and}
+USUAL_BINS = 255
 
 
 @cache
@@ -149,30 +151,27 @@ def _with(index: Sequence[Size], axis: int, position: Size) -> Index:
     return (*index[:axis], position, *index[axis:])
 
 
-def _position_of_best(is_better: Any, a: Any, axis: Any = None) -> Any:
-    """The first of the best, or else the first NaN."""
+def _position_of_best(ufunc: np.ufunc, a: Any, axis: Any = None) -> Any:
+    """The first of the best, or else the first NaN. Two folds in vectors are faster than one search."""
     k, (a, axis) = current().k, _lines(a, axis)
     expect(a.dtype.kind != "c")
-    current().require(a.shape[axis] > 0)
+    numbers = positions(a.shape[axis])[(slice(None), *[None] * (a.ndim - 1 - axis))]
 
-    def search(*index: Size) -> Value:
-        best, found = Running(read(a, _with(index, axis, 0))), k.variable(0)
-        with k.range(1, a.shape[axis]) as position:
-            cell, known = read(a, _with(index, axis, position)), best.value
-            wins = is_better(cell, known) | ((cell != cell) & (known == known))
-            best.value, found.value = k.where(wins, cell, known), k.where(wins, position, found.value)
-        return found.value
+    def if_best(cell: Any, best: Any, position: Any) -> Value:
+        return k.where((cell == best) | (cell != cell), position, LARGEST)
 
-    rest = a.shape[:axis] + a.shape[axis + 1 :]
-    return (
-        tabulated(rest, INT64, search, typical(a.shape[axis]) * (4 + cost_of(a)))
-        if rest
-        else Scalar(np.int64, search())
-    )
+    with current().as_fast_in_numpy():
+        best = reduced(ufunc, a, [axis], a.dtype, keepdims=a.ndim > 1)
+        found = mapped(if_best, [a, best, numbers], INT64, _if_best, 3)
+        return reduced(np.minimum, found, [axis], INT64, order=range(a.ndim - 1))
 
 
-for _name, _test in {"argmax": Value.__gt__, "argmin": Value.__lt__}.items():
-    DEFINITIONS[getattr(np, _name)] = DEFINITIONS[Method(_name)] = partial(_position_of_best, _test)
+def _if_best(cells: Any, best: Any, numbers: Any) -> Any:
+    return np.where((cells == best) | (cells != cells), numbers, LARGEST)
+
+
+for _name, _ufunc in {"argmax": np.maximum, "argmin": np.minimum}.items():
+    DEFINITIONS[getattr(np, _name)] = DEFINITIONS[Method(_name)] = partial(_position_of_best, _ufunc)
 
 
 def _accumulate(ufunc: np.ufunc, a: Any, axis: Any = None) -> Array:
@@ -200,7 +199,6 @@ for _name, _ufunc in {"cumsum": np.add, "cumprod": np.multiply}.items():
 def _tally(bins: Array, length: Size, weights: Array | None) -> Array:
     """The bins are in range."""
     counts = filled(checked([length]), INT64 if weights is None else FLOAT64, (0,), 0)
-    current().note_plain(bins.shape, 24, 20)
     term = Term(counts, (Picked(Term(bins, (Along(0),)), None),))
     scatter_cells(term, bins.shape, (0,), 1 if weights is None else cast(weights, FLOAT64), np.add)
     return counts
@@ -208,32 +206,46 @@ def _tally(bins: Array, length: Size, weights: Array | None) -> Array:
 
 @defines(np.bincount)
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
-    expect(stored(array(x)).ndim == 1 and x.dtype.kind in "iu" and np.can_cast(x.dtype, INT64))
+    cx = current()
+    expect(array(x).ndim == 1 and x.dtype.kind in "iu" and np.can_cast(x.dtype, INT64))
     if weights is not None:
         expect(array(weights).ndim == 1 and weights.dtype.kind != "c")
         require_equal(weights.shape[0], x.shape[0])
-    current().require(size(minlength) >= 0)
-    if x.dtype.kind == "i":
-        current().require(size(np.min(x)) >= 0)
-    return _tally(x, larger(size(np.max(x)) + 1, size(minlength)), weights)
+    cx.require(size(minlength) >= 0)
+    cx.note_plain(x.shape, 16 + 8 * (x.dtype != INT64), 20)
+    # As an unsigned number, a negative bin is the largest.
+    unsigned = np.dtype(f"u{x.dtype.itemsize}")
+    largest = size(np.max(cast(stored(x) if cost_of(x) > MOST_COMPUTED else x, unsigned)))
+    cx.require(largest < min(np.iinfo(x.dtype).max + 1, 1 << 62))
+    cx.k.expected.set(largest, min(np.iinfo(x.dtype).max, USUAL_BINS))
+    return _tally(x, larger(largest + 1, size(minlength)), weights)
 
 
 @defines(np.histogram)
-def histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Array, Array]:
+def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> tuple[Array, Array]:
     """Into equal bins. Scaling finds a cell's bin to within one, and the edges then decide."""
-    cx, count = current(), size(bins)
-    expect(
-        stored(array(a)).dtype == FLOAT64
-        and a.ndim == 1
-        and (range is None or (type(range) is tuple and len(range) == 2))
-    )
+    cx, k, count = current(), current().k, size(bins)
+    expect(stored(array(a)).dtype == FLOAT64 and a.ndim == 1)
+    expect(range is None or (type(range) is tuple and len(range) == 2))
     expect(all(type_of(end) in (int, float, np.float64) for end in range or ()))
-    low, high = [apply(float, end) for end in range or (np.min(a), np.max(a))]
-    edges, width = apply(np.linspace, low, high, count + 1), apply(np.subtract, high, low)
-    cx.require_all([read(apply(np.isfinite, width)), read(np.all(edges[:-1] < edges[1:]))])
-    inside = a[(a >= low) & (a <= high)]
-    guess = np.minimum(cast((inside - low) / width * integer(count), INT64), integer(count - 1))
-    found = stored(guess) - (inside < edges[guess])
-    found = stored(found) + ((inside >= edges[found + 1]) & (found < integer(count - 1)))
-    current().require(read(np.all((stored(found) >= 0) & (found < integer(count)))))
-    return _tally(found, count, None), edges
+    if weights is not None:
+        expect(array(weights).ndim == 1 and weights.dtype == FLOAT64)
+        require_equal(weights.shape[0], a.shape[0])
+    ends = [apply(float, end) for end in range or (np.min(a), np.max(a))]
+    edges, (low, high) = apply(np.linspace, *ends, count + 1), map(read, ends)
+    cx.require_all([high - low < math.inf, read(np.all(edges[:-1] < edges[1:]))])
+    beyond = k.constant(count).to(F64)
+    step, scale = (high - low) / beyond, beyond / (high - low)
+    cx.require(scale < math.inf)
+
+    def bin_of(x: Value) -> Value:
+        """One more than the last, if it is in none."""
+        found = k.larger(k.smaller(k.intrinsic("floor", (x - low) * scale), beyond - 1.0), 0.0)
+        found = k.where(x < found * step + low, found - 1.0, found)
+        found = k.where((x >= (found + 1.0) * step + low) & (found < beyond - 1.0), found + 1.0, found)
+        return k.where((x >= low) & (x <= high) & (found >= 0.0), found, beyond).to(SIGNED[4])
+
+    cx.require(count < 1 << 30)
+    cx.note_plain(a.shape, 0, 100)
+    found = stored(mapped(bin_of, [a], np.dtype(np.int32), np.zeros_like, 15))
+    return np.copy(_tally(found, count + 1, weights)[:-1]), edges

@@ -1,0 +1,9 @@
+"""Loops whose turns are independent, or only add up, as formulas with one more axis for each loop. Start at `turns`.
+
+turns       walks a nest's steps once for many turns, with masks in place of branches
+numbers     what its variables then hold, and arithmetic on that
+regions     the cells that it reads and writes, and the tests that no turn needs another's
+
+So such a loop gets vectors, threads and BLAS as any formula does. All its tests come before its first write. If
+one fails, the loop is compiled again, turn by turn.
+"""

@@ -16,7 +16,7 @@ from matfuse.compiler.python.memory import allocate, placed_view
 from matfuse.compiler.python.nests import Nest, each_index
 from matfuse.compiler.python.overlaps import coincide, may_overlap, overlap, overlapping_uses
 from matfuse.compiler.python.runs import Index, Lanes, Ramp, Run, in_lanes, write
-from matfuse.compiler.python.values import Along, Array, Cell, Term
+from matfuse.compiler.python.values import Along, Array, Cell, Term, same
 from matfuse.loops.values import Size, Value
 
 # The additions that may be repeated for each cell to spare storing it, by the least bytes of the array.

@@ -17,8 +17,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 os.environ |= {"MATFUSE_CACHE": "off", "OPENBLAS_NUM_THREADS": "1"}
 
+from fuse import generated, generated_loops
 from fuse.agreement import difference, magnified
-from fuse.generated import PRELUDE, program
 
 BATCH = 250
 MOST_MEMORY = 1536 << 20
@@ -27,15 +27,16 @@ MOST_SECONDS = 30
 
 def disagrees(seed):
     signal.alarm(MOST_SECONDS)  # a hang ends the batch, which is reported
-    text = program(seed)
+    writer = generated_loops if seed % 5 < 2 else generated
+    text = writer.program(seed)
     try:
-        with magnified() if seed % 3 == 0 else contextlib.nullcontext():
+        with magnified() if seed % 3 == 0 or seed % 5 == 0 else contextlib.nullcontext():
             problem = difference(text, is_hurried=seed % 4 == 0)
     except Exception as error:
         problem = "".join(traceback.format_exception(error.__cause__ or error)[-5:])
     signal.alarm(0)
     if problem:
-        print(f"=== seed {seed}\n{text.removeprefix(PRELUDE)}{problem}", flush=True)
+        print(f"=== seed {seed}\n{text.removeprefix(writer.PRELUDE)}{problem}", flush=True)
     return bool(problem)
 
 

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 import matfuse as mf
 from matfuse.compiler.python import contractions, folds, nests, scans, scatters, state
+from matfuse.compiler.python.lifting import turns, workers
 from matfuse.fusing import activation, payback, watches
 from matfuse.fusing.mode import CompilerFault
 
@@ -125,12 +126,14 @@ def hurried():
 
 @contextlib.contextmanager
 def magnified():
-    """Small arrays get the code of large ones: threads, blocks, BLAS, recomputing and spare buffers."""
+    """Small arrays get the code of large ones: threads, blocks, BLAS, lifted loops, recomputing and spare buffers."""
     with (
         mf.configure(threads=3),
         mock.patch.multiple(nests, PICOSECONDS=10**9, LEAST_SPLIT=3, SPLIT_CELLS=2),
         mock.patch.multiple(folds, CACHED=0, ROWS_AT_ONCE=2, LEAST_JAMMED=0, LEAST_IN_A_PIECE=1),
         mock.patch.multiple(contractions, PRICE_OF_A_CALL=0, PRICE_OF_A_CELL=0, LEAST_FOR_BLAS=1),
+        mock.patch.multiple(turns, LEAST_TURNS=1, LEAST_STEPS=0, MOST_TURNS=4),
+        mock.patch.multiple(workers, LEAST_TURNS=1, FIRST_CHUNK=1, LEAST_FOR_A_PART=1),
         mock.patch.multiple(scans, MOST_RECOMPUTED={0: 48}),
         mock.patch.multiple(scatters, UPDATES_PER_CELL=1),
         mock.patch.multiple(state, LARGEST_SMALL=16, MOST_KEPT=600),

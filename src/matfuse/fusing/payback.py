@@ -18,10 +18,10 @@ from matfuse.compiler.python.work import Work
 from matfuse.frontends.python.steps import Step
 
 TOLERATED = 0.08  # of the time in Python, what may be lost
-FOR_LOOKING = 0.06
+FOR_LOOKING, FOR_PROMISING = 0.06, 0.2  # for writing code; and for code that so far would repay compiling
 MOST_SAVED = 0.8
 FIRST_LOOK = 0.08  # seconds in Python, before which nothing could repay even reading the steps
-FREE_LOOK = 0.003  # seconds that a first call may spend to see whether it has large arrays to work on
+FREE_LOOK = 0.0038  # seconds that a first call may spend to see whether it has large arrays to work on
 SECONDS_PER_OPERATION = 5e-7  # that Python and NumPy spend around the arithmetic
 SECONDS_PER_EXIT = 2e-5
 SECONDS_PER_UNIT, SECONDS_PER_STATEMENT = 0.01, 1.5e-4  # of compiling
@@ -79,12 +79,11 @@ class Account:
     def time_to_look(self, work: Work) -> float:
         """The seconds that may go to writing code that is then not compiled, given what it does so far."""
         if self.per_turn:
-            tolerated, saved = FOR_LOOKING * self.total, self.allowance(self._share_saved(work, False))
+            free, plain, saved = 0.0, self.total, self.allowance(self._share_saved(work, False))
         else:
-            plain, saved = self._foreseen(work)
-            tolerated = FREE_LOOK + FOR_LOOKING * plain
+            free, (plain, saved) = FREE_LOOK, self._foreseen(work)
         is_promising = saved > price_of(work.written, self.is_cached)
-        return max(tolerated, saved / 2 if is_promising else 0) - self.spent
+        return free + plain * (FOR_PROMISING if is_promising else FOR_LOOKING) - self.spent
 
     def allowance(self, saved: float) -> float:
         """The seconds that may still be spent, if that share of the time would be saved."""
@@ -127,7 +126,9 @@ class Account:
             is_whole and not work.calls and self.per_turn > 2 * SECONDS_PER_EXIT
         ):  # so all of a turn is known to us
             plain = max(plain, self.per_turn / 2)
-        share = min((MOST_SAVED * overhead + max(plain - native, 0)) / self.per_turn, MOST_SAVED)
+        share = min(
+            (MOST_SAVED * overhead + max(min(plain, self.per_turn) - native, 0)) / self.per_turn, MOST_SAVED
+        )
         return max(share, TOLERATED) if work.scans and self.per_turn > 2 * SECONDS_PER_EXIT else share
 
     def has_lost(self, seconds: float, turns: float, has_run_natively: bool) -> bool:

@@ -17,9 +17,9 @@ from matfuse.backends.cpu import jit
 from matfuse.backends.cpu.standing_team import standing_team
 from matfuse.compiler.payback import has_loaded_llvm
 from matfuse.compiler.python import code
-from matfuse.compiler.python.context import GO_ON, Callback
+from matfuse.compiler.python.context import GO_ON, Callback, OutOfTime
 from matfuse.compiler.python.exits import Exit, Why
-from matfuse.compiler.python.specialise import OutOfTime, Unit, specialise
+from matfuse.compiler.python.specialise import Unit, specialise
 from matfuse.compiler.python.state import State, address_of
 from matfuse.compiler.python.work import Work
 from matfuse.frontends.python.lowering import Program
@@ -134,6 +134,7 @@ class Site:
         self.mode, self.program, self.first, self.end = mode, program, first, end
         self.variants: list[Variant] = []
         self.builds = 0
+        self._looked = 0.0  # the seconds after which writing the code was last given up
 
     def find(self, roots: tuple[Any, ...], account: Account | None) -> tuple[Variant, list[Any]] | None:
         """One for these values, with what it reads of them. With no account, compiling is free."""
@@ -147,15 +148,16 @@ class Site:
                 return found
             if self.builds >= MOST_BUILDS:
                 return None
-            if not (found or is_renewed) and account and account.time_to_look(Work()) <= 0:
+            if not (found or is_renewed) and account and account.time_to_look(Work()) <= 1.5 * self._looked:
                 account.is_waiting = True
                 return None
             with _compiling, _charged_to(account), _collector_paused():
+                start = time.perf_counter()
                 try:
                     self._build(found and found[0], roots, account, is_renewed)
                 except OutOfTime:
                     assert account
-                    account.is_waiting = True
+                    account.is_waiting, self._looked = True, time.perf_counter() - start
                     return None
             return self._matching(roots)
         except Exception as error:

@@ -117,9 +117,16 @@ def call(
     expect(isinstance(arguments[0], Array) if changes_first else True, elsewhere)
     expect(not (isinstance(function, Method) and isinstance(arguments[0], Container)), elsewhere)
     if not cx.hint.is_demoted:
-        expected = (
-            None if function is operator.getitem or changes_first else asked(function, arguments, named, 1)
+        # For an operator on arrays, the ufunc tells the type. `**` has shortcuts of its own.
+        is_plain = UFUNCS.get(function, np.power) is not np.power and any(
+            getattr(each, "ndim", 0) for each in data
         )
+        is_told = (
+            function is operator.getitem
+            or changes_first
+            or (is_plain and all(isinstance(each, Array) or is_scalar(each) for each in arguments))
+        )
+        expected = None if is_told else asked(function, arguments, named, 1)
         try:
             expect(not isinstance(expected, TypeError))
             return _defined(function, arguments, named, expected)

@@ -32,6 +32,7 @@ class Code(Kernel):
         self.words = self.array(I64)
         self.word_count = FIRST_FREE
         self.prologue: Body = []
+        self._declarations = self.prologue
         self.early: set[int] = set()  # the values that the prologue computes
         self.expected = Expectations()
         self._sums: dict[int, tuple[Value, Value]] = {}
@@ -165,8 +166,15 @@ class Code(Kernel):
 
     def shared_variable(self, element: str) -> Variable:
         """One that is in scope everywhere."""
-        with self.rewriting(self.prologue):
+        with self.rewriting(self._declarations):
             return Variable(self, self.constant(0, element))
+
+    @contextmanager
+    def own_variables(self) -> Iterator[None]:
+        """Inside it, shared variables belong to the present body, as a thread's must."""
+        body, start, self._declarations = self.body, len(self.body), []
+        yield
+        body[start:start], self._declarations = self._declarations, self.prologue
 
     def complete(self) -> None:
         body = self._without_dead(self.prologue + self.function.body, {-1, *self._unstored})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,7 +31,14 @@ from matfuse.compiler.python.values import (
     parts_of,
     with_parts,
 )
-from matfuse.compiler.python.work import SECONDS_PER_ADDITION, Cost, Work, seconds_to_move
+from matfuse.compiler.python.work import (
+    SECONDS_PER_ADDITION,
+    SECONDS_PER_ROW,
+    Cost,
+    Work,
+    seconds_to_allocate,
+    seconds_to_move,
+)
 from matfuse.frontends.python.steps import ITERATOR, Step
 from matfuse.loops import ir
 from matfuse.loops.ir import I64, Target
@@ -51,6 +59,7 @@ class Hint:
     is_demoted: bool = False  # its checks keep failing, so NumPy or Python takes it
     is_irregular: bool = False  # something that its code assumed has turned out false
     is_serial: bool = False  # the turns of its loop cannot be lifted
+    is_unshared: bool = False  # nor can they be shared among threads
     is_large: bool = False  # it has met enough work for threads
     is_unrolled: bool = False
     is_peeled: bool = False  # the first turn of its loop is compiled by itself
@@ -75,13 +84,42 @@ class Making(NamedTuple):
     loops: int  # how many are open there
 
 
+class OutOfTime(Exception):
+    pass
+
+
+class NotForThreads(Exception):
+    """A turn needs Python, or another turn."""
+
+
+@dataclass
+class Worker:
+    """Code that one of several threads runs. Where other code would exit, it sets a word and stops."""
+
+    failed: Pointer
+    label: int  # of the section that it leaves, which is also above the serials of all values from outside
+    early: set[int]
+    accesses: list[tuple[Array, tuple[Any, ...]]] = field(default_factory=list)  # with their indices
+    written: list[Array] = field(default_factory=list)
+    has_loops: bool = False
+
+    def knows(self, array: Array) -> bool:
+        """Whether it is one array for all the threads."""
+        sizes = [array.place.data, *array.shape, *array.place.strides]
+        return all(
+            each.serial < self.label or each.serial in self.early for each in sizes if isinstance(each, Value)
+        )
+
+
 class Restart(Exception):
     """A hint has changed, so the unit is compiled again from its start."""
 
 
 class Context:
-    def __init__(self, target: Target, roots: tuple[Any, ...], hints: Hints) -> None:
-        self.k = Code(target)
+    def __init__(
+        self, target: Target, roots: tuple[Any, ...], hints: Hints, deadline: Callable[[Work], float]
+    ) -> None:
+        self.k, self._deadline, self._due = Code(target), deadline, 0.0
         self.entry, self.hints, self.work = Entry(self.k, roots), hints, Work()
         self.env: Environment = {}
         self.is_reachable = True
@@ -95,6 +133,7 @@ class Context:
         self.slots: list[int] = []
         self.watched: list[Step] = []  # those that tell if they outgrow one thread
         self.is_in_parallel, self.is_sure, self.counts_plain = False, True, True
+        self.worker: Worker | None = None
         self.lifter: Any = None  # while a nest is lifted, what takes its calls
         self._irregular: dict[Any, int] = {}
         self.fresh: list[Any] = []  # what this step has allocated
@@ -138,7 +177,7 @@ class Context:
 
     def new_identity(self) -> Size:
         """A token for a view. In a loop, each turn makes another object, so there the code counts."""
-        if not self.open_loops:
+        if not self.open_loops or self.worker:
             return self.k.new_token()
         self._views.value = token = self._views.value - 1
         return token
@@ -211,12 +250,16 @@ class Context:
         self._failures = {}
 
     def exit_number(self, why: Why, reason: str = "") -> int:
+        if self.worker:
+            return 0
         frames = tuple(self.frames)
         self.exits.append(Exit(why, reason, frames, restorer(self.k, self._before, frames, self.assigned)))
         return len(self.exits) - 1
 
     def leave(self, why: Why, reason: str = "") -> None:
-        self.k.finish(self.exit_number(why, reason))
+        if self.worker and reason:
+            raise NotForThreads
+        self._exit(self.exit_number(why, reason))
         self.is_reachable = False
 
     def require(self, condition: Value | bool) -> None:
@@ -247,6 +290,8 @@ class Context:
         return not self.hint.is_irregular and self._irregular[program] < MOST_MISPREDICTIONS
 
     def _failure(self, why: Why) -> int:
+        if self.worker:
+            return 0
         if why not in self._failures:
             if other := [*self._failures.values()]:
                 self.exits.append(replace(self.exits[other[0]], why=why))
@@ -258,10 +303,21 @@ class Context:
             self.require(condition)
 
     def leave_unless(self, condition: Value, exit: int) -> None:
-        self.k.body.append(ir.If(condition, [], [ir.Return(self.k.constant(exit))]))
+        with self.k.when(condition) as otherwise:
+            otherwise()
+            self._exit(exit)
+
+    def _exit(self, number: int) -> None:
+        if self.worker:
+            self.worker.failed[0] = 1
+            self.k.leave(self.worker.label)
+        else:
+            self.k.finish(number)
 
     def call_back(self, callback: Callback) -> Value:
         """Runs it in Python, and gives its answer. If it raises an error, the code exits."""
+        if self.worker:
+            raise NotForThreads
         k = self.k
         k.words[code.STATUS] = RAISED
         k.call_address(k.words.pointer(code.CALLBACK), k.constant(len(self.callbacks)))
@@ -270,8 +326,7 @@ class Context:
         return status
 
     def spend(self, fuel: Size) -> None:
-        if not self.is_in_parallel:
-            self.fuel.value = self.fuel.value - fuel
+        self.fuel.value = self.fuel.value - fuel
 
     # Threads
 
@@ -284,12 +339,27 @@ class Context:
         finally:
             self.is_in_parallel = False
 
+    @contextmanager
+    def as_worker(self, failed: Pointer, fuel: int) -> Iterator[Worker]:
+        k, outer = self.k, self.fuel
+        with k.own_variables(), k.section() as label:
+            self.worker, self.fuel = Worker(failed, label, k.early), k.variable(fuel)
+            yield self.worker
+        self.worker, self.fuel = None, outer
+
     def report_if_outgrown(self, condition: Value) -> None:
         self.watched.append(self.step)
         with self.k.when(condition):
             self.k.words[code.OUTGROWN] = len(self.watched)
 
     # Foresight
+
+    def check_time(self) -> None:
+        if (now := time.perf_counter()) > self._due:
+            self.work.written = self.k.new_token()
+            self._due = self._deadline(self.work)
+            if now > self._due:
+                raise OutOfTime
 
     def typical(self, *sizes: Size) -> int:
         """The likely value of their product."""
@@ -302,12 +372,18 @@ class Context:
             self.work.steps[key] = Cost(tuple(loop for loop, _ in self.open_loops), self.is_sure)
         return self.work.steps[key]
 
-    def note_plain(self, shape: Sequence[Size], size: int, additions: float) -> None:
-        """A pass that NumPy makes, with so many bytes and additions for each cell."""
-        cells = math.prod([max(self.k.expected.typical(each, 1), 0) for each in shape]) * self.counts_plain
-        self.cost.plain += seconds_to_move(cells * size) + cells * additions * SECONDS_PER_ADDITION
+    def note_plain(
+        self, shape: Sequence[Size], size: int, additions: float, allocated: int = 0, row: Size | None = None
+    ) -> None:
+        """A pass that NumPy makes: the bytes, additions and new bytes for each cell, and its inner loop's length."""
+        expected = self.k.expected.typical
+        cells = math.prod([max(expected(each, 1), 0) for each in shape]) * self.counts_plain
+        rows = 0 if row is None else cells / max(expected(row, cells), 1)
+        busy = cells * additions * SECONDS_PER_ADDITION + rows * SECONDS_PER_ROW
+        self.cost.plain += max(busy, seconds_to_move(cells * size)) + seconds_to_allocate(cells * allocated)
 
     def note_scan(self, seconds: float, traffic: int) -> None:
+        self.check_time()
         self.work.scans += 1
         self.cost.native += (seconds := max(seconds, seconds_to_move(traffic)))
         self.cost.plain += seconds * (not self.counts_plain)

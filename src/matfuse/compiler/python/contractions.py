@@ -17,6 +17,7 @@ import numpy as np
 from matfuse.compiler.python import library
 from matfuse.compiler.python.context import current, typical
 from matfuse.compiler.python.folds import order_of_result, reduced
+from matfuse.compiler.python.formulas import row_length
 from matfuse.compiler.python.kinds import BOOL, Dtype
 from matfuse.compiler.python.maps import by_ufunc, cast
 from matfuse.compiler.python.memory import allocate
@@ -81,7 +82,7 @@ def contracted(
     if whole is not None and not (is_regrouped or planner.could_use_blas(factors)):
         return reduced(np.add, whole, axes, dtype, keepdims, order)
     if whole is not None:
-        current().note_plain(shape, dtype.itemsize, 1)
+        current().note_plain(shape, dtype.itemsize, 2, row=row_length(whole.shape, whole.order))
         order = order_of_result(whole, axes, keepdims)
     result = planner.multiplied(factors, sorted(axes), step.uses_blas, keepdims, order)
     if (is_regrouped and dtype.kind == "f") or dtype.kind == "c":

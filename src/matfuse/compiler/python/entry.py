@@ -23,6 +23,8 @@ from matfuse.compiler.python.passing import Writer, incoming_array, incoming_sca
 from matfuse.compiler.python.state import State, address_of
 from matfuse.compiler.python.values import ENTRY, UNBOUND, Compound, Container, Object, Unread, Unsupported
 from matfuse.frontends.python.helpers import Transparent, is_helper
+from matfuse.loops.ir import I64
+from matfuse.loops.values import Value
 
 VARIABLES, CELLS, GLOBALS = range(3)
 MOST_ITEMS = 64  # of a tuple, list or dict that is read item by item
@@ -79,6 +81,7 @@ class Guards:
     def __init__(self) -> None:
         self.sources: list[Source] = []
         self.writers: list[tuple[int, Writer]] = []
+        self.equal: list[tuple[int, int, int, int]] = []  # two arrays, each with an axis of the same size
         self.distinct: list[int] = []  # the mutable objects, of which no two may be one
 
     def read(self, roots: tuple[Any, ...]) -> list[Any] | None:
@@ -89,6 +92,9 @@ class Guards:
             if type(source.holds) is _SameAs and value is not values[source.holds.source]:
                 return None
             values.append(value)
+        for one, axis, other, its_axis in self.equal:
+            if values[one].shape[axis] != values[other].shape[its_axis]:
+                return None
         return values if len({id(values[each]) for each in self.distinct}) == len(self.distinct) else None
 
     def write(self, state: State, values: list[Any]) -> None:
@@ -123,6 +129,7 @@ class Entry:
         self.k, self.guards, self.examples = k, Guards(), list(roots)
         self._sources: dict[Any, int] = {}
         self._values: dict[int, Any] = {}
+        self._sizes: dict[int, tuple[Value, int, int]] = {}
         self._mutable: dict[int, int] = {}
         self._first_tests: dict[int, Any] = {}
         self.identified(GLOBALS)
@@ -211,16 +218,7 @@ class Entry:
     def _classify(self, source: int, example: Any) -> Any:
         kind = type(example)
         if (layout := kinds.array_kind(example)) is not None:
-            short = kinds.short_sizes(example.shape)
-            self.assume(
-                source,
-                lambda value: kinds.array_kind(value) == layout and kinds.short_sizes(value.shape) == short,
-            )
-            array = self._incoming(source, partial(incoming_array, self.k, layout, source, ENTRY, short))
-            given = address_of(example), *example.shape, *example.strides
-            for size, number in zip((array.place.data, *array.shape, *array.place.strides), given):
-                self.k.expected.set(size, number)
-            return array
+            return self._array(source, example, layout)
         if kinds.is_number(example) and kind is not bool:
             self.assume(source, lambda value: type(value) is kind and kinds.is_number(value))
             number = self._incoming(source, partial(incoming_scalar, self.k, kind, source))
@@ -247,6 +245,35 @@ class Entry:
         is_container = kind is list or (kind is dict and all(type(key) in KEYS for key in example))
         is_namespace = source == GLOBALS or self.guards.sources[source - GLOBALS - 1].key in NAMESPACES
         return Container(kind, None, source) if is_container and not is_namespace else Object(example, source)
+
+    def _array(self, source: int, example: Any, layout: kinds.ArrayKind) -> Any:
+        short, expected = kinds.short_sizes(example.shape), self.k.expected
+        self.assume(
+            source,
+            lambda value: kinds.array_kind(value) == layout and kinds.short_sizes(value.shape) == short,
+        )
+        with self.k.rewriting(self.k.prologue):
+            sizes = [size or self._size(source, axis) for axis, size in enumerate(short)]
+        array = self._incoming(source, partial(incoming_array, self.k, layout, source, ENTRY, sizes))
+        for size, number in zip(
+            (array.place.data, *array.place.strides), (address_of(example), *example.strides)
+        ):
+            expected.set(size, number)
+        return array
+
+    def _size(self, source: int, axis: int) -> Value:
+        """Sizes that are equal now are one value to the code, which then need not compare them."""
+        if (number := self.examples[source].shape[axis]) in self._sizes:
+            value, *first = self._sizes[number]
+            self.guards.equal.append((source, axis, *first))
+            return value
+        value = self.k.incoming(word := self.k.new_words(1), I64)
+        self.k.expected.set(value, number)
+        self.guards.writers.append(
+            (source, lambda state, array: operator.setitem(state.ints, word, array.shape[axis]))
+        )
+        self._sizes[number] = value, source, axis
+        return value
 
     def _incoming(self, source: int, load: Callable[[], tuple[Any, Writer]]) -> Any:
         with self.k.rewriting(self.k.prologue):

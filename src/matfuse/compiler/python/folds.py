@@ -25,7 +25,7 @@ from matfuse.compiler.python.cells import (
     spread,
 )
 from matfuse.compiler.python.context import current, typical
-from matfuse.compiler.python.formulas import cost_of, uses_in, wraps
+from matfuse.compiler.python.formulas import cost_of, row_length, uses_in, wraps
 from matfuse.compiler.python.kinds import Dtype, completed, laid_out
 from matfuse.compiler.python.memory import allocate, on_stack, view
 from matfuse.compiler.python.nests import LEAST_SHARED, LEAST_SPLIT, MOST_LANES, Bounds, Nest
@@ -95,7 +95,7 @@ def reduced(
     expect(x.dtype.kind != "c" or (dtype.kind == "c" and ufunc in (np.add, np.multiply)))
     if ufunc.identity is None:
         cx.require_all(x.shape[axis] > 0 for axis in axes)
-    cx.note_plain(x.shape, x.dtype.itemsize, 1)
+    cx.note_plain(x.shape, x.dtype.itemsize, 2, row=row_length(x.shape, x.order) if kept else None)
     if not kept:
         cells = x.formula.terms[0].value if x.formula and x.is_selection else x
         store_dear_parts([cells, only])

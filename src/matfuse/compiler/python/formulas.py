@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +75,11 @@ def _step(along: Along | Picked, steps: list[Size | None]) -> Size | None:
     if along.axis is None or (step := steps[along.axis]) is None:
         return 0 if along.axis is None else None
     return 0 if same(step, 0) else known(step * along.step)
+
+
+def row_length(shape: Sequence[Size], order: Sequence[int]) -> Size:
+    """The size of the innermost axis that has any."""
+    return next((shape[axis] for axis in reversed(order) if not same(shape[axis], 1)), 1)
 
 
 def are_one_formula(a: Any, b: Any) -> bool:

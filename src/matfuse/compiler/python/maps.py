@@ -17,7 +17,7 @@ from matfuse.compiler.python.cells import (
     selected,
 )
 from matfuse.compiler.python.context import current
-from matfuse.compiler.python.formulas import uses_in, wraps
+from matfuse.compiler.python.formulas import row_length, uses_in, wraps
 from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, Dtype, is_supported, laid_out
 from matfuse.compiler.python.memory import placed_view
 from matfuse.compiler.python.operands import (
@@ -69,15 +69,20 @@ def mapped(
     arrays = [operand for operand in operands if isinstance(operand, Array)]
     if (mask := arrays[0].mask) is not None and all(array.mask is mask for array in arrays):
         with cx.as_fast_in_numpy():
-            whole = mapped(cell, [*map(unselected, operands)], dtype, replay, cost)
+            every = mapped(cell, [*map(unselected, operands)], dtype, replay, cost)
         cx.note_plain(shape, 2 * dtype.itemsize, cost)
-        return selection(whole, mask, shape[0])
+        return selection(every, mask, shape[0])
     for array in arrays:
         keep_lazy_if_cheap(array, _count_axes(array.shape) < _count_axes(shape))
-    moved = [array.dtype.itemsize for array in arrays if _count_axes(array.shape) == _count_axes(shape)]
-    cx.note_plain(shape, sum(moved) + dtype.itemsize, cost)
+    order = order or common_order(len(shape), arrays)
+    whole = [array for array in arrays if _count_axes(array.shape) == _count_axes(shape)]
+    is_flat = len(whole) == len(arrays) and all(array.is_dense for array in arrays)
+    size = sum(array.dtype.itemsize for array in whole) + dtype.itemsize
+    cx.note_plain(
+        shape, size, cost + 2 * (not is_flat), dtype.itemsize, None if is_flat else row_length(shape, order)
+    )
     formula = Formula(cell, tuple(map(Term, operands)), replay, tuple(operands), cost)
-    cx.fresh.append(result := Array(dtype, shape, order or common_order(len(shape), arrays), formula))
+    cx.fresh.append(result := Array(dtype, shape, order, formula))
     return result
 
 

@@ -107,7 +107,7 @@ class Join:
         self._registers: dict[int, tuple[Value, Register]] = {}
 
     def template(self, values: Sequence[Any], varies: bool = False) -> Any:
-        """If it `varies`, its numbers are taken to differ."""
+        """If it `varies`, its numbers and the places of its arrays are taken to differ."""
         if all(_is_identical(values[0], each) for each in values) and not varies:
             value = values[0]
             if not isinstance(value, Symbol | tuple | slice) or isinstance(value, Unread | Container):
@@ -143,7 +143,7 @@ class Join:
                 joined.path_source = self._register(I64)
             return joined
         if isinstance(first, Array):
-            return self._array(values)
+            return self._array(values, varies)
         if isinstance(first, Object) and first.source is None:
             owner = self._size([each.owner for each in values])
             return first if owner is first.owner else Object(first.example, None, owner)
@@ -152,11 +152,13 @@ class Join:
         parts = [self.template(each) for each in zip(*map(parts_of, values))]
         return first if all(a is b for a, b in zip(parts, parts_of(first))) else with_parts(first, parts)
 
-    def _array(self, arrays: list[Array]) -> Array:
+    def _array(self, arrays: list[Array], varies: bool) -> Array:
         first, rank = arrays[0], arrays[0].ndim
-        fields = [self._size(each) for each in zip(*map(_fields, arrays))]
+        fields = [self._size(each, varies and at < 3) for at, each in enumerate(zip(*map(_fields, arrays)))]
         is_dense = all(each.is_dense for each in arrays)
-        origin = first.place.origin if len({each.place.origin for each in arrays}) == 1 else None
+        origin = (
+            first.place.origin if len({each.place.origin for each in arrays}) == 1 and not varies else None
+        )
         if all(map(same, fields, _fields(first))) and (is_dense, origin) == (
             first.is_dense,
             first.place.origin,
@@ -174,8 +176,8 @@ class Join:
             self._outlines and value.serial in self._outlines._registers
         )
 
-    def _size(self, sizes: Sequence[Size]) -> Size:
-        if all(same(sizes[0], each) for each in sizes) and self._is_in_scope(sizes[0]):
+    def _size(self, sizes: Sequence[Size], varies: bool = False) -> Size:
+        if not varies and all(same(sizes[0], each) for each in sizes) and self._is_in_scope(sizes[0]):
             return sizes[0]
         return self._register(sizes[0].element if isinstance(sizes[0], Value) else I64)
 

@@ -21,7 +21,7 @@ MOST_LANES = 32
 LEAST_UNMASKED = 1 << 14  # cells
 # Prices are in additions of vectors.
 PICOSECONDS = 170  # for each
-PRICE_OF_A_ROW, PRICE_OF_A_GATHERED_LANE, PRICE_OF_A_LINE = 12, 2.5, 4
+PRICE_OF_A_ROW, PRICE_OF_A_GATHERED_LANE, PRICE_OF_A_LINE = 12, 3.5, 4
 LINE = 64  # bytes
 # In picoseconds. A message between two cores takes up to 0.3 microseconds, and moving the data far longer.
 LEAST_SHARED, LEAST_BALANCED = 12_000_000, 400_000_000
@@ -53,7 +53,9 @@ class Nest:
         self._cost = cost + sum(each.cost for each in formulas)
         self.wraps = any(wraps(array) for array, _ in self._uses)
         self.axes = [axis for axis in order if not same(shape[axis], 1)]
-        self.is_flat = may_be_flat and len(self.axes) > 1 and all(map(self._is_alike, self._uses))
+        self.is_flat = (
+            may_be_flat and not self.cx.worker and len(self.axes) > 1 and all(map(self._is_alike, self._uses))
+        )
         if self.is_flat or not shape:
             self.shape, self.axes = (product(shape),), [0]
         self.axes = self.axes or [len(shape) - 1]
@@ -136,11 +138,11 @@ class Nest:
 
     def _traffic(self) -> int:
         """The bytes that it reads or writes, with the views of an array counted as one."""
-        found: dict[int, int] = {}
+        found, cells = dict[int, int](), typical(*self.shape)
         for array, _ in self._uses:
             if not array.formula:
                 key = id(array.place.whole.value if array.place.whole else array)
-                found[key] = max(found.get(key, 0), typical(*array.shape) * array.dtype.itemsize)
+                found[key] = max(found.get(key, 0), min(typical(*array.shape), cells) * array.dtype.itemsize)
         return sum(found.values())
 
     def moves_along(self, axis: int) -> list[bool]:

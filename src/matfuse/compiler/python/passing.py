@@ -34,18 +34,16 @@ def incoming_scalar(k: Code, kind: type, source: int | None = None) -> tuple[Sca
 
 
 def incoming_array(
-    k: Code, kind: ArrayKind, owner: Size, origin: int | None, short: Sequence[int] = ()
+    k: Code, kind: ArrayKind, owner: Size, origin: int | None, known_sizes: Sequence[Size | None] = ()
 ) -> tuple[Array, Writer]:
-    """`short` has the sizes that are constants, and 0 for the others."""
-    rank, short = len(kind.ones), short or [*map(int, kind.ones)]
+    rank, given = len(kind.ones), known_sizes or [1 if is_one else None for is_one in kind.ones]
     word, pack = k.new_words(1 + 2 * rank), struct.Struct(f"{1 + 2 * rank}q").pack_into
+    shape = [k.incoming(word + 1 + axis, I64) if size is None else size for axis, size in enumerate(given)]
     moving = [axis for axis in kind.order if not (kind.ones[axis] or kind.repeats[axis])]
-    fixed = {axis: 0 for axis in range(rank) if kind.repeats[axis]}
-    stride = kind.dtype.itemsize * kind.is_unit
-    for axis in reversed(moving):
-        fixed |= {axis: stride} if stride else {}
-        stride *= short[axis] * kind.is_dense
-    shape = [short[axis] or k.incoming(word + 1 + axis, I64) for axis in range(rank)]
+    fixed: dict[int, Size] = {axis: 0 for axis in range(rank) if kind.repeats[axis]}
+    stride: Size = kind.dtype.itemsize
+    for axis in reversed(moving if kind.is_dense else moving[-1:] if kind.is_unit else []):
+        fixed[axis], stride = stride, known(stride * shape[axis])
     strides = [
         fixed[axis] if axis in fixed else k.incoming(word + 1 + rank + axis, I64) for axis in range(rank)
     ]

@@ -165,6 +165,9 @@ class _Memory:
                 position, self.step = position.first, known(self.step + position.step * stride)
             for part in self.k.split(position) if isinstance(stride, int) else [position]:
                 self.start += part * stride
+        self.array, self.worker = array, current().worker
+        if self.worker:
+            self.worker.accesses.append((array, index))
         self.moves = bool(self.picks) or not same(self.step, 0)
 
     def load(self, lanes: Lanes) -> Any:
@@ -182,6 +185,8 @@ class _Memory:
         return Complex(*parts) if self.parts == 2 else parts[0] != 0 if self.dtype.kind == "b" else parts[0]
 
     def store(self, lanes: Lanes, cell: Cell) -> None:
+        if self.worker:
+            self.worker.written.append(self.array)
         cell = spread(converted(self.k, cell, self.dtype), lanes.count)
         parts = [part.to(self.element) for part in (cell if isinstance(cell, Complex) else [cell])]
         first, offsets = self._located(lanes, is_adjacent=self._gap(lanes) == self.parts)

@@ -19,6 +19,7 @@ from matfuse.compiler.python.context import (
     Callback,
     Context,
     Hints,
+    NotForThreads,
     Restart,
     forget_current,
     make_current,
@@ -26,6 +27,7 @@ from matfuse.compiler.python.context import (
 from matfuse.compiler.python.entry import GLOBALS, Guards
 from matfuse.compiler.python.exits import Environment, Exit, Frame, Outer, Variable, Why
 from matfuse.compiler.python.lifting.turns import lifted_turns
+from matfuse.compiler.python.lifting.workers import shared_turns
 from matfuse.compiler.python.merging import (
     RESULT,
     Join,
@@ -42,6 +44,7 @@ from matfuse.compiler.python.state import State
 from matfuse.compiler.python.stopwatch import Stopwatch
 from matfuse.compiler.python.values import (
     UNBOUND,
+    Array,
     Container,
     Either,
     Fails,
@@ -63,10 +66,6 @@ MOST_UNROLLED = 8
 MOST_WRITTEN = 25_000  # steps and values, also those taken back: a few seconds of compiling
 DEEPEST_INLINING = 8
 LONGEST_UNSEEN = 0.2  # seconds for which other threads may miss an assignment to a global or an attribute
-
-
-class OutOfTime(Exception):
-    pass
 
 
 @dataclass
@@ -99,10 +98,10 @@ def specialise(
     """`roots` are the variables, the cells and the globals. It gives up after the `seconds` for its work so far."""
     start = time.perf_counter()
     while True:
-        cx = Context(target, roots, hints)
+        cx = Context(target, roots, hints, lambda work: start + seconds(work))
         tokens = make_current(cx), values.caller.set(calls.nested)
         try:
-            return _Walker(cx, first, end, is_timed, lambda work: start + seconds(work)).unit(program)
+            return _Walker(cx, first, end, is_timed).unit(program)
         except Restart:
             continue
         finally:
@@ -112,11 +111,9 @@ def specialise(
 
 
 class _Walker:
-    def __init__(
-        self, cx: Context, first: Step, end: Step, is_timed: bool, deadline: Callable[[Work], float]
-    ) -> None:
-        self.cx, self.first, self.end, self.deadline = cx, first, end, deadline
-        self._due, self._returns, self._jumps = 0.0, 0, 0
+    def __init__(self, cx: Context, first: Step, end: Step, is_timed: bool) -> None:
+        self.cx, self.first, self.end = cx, first, end
+        self._returns = self._jumps = 0
         self.stops: dict[Step, str] = {}
         self.covered: dict[Step, Program] = {}
         self.clock = Stopwatch(cx.k) if is_timed else None
@@ -177,11 +174,7 @@ class _Walker:
     def _attempt(self, step: Step) -> Step:
         """Gives the step to go on from."""
         cx = self.cx
-        if (now := time.perf_counter()) > self._due:
-            cx.work.written = cx.k.new_token()
-            self._due = self.deadline(cx.work)
-            if now > self._due:
-                raise OutOfTime
+        cx.check_time()
         if self.clock:
             self.clock.switch_to(step)
         try:
@@ -286,7 +279,7 @@ class _Walker:
 
         def take() -> None:
             loop = cx.open_loops[-1][0] if cx.open_loops else None
-            if loop and loop.body is step and (count := lifted_turns(loop, cursor, self._prune)) is not None:
+            if loop and loop.body is step and (count := self._many_turns(loop, step, cursor)) is not None:
                 self._end_chunk(loop, count)
                 return
             try:
@@ -298,6 +291,25 @@ class _Walker:
             objects.store(step.test, rest)
 
         return self._branch(step, containers.remaining_of(cursor) > 0, take)
+
+    def _many_turns(self, loop: Loop, step: Next, cursor: Any) -> Size | None:
+        """Writes code for several at once, if they are independent, and gives their number."""
+        cx, key = self.cx, (len(self.cx.frames) - 1, loop, False)
+
+        def turn(item: Any) -> None:
+            outer, clock, self.clock = self._meetings[key], self.clock, None
+            objects.store(step.item, item)
+            with meeting(partial(self._prune, loop)) as self._meetings[key]:
+                self._walk(step.then, None)
+            self._meetings[key], self.clock = outer, clock
+
+        if (count := lifted_turns(loop, cursor, self._prune)) is not None or cx.worker:
+            return count
+        try:
+            return shared_turns(loop, cursor, turn)
+        except (NotForThreads, Unsupported, Fails):
+            cx.hints.of(step).is_unshared = True
+            raise Restart from None
 
     def _end_chunk(self, loop: Loop, turns: Size) -> None:
         cx, k = self.cx, self.cx.k
@@ -359,7 +371,13 @@ class _Walker:
         before, carried = without_lost_containers(cx.env), self._carried.setdefault((cx.path, loop), {})
         assigned = [Variable(depth, name) for name in sorted(loop.assigned & loop.live)]
         iterator = [Variable(depth, loop.iterator)] if loop.iterator else []
-        was_sure = cx.is_sure
+        was_sure, updated = cx.is_sure, trees.only_updated(loop.node)
+        # One that is only updated in place stays the same array.
+        varying = [
+            key
+            for key in assigned
+            if key.name not in updated or not isinstance(cx.resolved(cx.read(key)), Array)
+        ]
         for _ in range(MOST_PASSES):
             cx.is_sure = was_sure
             cx.env, cx.is_reachable, join = before, True, Join(math.inf, self._outlines)
@@ -371,7 +389,7 @@ class _Walker:
                 key: containers.moving(given[key], lambda _: Scalar(int, k.name(I64))) for key in iterator
             }
             top: Environment = {
-                key: join.template([value, *carried.get(key, ()), starts.get(key, value)], key in assigned)
+                key: join.template([value, *carried.get(key, ()), starts.get(key, value)], key in varying)
                 for key, value in given.items()
             }
             top |= {key: join.template(found) for key, found in carried.items() if key not in top}
@@ -421,6 +439,11 @@ class _Walker:
     def _look_up(self, loop: Loop) -> None:
         """Lets Python run its signal handlers now and then. The unit's first loop also counts its turns."""
         cx, k, guards = self.cx, self.cx.k, self.cx.entry.guards
+        if cx.worker:
+            cx.worker.has_loops = True
+            cx.spend(1)
+            cx.require(cx.fuel.value >= 0)
+            return
         pause = cx.exit_number(Why.PAUSED)
         has_news = any(type(key) is Outer or getattr(key, "source", None) for key in cx.env)
 

@@ -117,6 +117,14 @@ def mentioned_names(nodes: Iterable[ast.AST]) -> set[str]:
     return {node.id for root in nodes for node in ast.walk(root) if isinstance(node, ast.Name)}
 
 
+def only_updated(loop: ast.For | ast.While) -> set[str]:
+    """The names that it assigns only by the likes of `+=`."""
+    nodes = [*own_nodes([loop])]
+    targets = {id(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
+    stored = [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    return {node.id for node in stored} - {node.id for node in stored if id(node) not in targets}
+
+
 def may_end_early(loop: ast.For) -> bool:
     """Whether it has a `break` of its own, or a `return`."""
     nodes = list(own_nodes(loop.body))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python import containers, cursors, objects, statements
-from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.context import NotForThreads, current, typical
 from matfuse.compiler.python.exits import Environment, Variable
 from matfuse.compiler.python.kinds import FLOAT64
 from matfuse.compiler.python.lifting.calls import MOST_BYTES_STORED, TOTALS, Lifter, both
@@ -78,9 +78,9 @@ def lifted_turns(loop: Loop, cursor: Compound, prune: Callable[[Step], None]) ->
     cx.lifter = lifter = Lifter(depth)
     try:
         return _Walker(lifter, prune).chunk(loop, cursor, remaining, longest)
-    except (Unsupported, Fails):
+    except (Unsupported, Fails, NotForThreads):
         take_back()
-        cx.env, cx.fresh, cx.hint.is_serial = env, fresh, True
+        cx.env, cx.fresh, cx.hint.is_serial = env, fresh, not cx.worker
         cx.cost.plain = cx.cost.native = 0
         return None
     finally:

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 
 import matfuse as mf
 from matfuse.compiler.python import contractions, folds, nests, scans, scatters, state
-from matfuse.compiler.python.lifting import turns, workers
+from matfuse.compiler.python.lifting import sweeps, turns, workers
 from matfuse.fusing import activation, payback, watches
 from matfuse.fusing.mode import CompilerFault
 
@@ -134,6 +134,9 @@ def magnified():
         mock.patch.multiple(contractions, PRICE_OF_A_CALL=0, PRICE_OF_A_CELL=0, LEAST_FOR_BLAS=1),
         mock.patch.multiple(turns, LEAST_TURNS=1, LEAST_STEPS=0, MOST_TURNS=4),
         mock.patch.multiple(workers, LEAST_TURNS=1, FIRST_CHUNK=1, LEAST_FOR_A_PART=1),
+        mock.patch.multiple(
+            sweeps, LEAST_TILED=0, BLOCK=300, MOST_TURNS=2, machine_cores=lambda: 1, BAND_OVER_WEDGE=1
+        ),
         mock.patch.multiple(scans, MOST_RECOMPUTED={0: 48}),
         mock.patch.multiple(scatters, UPDATES_PER_CELL=1),
         mock.patch.multiple(state, LARGEST_SMALL=16, MOST_KEPT=600),

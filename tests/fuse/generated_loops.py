@@ -43,7 +43,42 @@ ARGUMENTS = "a, b, w, z, A, E, P, Q, picks, n, rate"
 
 def program(seed):
     """The text of a module that has `make()`, which gives the arguments, and `run`."""
-    return Writer(random.Random(seed)).module()
+    draw = random.Random(seed)
+    return stencils(draw) if draw.random() < 0.2 else Writer(draw).module()
+
+
+def stencils(draw):
+    """A time loop of sweeps with boundaries, on arrays that may trade names."""
+    rank, names = draw.choice([1, 2, 2, 3]), ["p", "q", "r"]
+    shape = (draw.choice([9, 40, 77, 130]), *draw.choices([6, 7, 19], k=rank - 1))
+
+    def window(reach, margin=2):
+        shifts = [draw.randint(-reach, reach) for _ in range(rank)]
+        return ", ".join(f"{margin + shift}:{shift - margin or ''}" for shift in shifts)
+
+    def statement():
+        target, *others = draw.sample(names, 3)
+        sources = [draw.choice(others * 12 + [target]) for _ in range(3)]
+        terms = " + ".join(f"{name}[{window(draw.choice([0, 1, 1, 2]))}]" for name in sources)
+        return draw.choice(
+            [
+                *[f"{target}[{window(0)}] {draw.choice(['=', '-='])} ({terms}) / 4"] * 6,
+                f"{target}[{window(1)}] = (2 * {others[0]})[{window(1)}] / 4",
+                f"{target}[0] = {sources[0]}[1]",
+                f"{target}[-1] = {sources[0]}[{draw.choice([-2, -2, 0])}]",
+                f"{target}[..., :1] = 1",
+                f"{target}[{others[0]} > 1] = 0.5",
+                f"{target} += {others[0]} / 8",
+            ]
+        )
+
+    body = [statement() for _ in range(draw.randint(1, 3))]
+    body += draw.choice([[], [], ["p, q = q, p"], ["p, q, r = q, r, p"]])
+    made = [f"p, q, r = [np.random.default_rng(seed).integers(0, 4, {shape}) / 1 for seed in range(3)]"]
+    made += draw.choice([[]] * 12 + [["r = q"], ["r = p[::-1]"], ["q = np.asfortranarray(q)"]])
+    loop = f"for _ in range(steps):\n{indented(body)}\nreturn p, q, r"
+    made.append(f"return p, q, r, {draw.randint(0, 7)}")
+    return f"{PRELUDE}def make():\n{indented(made)}\ndef run(p, q, r, steps):\n{indented([loop])}\n"
 
 
 class Writer:

@@ -58,8 +58,9 @@ class Hint:
 
     is_demoted: bool = False  # its checks keep failing, so NumPy or Python takes it
     is_irregular: bool = False  # something that its code assumed has turned out false
-    is_serial: bool = False  # the turns of its loop cannot be lifted
-    is_unshared: bool = False  # nor can they be shared among threads
+    abandoned: set[Any] = field(
+        default_factory=set
+    )  # the ways of taking many of its loop's turns that failed
     is_large: bool = False  # it has met enough work for threads
     is_unrolled: bool = False
     is_peeled: bool = False  # the first turn of its loop is compiled by itself
@@ -88,8 +89,13 @@ class OutOfTime(Exception):
     pass
 
 
-class NotForThreads(Exception):
-    """A turn needs Python, or another turn."""
+class Abandoned(Exception):
+    """Several turns of a loop cannot be taken at once after all."""
+
+
+def abandon_unless(condition: object) -> None:
+    if not condition:
+        raise Abandoned
 
 
 @dataclass
@@ -134,6 +140,8 @@ class Context:
         self.watched: list[Step] = []  # those that tell if they outgrow one thread
         self.is_in_parallel, self.is_sure, self.counts_plain = False, True, True
         self.worker: Worker | None = None
+        self.sweeps: list[Any] | None = None  # while a turn is recorded, the assignments that it would make
+        self._only_exit: int | None = None
         self.lifter: Any = None  # while a nest is lifted, what takes its calls
         self._irregular: dict[Any, int] = {}
         self.fresh: list[Any] = []  # what this step has allocated
@@ -250,15 +258,14 @@ class Context:
         self._failures = {}
 
     def exit_number(self, why: Why, reason: str = "") -> int:
-        if self.worker:
-            return 0
+        if self._only_exit is not None:
+            return self._only_exit
         frames = tuple(self.frames)
         self.exits.append(Exit(why, reason, frames, restorer(self.k, self._before, frames, self.assigned)))
         return len(self.exits) - 1
 
     def leave(self, why: Why, reason: str = "") -> None:
-        if self.worker and reason:
-            raise NotForThreads
+        abandon_unless(self.sweeps is None and not (self.worker and reason))
         self._exit(self.exit_number(why, reason))
         self.is_reachable = False
 
@@ -290,8 +297,8 @@ class Context:
         return not self.hint.is_irregular and self._irregular[program] < MOST_MISPREDICTIONS
 
     def _failure(self, why: Why) -> int:
-        if self.worker:
-            return 0
+        if self._only_exit is not None:
+            return self._only_exit
         if why not in self._failures:
             if other := [*self._failures.values()]:
                 self.exits.append(replace(self.exits[other[0]], why=why))
@@ -316,8 +323,7 @@ class Context:
 
     def call_back(self, callback: Callback) -> Value:
         """Runs it in Python, and gives its answer. If it raises an error, the code exits."""
-        if self.worker:
-            raise NotForThreads
+        abandon_unless(self._only_exit is None)
         k = self.k
         k.words[code.STATUS] = RAISED
         k.call_address(k.words.pointer(code.CALLBACK), k.constant(len(self.callbacks)))
@@ -343,9 +349,16 @@ class Context:
     def as_worker(self, failed: Pointer, fuel: int) -> Iterator[Worker]:
         k, outer = self.k, self.fuel
         with k.own_variables(), k.section() as label:
-            self.worker, self.fuel = Worker(failed, label, k.early), k.variable(fuel)
+            self.worker, self.fuel, self._only_exit = Worker(failed, label, k.early), k.variable(fuel), 0
             yield self.worker
-        self.worker, self.fuel = None, outer
+        self.worker, self.fuel, self._only_exit = None, outer, None
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Any]]:
+        """Inside it, no memory is touched, and so every check can exit to this step."""
+        self._only_exit, self.sweeps = self._failure(Why.MISPREDICTED), []
+        yield self.sweeps
+        self._only_exit = self.sweeps = None
 
     def report_if_outgrown(self, condition: Value) -> None:
         self.watched.append(self.step)

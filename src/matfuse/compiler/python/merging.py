@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.compiler.python.context import current
+from matfuse.compiler.python.context import abandon_unless, current
 from matfuse.compiler.python.exits import Environment, Variable
 from matfuse.compiler.python.kinds import is_number
 from matfuse.compiler.python.runs import read
@@ -298,6 +298,7 @@ def fork(
 ) -> None:
     """Runs the first arm whose condition holds. The last has none."""
     cx = current()
+    abandon_unless(cx.sweeps is None)
     store_live()
     before, fresh = dict(cx.env), list(cx.fresh)
     with meeting(prune) as end:

@@ -8,13 +8,18 @@ from typing import Any
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.formulas import Use, uses_in
 from matfuse.compiler.python.memory import whole_of
-from matfuse.compiler.python.values import Along, Array, known, same
+from matfuse.compiler.python.values import ENTRY, Along, Array, known, same
 from matfuse.loops.ir import I64, MASK
 from matfuse.loops.values import Size, Value
 
 
 def may_overlap(a: Array, b: Array) -> bool:
     return a.place.origin == b.place.origin or None in (a.place.origin, b.place.origin)
+
+
+def is_marked(array: Array) -> bool:
+    """Whether its origin is a mark that tells nothing of its memory."""
+    return (array.place.origin or 0) < ENTRY
 
 
 def all_of(conditions: Iterable[Value | bool]) -> Value | bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from matfuse.compiler.python.cells import constant_cell, converted, element_for, spread
-from matfuse.compiler.python.context import current
+from matfuse.compiler.python.context import abandon_unless, current
 from matfuse.compiler.python.kinds import NUMBERS
 from matfuse.compiler.python.values import Along, Array, Cell, Complex, Picked, Scalar, Term, known, same
 from matfuse.loops.ir import BYTES, I64, MASK
@@ -165,6 +165,7 @@ class _Memory:
                 position, self.step = position.first, known(self.step + position.step * stride)
             for part in self.k.split(position) if isinstance(stride, int) else [position]:
                 self.start += part * stride
+        abandon_unless(current().sweeps is None)
         self.array, self.worker = array, current().worker
         if self.worker:
             self.worker.accesses.append((array, index))

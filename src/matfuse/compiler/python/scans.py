@@ -31,8 +31,16 @@ def copy_cells(
     copy_together([target], [source], only)
 
 
-def copy_together(targets: Sequence[Array], sources: Sequence[Any], only: Array | None = None) -> None:
-    """In one pass over targets of one shape. At each index, every source is read before any target is written."""
+def copy_together(
+    targets: Sequence[Array],
+    sources: Sequence[Any],
+    only: Array | None = None,
+    part: tuple[int, Size, Size] | None = None,
+) -> None:
+    """In one pass over targets of one shape. At each index, every source is read before any target is written.
+
+    A `part` is an axis, with the first position and the end along it.
+    """
     k = current().k
 
     def prepare(run: Run, index: Index) -> Callable[[Lanes], None]:
@@ -59,7 +67,10 @@ def copy_together(targets: Sequence[Array], sources: Sequence[Any], only: Array 
 
         return copy
 
-    Nest(targets[0].shape, targets[0].order, (*sources, only), may_be_flat=True, written=targets).run(prepare)
+    nest = Nest(targets[0].shape, targets[0].order, (*sources, only), may_be_flat=not part, written=targets)
+    nest.run(
+        prepare, part and [part[1:] if axis == part[0] else each for axis, each in enumerate(nest.bounds)]
+    )
 
 
 def tabulated(shape: Sequence[Size], dtype: Dtype, cell: Callable[..., Cell], cost: float = 2) -> Array:
@@ -233,6 +244,9 @@ def assign(target: Array, source: Any, only: Array | None = None) -> None:
             source, [each for each in overlapping_uses(target, [source]) if _is_stretched(each, target)]
         )
         hazard = overlap(target, [source, only])
+    if hazard is None and cx.sweeps is not None:
+        cx.sweeps.append((target, source, only))
+        return
     if hazard is None:
         copy_cells(target, source, only, later={})
         return

@@ -16,16 +16,17 @@ from matfuse.compiler.python.context import (
     FUEL,
     GO_ON,
     STOP,
+    Abandoned,
     Callback,
     Context,
     Hints,
-    NotForThreads,
     Restart,
     forget_current,
     make_current,
 )
 from matfuse.compiler.python.entry import GLOBALS, Guards
 from matfuse.compiler.python.exits import Environment, Exit, Frame, Outer, Variable, Why
+from matfuse.compiler.python.lifting.sweeps import tiled_turns
 from matfuse.compiler.python.lifting.turns import lifted_turns
 from matfuse.compiler.python.lifting.workers import shared_turns
 from matfuse.compiler.python.merging import (
@@ -303,13 +304,21 @@ class _Walker:
                 self._walk(step.then, None)
             self._meetings[key], self.clock = outer, clock
 
+        if not cx.may_assume():
+            return None
         if (count := lifted_turns(loop, cursor, self._prune)) is not None or cx.worker:
             return count
-        try:
-            return shared_turns(loop, cursor, turn)
-        except (NotForThreads, Unsupported, Fails):
-            cx.hints.of(step).is_unshared = True
-            raise Restart from None
+        for way in (tiled_turns, shared_turns):
+            try:
+                if (
+                    way not in (hint := cx.hints.of(step)).abandoned
+                    and (count := way(loop, cursor, turn)) is not None
+                ):
+                    return count
+            except (Abandoned, Unsupported, Fails):
+                hint.abandoned.add(way)
+                raise Restart from None
+        return None
 
     def _end_chunk(self, loop: Loop, turns: Size) -> None:
         cx, k = self.cx, self.cx.k

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python import containers, cursors, objects, statements
-from matfuse.compiler.python.context import NotForThreads, current, typical
+from matfuse.compiler.python.context import Abandoned, current, typical
 from matfuse.compiler.python.exits import Environment, Variable
 from matfuse.compiler.python.kinds import FLOAT64
 from matfuse.compiler.python.lifting.calls import MOST_BYTES_STORED, TOTALS, Lifter, both
@@ -72,15 +72,16 @@ def lifted_turns(loop: Loop, cursor: Compound, prune: Callable[[Step], None]) ->
     cx, remaining = current(), containers.remaining_of(cursor)
     depth = depth_of(cx.frames[-1].program, loop)
     longest = max(each or 0 for each in cx.k.expected.of(remaining))
-    if not depth or longest < LEAST_TURNS or cx.hint.is_serial or not cx.may_assume():
+    if not depth or longest < LEAST_TURNS or lifted_turns in cx.hint.abandoned:
         return None
     take_back, env, fresh = cx.k.checkpoint(), dict(cx.env), list(cx.fresh)
     cx.lifter = lifter = Lifter(depth)
     try:
         return _Walker(lifter, prune).chunk(loop, cursor, remaining, longest)
-    except (Unsupported, Fails, NotForThreads):
+    except (Unsupported, Fails, Abandoned):
         take_back()
-        cx.env, cx.fresh, cx.hint.is_serial = env, fresh, not cx.worker
+        cx.env, cx.fresh = env, fresh
+        cx.hint.abandoned |= set() if cx.worker else {lifted_turns}
         cx.cost.plain = cx.cost.native = 0
         return None
     finally:

@@ -19,7 +19,7 @@ import numpy as np
 
 from matfuse.compiler.python import code, cursors, objects
 from matfuse.compiler.python.cells import converted
-from matfuse.compiler.python.context import NotForThreads, Worker, current
+from matfuse.compiler.python.context import Worker, abandon_unless, current
 from matfuse.compiler.python.exits import Variable
 from matfuse.compiler.python.folds import total_of
 from matfuse.compiler.python.kinds import FLOAT64, NUMBERS
@@ -27,7 +27,7 @@ from matfuse.compiler.python.memory import allocate, placed_view
 from matfuse.compiler.python.merging import for_each_option
 from matfuse.compiler.python.nests import PARTS_PER_THREAD
 from matfuse.compiler.python.operands import larger, size, smaller, type_of
-from matfuse.compiler.python.overlaps import may_overlap, meet
+from matfuse.compiler.python.overlaps import is_marked, may_overlap, meet
 from matfuse.compiler.python.runs import read, write
 from matfuse.compiler.python.scans import copy_cells
 from matfuse.compiler.python.values import Along, Array, Compound, Either, Scalar, Term, apply, integer, same
@@ -76,9 +76,9 @@ def _totals_if_likely(loop: Loop) -> frozenset[str] | None:
 
 
 def shared_turns(loop: Loop, cursor: Compound, walk: Callable[[Any], None]) -> Size | None:
-    """As `lifted_turns`. `walk` writes the code of a turn for an item. It may raise `NotForThreads`."""
+    """As `lifted_turns`. `walk` writes the code of a turn for an item. It may raise `Abandoned`."""
     cx, names = current(), _totals_if_likely(loop)
-    if names is None or cursor.build is not cursors.counting or cx.hint.is_unshared or not cx.may_assume():
+    if names is None or cursor.build is not cursors.counting:
         return None
     first, remaining, step = [size(cx.resolved(part)) for part in cursor.parts]
     longest, carried = max(each or 0 for each in cx.k.expected.of(remaining)), loop.assigned & loop.live
@@ -99,11 +99,6 @@ def shared_turns(loop: Loop, cursor: Compound, walk: Callable[[Any], None]) -> S
 
 def _options(value: Any) -> tuple[Any, ...]:
     return value.options if isinstance(value, Either) else (value,)
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise NotForThreads
 
 
 class _Chunk:
@@ -134,15 +129,17 @@ class _Chunk:
             is_small = (read(option) < 1 << 62) & (
                 read(option) > -(1 << 62)
             )  # nothing may fail after the turns
-            _require(cx.assumes(is_small | self._is_not(option)))
+            abandon_unless(cx.assumes(is_small | self._is_not(option)))
         parts = smaller(
             smaller(self.threads * PARTS_PER_THREAD, count), count * self.rate[0] // LEAST_FOR_A_PART
         )
         team, turns, scans = k.words.pointer(code.TEAM, I64), list[ir.Statement](), cx.work.scans
         with k.writing(turns), cx.in_parallel(count, parts, team) as (start, stop):
             worker, counter = self._thread(start, stop)
-        _require(cx.is_reachable and (cx.work.scans > scans or worker.has_loops))
-        _require(all(type(key) is Variable or before.get(key) is value for key, value in cx.env.items()))
+        abandon_unless(cx.is_reachable and (cx.work.scans > scans or worker.has_loops))
+        abandon_unless(
+            all(type(key) is Variable or before.get(key) is value for key, value in cx.env.items())
+        )
         cx.env = dict(before)
         cx.begin(step)
         cx.fresh += self.terms.values()
@@ -151,7 +148,7 @@ class _Chunk:
             LONGEST_CHUNK,
             MOST_BYTES_SAVED // (1 + sum(cx.typical(*each.shape) * each.dtype.itemsize for each in slabs)),
         )
-        _require(self.most.number >= FIRST_CHUNK and (slabs or self.terms))
+        abandon_unless(self.most.number >= FIRST_CHUNK and (slabs or self.terms))
         saved = [allocate(slab.shape, slab.dtype, slab.order) for slab in slabs]
         for copy, slab in zip(saved, slabs):
             copy_cells(copy, slab, later={})
@@ -159,7 +156,7 @@ class _Chunk:
         with k.when(has_failed := self.words[FAILED] != 0):
             for copy, slab in zip(saved, slabs):
                 copy_cells(slab, copy, later={})
-        _require(cx.assumes(~has_failed))
+        abandon_unless(cx.assumes(~has_failed))
         self.rate[0] = (spent := self.words[SPENT]) // count + 1
         cx.spend(spent)
         totals = {key: self._total(key, number) for number, key in enumerate(self.starts)}
@@ -193,7 +190,7 @@ class _Chunk:
     def _keep(self, key: Variable, terms: Array, position: Size) -> Size:
         """Stores what a turn has added, and gives the number of its type."""
         k, value = self.k, self.cx.read(key)
-        _require(all(type_of(option) in TYPES for option in _options(value)))
+        abandon_unless(all(type_of(option) in TYPES for option in _options(value)))
         found: list[tuple[Any, Any]] = [
             (converted(k, read(each), FLOAT64), TYPES.index(type_of(each))) for each in _options(value)
         ]
@@ -224,24 +221,28 @@ class _Chunk:
 
     def _slabs(self, worker: Worker, counter: Value) -> list[Array]:
         """The parts of the written arrays that the chunk may touch, once it is sure that no two turns share a cell."""
-        cx, k, slabs = self.cx, self.k, []
+        cx, slabs = self.cx, []
         own = {id(each) for each in self.terms.values()}
         written = {id(each): each for each in worker.written if id(each) not in own}
         used = {id(array): array for array, _ in worker.accesses if id(array) not in own}
         for array in written.values():
-            others = [each for each in used.values() if each is not array and may_overlap(each, array)]
-            _require(all(worker.knows(each) for each in (array, *others)))
+            others = [
+                each
+                for each in used.values()
+                if each is not array and (may_overlap(each, array) or is_marked(each))
+            ]
+            abandon_unless(all(worker.knows(each) for each in (array, *others)))
             for other in others:
                 meets = meet(array, other)
-                _require(cx.assumes(not meets if isinstance(meets, bool) else ~meets))
+                abandon_unless(cx.assumes(not meets if isinstance(meets, bool) else ~meets))
             indices = [index for each, index in worker.accesses if each is array]
             found = [{_shift(position, counter) for position in along} for along in zip(*indices)]
             axis = next(
                 (axis for axis, shifts in enumerate(found) if len(shifts) == 1 and None not in shifts), None
             )
-            _require(axis is not None)
+            abandon_unless(axis is not None)
             first = self.first + min(found[axis])
-            _require(cx.assumes(first >= 0, first + self.count <= array.shape[axis]))
+            abandon_unless(cx.assumes(first >= 0, first + self.count <= array.shape[axis]))
             term = Term(array, tuple(Along(each, first if each == axis else 0) for each in range(array.ndim)))
             shape = [self.count if each == axis else length for each, length in enumerate(array.shape)]
             slabs.append(placed_view(term, shape, array.order, array.is_dense and array.ranked[0] == axis))

@@ -126,7 +126,7 @@ def hurried():
 
 @contextlib.contextmanager
 def magnified():
-    """Small arrays get the code of large ones: threads, blocks, BLAS, lifted loops, recomputing and spare buffers."""
+    """Small arrays get the code of large ones: threads, tiles, BLAS, lifted loops and spare buffers."""
     with (
         mf.configure(threads=3),
         mock.patch.multiple(nests, PICOSECONDS=10**9, LEAST_SPLIT=3, SPLIT_CELLS=2),

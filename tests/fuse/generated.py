@@ -53,10 +53,11 @@ ARRAYS = """A OP X; X OP A; A OP A; A OP S; A CMP X; -A; ~A; abs(A); A ** 2; A /
     rng.integers(0, 4, SHAPE); (A OP X)[K]; (A OP X)[K] OP (A OP X).T[K]; np.roll(A OP X, I, AXIS) OP X;
     np.roll(A, (I, I), (0, -1)); A[PICKS] OP X; (lambda p, q: p[q] OP p[q])(A, A CMP S); A0[A0 CMP S] OP S;
     np.einsum(ONE, A); np.einsum(TWO, A, A); np.einsum(TWO, A, A); np.einsum(THREE, A, A, A); A @ A.T;
-    (A[..., None] * A).sum(AXIS); (A[:, None] * A[None] * A).sum((AXIS, AXIS)); np.tensordot(A, A, (AXIS, AXIS));
-    (A OP X).FOLD((0, -1))"""
+    (A[..., None] * A).sum(AXIS); (A[:, None] * A[None] * A).sum((AXIS, AXIS));
+    np.tensordot(A, A, (AXIS, AXIS)); (A OP X).FOLD((0, -1))"""
 SCALARS = """S OP S; S OP S; S OP I; -S; abs(S); S / 4; S ** 2; A[I]; A[I]; A[I, I]; A[I, I]; A.FOLD();
-    A.argmin(); A @ A; A[A CMP S].FOLD(); (A0[A0 CMP S] OP S).FOLD(); float(S); int(S); round(S); min(S, S); max(S, S, S); np.UNARY(S); np.BINARY(S, S);
+    A.argmin(); A @ A; A[A CMP S].FOLD(); (A0[A0 CMP S] OP S).FOLD();
+    float(S); int(S); round(S); min(S, S); max(S, S, S); np.UNARY(S); np.BINARY(S, S);
     D(S); math.floor(S); math.sqrt(S); math.copysign(S, S); A.item(); S.item(); S.real; complex(S, S);
     np.trace(A); (S if B else S); (S or S); (S and S); blend(S, S); pick(S, S, B); box.count; RATE;
     sum(p for p in A); divmod(S, S)[I]; B; I"""

@@ -1,4 +1,4 @@
-"""Random nests of loops over cells and rows. Many have independent turns, and the rest only look as if they had."""
+"""Random nests of loops. Many have independent turns, and the rest only look as if they had."""
 
 import random
 import re
@@ -14,13 +14,15 @@ def halved(p):
 DTYPES = "float64 float64 float64 float64 int64 int64 float32 int32 int8 uint8 complex128 bool".split()  # noqa: SIM905
 # V and M are a vector and a matrix that are mostly read, and W and N ones that are written. I is an index,
 # C a counter, S a number, R a row, B a truth value, T a total and L a turn's own variable.
-INDICES = """C; C; C; C; C; C; C; C; C; C; C + 1; C + 1; C + C; 2 * C; n - 1 - C; 0; -1; n; picks[C]; 2 * C + C; C - 1"""
+INDICES = """C; C; C; C; C; C; C; C; C; C; C + 1; C + 1; C + C; 2 * C; n - 1 - C; 0; -1; n;
+    picks[C]; 2 * C + C; C - 1"""
 NUMBERS = (
     """V[I]; V[I]; V[I]; M[I, I]; M[I, I]; M[I, I]; M[I][I]; W[I]; N[I, I]; L; L; C; 2; 0.5; -1; n; rate; T"""
 )
-FORMULAS = """S + S; S - S; S * S; S * S; S / 2; S / C; S // 2; S % 3; -S; abs(S); S ** 2; max(S, S); min(S, S);
-    (S if B else S); (S if B else 0.0); float(S); math.sqrt(S * S); np.maximum(S, S); np.sign(S); R @ R; R.sum();
-    np.dot(R, R); np.max(R); B; halved(S); M[C : C + 2, I : I + 2].sum(); V[: C + 1].sum(); len(R);
+FORMULAS = """S + S; S - S; S * S; S * S; S / 2; S / C; S // 2; S % 3; -S; abs(S); S ** 2; max(S, S);
+    min(S, S); (S if B else S); (S if B else 0.0); float(S); math.sqrt(S * S); np.maximum(S, S);
+    np.sign(S); R @ R;
+    R.sum(); np.dot(R, R); np.max(R); B; halved(S); M[C : C + 2, I : I + 2].sum(); V[: C + 1].sum(); len(R);
     V[picks[C] : 9].sum(); V[picks[:C]].sum()"""
 ROWS = """M[I]; M[I]; M[:, I]; M[:, I]; N[I]; V; R * S; R + R; R - S; M.T[I]; M @ R; np.abs(R); R.copy();
     (M * R).sum(axis=0); (R[:, None] * R).max(1)"""
@@ -108,7 +110,8 @@ class Writer:
         made += [f"picks, n, rate = rng.integers({draw.choice([0, 0, -2])}, 9, {side}), {count}, 1.5"]
         starts = ", ".join(draw.choices(["0", "0.0", "0.0", "a[0]", "-math.inf", "n"], k=2))
         body = [f"s, t = {starts}", self.loop(draw.choice([0, 0, 1, 1, 2])), "return s, t"]
-        return f"{PRELUDE}def make():\n{indented([*made, f'return {ARGUMENTS}'])}\ndef run({ARGUMENTS}):\n{indented(body)}\n"
+        made.append(f"return {ARGUMENTS}")
+        return f"{PRELUDE}def make():\n{indented(made)}\ndef run({ARGUMENTS}):\n{indented(body)}\n"
 
     def loop(self, depth):
         counters, own = [*self.counters], [*self.own]

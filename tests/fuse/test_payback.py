@@ -1,9 +1,15 @@
 """When a function moves to machine code, and back. The clock is made up, so nothing here is timed."""
 
 import gc
+import inspect
+import os
+import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import pytest
+from fuse.agreement import module_of
 
 import matfuse as mf
 from matfuse.fusing import activation, payback, variants
@@ -100,3 +106,69 @@ def test_the_garbage_collector_waits_for_the_compiler_and_is_then_as_it_was(
     finally:
         gc.enable()
     assert seen and not any(seen)
+
+
+def smoothed(grid, steps):
+    for _ in range(steps):
+        grid = (np.roll(grid, 1, 0) + np.roll(grid, 1, 1) + 2 * grid) / 4
+    return grid
+
+
+@pytest.mark.parametrize(
+    ("side", "steps", "is_compiled"), [(1000, 200, True), (1000, 1, False), (20, 200, False)]
+)
+def test_a_first_call_is_compiled_if_it_is_sure_to_work_long_on_large_arrays(
+    side, steps, is_compiled, clock, native_runs
+):
+    assert (
+        mf.fuse(module_of(f"import numpy as np\n{inspect.getsource(smoothed)}").smoothed)(
+            np.ones((side, side)), steps
+        ).sum()
+        == side**2
+    )
+    assert bool(native_runs) == is_compiled
+
+
+@pytest.mark.parametrize(
+    "before", ["if grid[0, 0] > 0: return grid", "while grid[0, 0] < 0:", "if grid[0, 0] < 0:"]
+)
+def test_work_that_a_first_call_may_skip_promises_nothing(before, clock, native_runs):
+    loop = "for _ in range(900): grid = np.sin(grid) * 2"
+    text = f"import numpy as np\ndef run(grid):\n    {before}\n    {'    ' * before.endswith(':')}{loop}\n    return grid"
+    assert mf.fuse(module_of(text).run)(np.ones((1000, 1000))).sum() == 1e6
+    assert not native_runs
+
+
+@pytest.mark.parametrize("cache", ["kept", "off"])
+def test_a_later_process_knows_that_the_first_call_will_be_long(cache, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        textwrap.dedent("""
+            import numpy as np, matfuse as mf
+            from matfuse.backends.cpu import jit
+            from matfuse.fusing import payback, variants
+
+            clock, events, run, generate = np.zeros(1), [], variants.Variant.run, jit._machine_code
+            payback.CLOCK.now, payback.Account.time_to_look = lambda: float(clock[0]), lambda *_: np.inf
+            variants.Variant.run = lambda *given: events.append("run") or run(*given)
+            jit._machine_code = lambda *given: events.append("compile") or generate(*given)
+
+            @mf.fuse
+            def work(clock, x):
+                clock[0] += x[0]
+                return (x * 2).sum()
+
+            for _ in range(2):
+                assert work(clock, np.full(9, 0.01 if events else 2.0)) > 0
+                events.append("end")
+            print(*events)
+        """)
+    )
+    environment = os.environ | {"MATFUSE_CACHE": "off" if cache == "off" else str(tmp_path)}
+    first, second = [
+        subprocess.run(
+            [sys.executable, script], env=environment, capture_output=True, text=True, check=True
+        ).stdout.split()
+        for _ in range(2)
+    ]
+    assert first == ["end", "compile", "run", "end"]
+    assert second == (first if cache == "off" else ["run", "end", "run", "end"])

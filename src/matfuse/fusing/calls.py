@@ -52,7 +52,7 @@ class Call:
         self.engine.calls += 1
 
     def has_code(self, frame: dict[str, Any], closure: FunctionType) -> bool:
-        """Before a call has been timed, it is taken over only if machine code is there from its first step."""
+        """A first call is taken over only if there is machine code from its first step on."""
         assert self.account
         variables = self.engine.variables_in(frame)
         self.is_compiled = self.engine.finds_code(variables, closure, self.account)
@@ -95,7 +95,7 @@ class Calls(Account):
             self.patience = 8 * note.total if note.has_lost else FIRST_LOOK * (not note.was_compiled)
 
     def wants_code(self, size: int) -> bool:
-        """A first call is looked at before it runs. One that was compiled on foresight may have to be timed."""
+        """A first call is looked at before it runs. If the result is in doubt, a plain one is timed."""
         if self._is_in_doubt:
             return False
         return self.is_due() if self.per_turn else size >= LEAST_LOOKED_AT and not self.timed

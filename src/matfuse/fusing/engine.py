@@ -63,7 +63,7 @@ class Engines:
         return self._helpers[key]
 
     def prepare_helpers(self, function: FunctionType) -> None:
-        """Its steps, and the twins of the helpers in its file that it names. A short first call could not afford that."""
+        """Its steps, and the twins of the helpers that it names. A short first call could not afford them."""
         program_of(source_of(function.__code__))
         named: list[Any] = [*map(function.__globals__.get, function.__code__.co_names)]
         for helper in named:

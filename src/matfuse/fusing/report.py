@@ -21,13 +21,14 @@ class Line:
     is_python: bool = False
     reasons: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
+    remarks: set[str] = field(default_factory=set)
 
     def verdict(self) -> str:
         if self.reasons:
             return f"Python: {'; '.join(sorted(self.reasons))}"
         if self.is_compiled:
             names = ", ".join(f"`{name}`" for name in sorted(self.called))
-            return f"compiled, and calls {names}" if names else "compiled"
+            return " ".join(["compiled", *sorted(self.remarks)]) + f", and calls {names}" * bool(names)
         return "Python" if self.is_python else ""
 
 
@@ -52,6 +53,7 @@ class Report:
             line, word = self._lines[program.source][step.line], unit.clocks.get(step)
             line.is_compiled |= step not in unit.stops
             line.called |= unit.called.get(step, set())
+            line.remarks.update([unit.remarks[step]] if step in unit.remarks else [])
             if word is not None:
                 seconds, state.ints[word] = state.ints[word] / 1e9, 0
                 line.seconds, self.seconds = line.seconds + seconds, self.seconds + seconds

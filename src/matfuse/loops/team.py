@@ -4,8 +4,8 @@ Helpers run `help_out` and watch for work. The thread that reaches a parallel lo
 claimed with one atomic addition, and the caller takes all that nobody else has. So it never waits for a
 helper to arrive.
 
-The helpers of a `standing` team sleep when they are idle, and no Python is needed to wake them. Any thread may
-use it. One that finds it taken does all the work itself.
+The helpers of a `standing` team sleep when they are idle, and no Python is needed to wake them. Any thread
+may use it. One that finds it taken does all the work itself.
 """
 
 from __future__ import annotations

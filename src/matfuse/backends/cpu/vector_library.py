@@ -26,7 +26,7 @@ def _library() -> ctypes.CDLL | None:
 
 @cache
 def vector_function(name: str, operands: int, element: str, target: Target) -> VectorFunction | None:
-    """None if the library lacks it. glibc has had `sin`, `cos` and `pow` since 2.22, and the rest since 2.35."""
+    """None if the library lacks it. Before glibc 2.35 it has only `sin`, `cos` and `pow` of ours."""
     instructions, size = ("e", 64) if target.has_masks else ("d", 32) if target.lanes == 4 else ("b", 16)
     lanes = size // BYTES[element]
     symbol = f"_ZGV{instructions}N{lanes}{'v' * operands}_{name}{'f' * (element == F32)}"

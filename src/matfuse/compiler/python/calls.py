@@ -16,6 +16,7 @@ import numpy as np
 from matfuse.compiler.python import containers, definitions, kinds, library, numbers  # noqa: F401
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.exits import Environment
+from matfuse.compiler.python.foresight import cost_of_step
 from matfuse.compiler.python.indexing import get_item, set_item
 from matfuse.compiler.python.maps import by_ufunc, store_result, updated
 from matfuse.compiler.python.merging import RESULT
@@ -108,7 +109,7 @@ def call(
         function = IN_PLACE[function]
     if (result := _without_arrays(function, arguments, named)) is not NotImplemented:
         return result
-    cx.cost.is_operation = True
+    cost_of_step().is_operation = True
     expect(may_call_library)
     data = library.data_in((tuple(arguments), tuple(named.values())))
     changes_first = function in IN_PLACE or function in (operator.setitem, operator.delitem, operator.iconcat)

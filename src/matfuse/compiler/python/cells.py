@@ -67,7 +67,7 @@ def spread(cell: Cell, lanes: int) -> Any:
 
 
 class ExactMath(VectorMath):
-    """A lone number goes to C's library, as it does in Python's `math`, and the cells of arrays to its vector one."""
+    """A lone number goes to C's library, as in Python's `math`, and an array's cells to its vector one."""
 
     def __init__(self, k: Kernel, element: str, is_scalar: bool = False) -> None:
         super().__init__(k, element)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -32,14 +31,9 @@ from matfuse.compiler.python.values import (
     with_parts,
 )
 from matfuse.compiler.python.work import (
-    SECONDS_PER_ADDITION,
-    SECONDS_PER_ROW,
-    Cost,
     Work,
-    seconds_to_allocate,
-    seconds_to_move,
 )
-from matfuse.frontends.python.steps import ITERATOR, Step
+from matfuse.frontends.python.steps import ITERATOR, Loop, Step
 from matfuse.loops import ir
 from matfuse.loops.ir import I64, Target
 from matfuse.loops.values import Pointer, Size, Value
@@ -47,7 +41,6 @@ from matfuse.loops.values import Pointer, Size, Value
 GO_ON, RAISED, STOP = range(3)  # what a callback tells the code
 FUEL = 1 << 22  # turns of a loop, or cells, between two looks at Python
 MOST_MISPREDICTIONS = 2  # in a function, after which its code assumes nothing
-UNKNOWN_SIZE = {False: 1000, True: 8}  # the guess for one that depends on data, outside a loop and inside
 
 Callback = Callable[[State], int | None]
 
@@ -131,7 +124,7 @@ class Context:
         self.is_reachable = True
         self.frames: list[Frame] = []
         self.path: tuple[Any, ...] = ()  # the calls and the turns of unrolled loops that lead here
-        self.open_loops: list[tuple[Step, bool]] = []  # that are not unrolled, and whether each could be
+        self.open_loops: list[tuple[Loop, bool]] = []  # that are not unrolled, and whether each could be
         self.assigned: set[str] = set()
         self.appended: set[Container] = set()  # the entry's lists that callbacks add to
         self.exits: list[Exit] = []
@@ -211,7 +204,7 @@ class Context:
     def reachable(
         self, env: Environment, looks_into_formulas: bool = True, closed: Iterable[int] = ()
     ) -> Iterator[Any]:
-        """Every value that the variables lead to, each after those that it holds, but for the `closed` ids."""
+        """Every value that the variables lead to, each after its parts. It stops at the `closed` ids."""
         seen: set[Any] = set(closed)
 
         def visit(value: Any) -> Iterator[Any]:
@@ -365,8 +358,6 @@ class Context:
         with self.k.when(condition):
             self.k.words[code.OUTGROWN] = len(self.watched)
 
-    # Foresight
-
     def check_time(self) -> None:
         if (now := time.perf_counter()) > self._due:
             self.work.written = self.k.new_token()
@@ -374,46 +365,6 @@ class Context:
             if now > self._due:
                 raise OutOfTime
 
-    def typical(self, *sizes: Size) -> int:
-        """The likely value of their product."""
-        unknown = UNKNOWN_SIZE[bool(self.open_loops)]
-        return math.prod([max(self.k.expected.typical(size, unknown), 0) for size in sizes])
-
-    @property
-    def cost(self) -> Cost:
-        if (key := (self.path, self.step)) not in self.work.steps:
-            self.work.steps[key] = Cost(tuple(loop for loop, _ in self.open_loops), self.is_sure)
-        return self.work.steps[key]
-
-    def note_plain(
-        self, shape: Sequence[Size], size: int, additions: float, allocated: int = 0, row: Size | None = None
-    ) -> None:
-        """A pass that NumPy makes: the bytes, additions and new bytes for each cell, and its inner loop's length."""
-        expected = self.k.expected.typical
-        cells = math.prod([max(expected(each, 1), 0) for each in shape]) * self.counts_plain
-        rows = 0 if row is None else cells / max(expected(row, cells), 1)
-        busy = cells * additions * SECONDS_PER_ADDITION + rows * SECONDS_PER_ROW
-        self.cost.plain += max(busy, seconds_to_move(cells * size)) + seconds_to_allocate(cells * allocated)
-
-    def note_scan(self, seconds: float, traffic: int) -> None:
-        self.check_time()
-        self.work.scans += 1
-        self.cost.native += (seconds := max(seconds, seconds_to_move(traffic)))
-        self.cost.plain += seconds * (not self.counts_plain)
-
-    @contextmanager
-    def as_fast_in_numpy(self) -> Iterator[None]:
-        """For work that NumPy does not do as our definition has it, but in one pass of its own."""
-        counted, self.counts_plain = self.counts_plain, False
-        try:
-            yield
-        finally:
-            self.counts_plain = counted
-
 
 _current: ContextVar[Context] = ContextVar("context")
 current, make_current, forget_current = _current.get, _current.set, _current.reset
-
-
-def typical(*sizes: Size) -> int:
-    return current().typical(*sizes)

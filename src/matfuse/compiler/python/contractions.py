@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matfuse.compiler.python import library
-from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.context import current
 from matfuse.compiler.python.folds import order_of_result, reduced
+from matfuse.compiler.python.foresight import as_fast_in_numpy, note_plain, typical
 from matfuse.compiler.python.formulas import row_length
 from matfuse.compiler.python.kinds import BOOL, Dtype
 from matfuse.compiler.python.maps import by_ufunc, cast
@@ -82,7 +83,7 @@ def contracted(
     if whole is not None and not (is_regrouped or planner.could_use_blas(factors)):
         return reduced(np.add, whole, axes, dtype, keepdims, order)
     if whole is not None:
-        current().note_plain(shape, dtype.itemsize, 2, row=row_length(whole.shape, whole.order))
+        note_plain(shape, dtype.itemsize, 2, row=row_length(whole.shape, whole.order))
         order = order_of_result(whole, axes, keepdims)
     result = planner.multiplied(factors, sorted(axes), step.uses_blas, keepdims, order)
     if (is_regrouped and dtype.kind == "f") or dtype.kind == "c":
@@ -93,7 +94,7 @@ def contracted(
 def _require_finite(result: Any) -> None:
     """Regrouping changes where infinities give NaN, and BLAS has its own way with complex ones."""
     finite = by_ufunc(np.isfinite, stored(result) if isinstance(result, Array) else result)
-    with current().as_fast_in_numpy():
+    with as_fast_in_numpy():
         every = reduced(np.logical_and, finite, range(finite.ndim), BOOL) if shape_of(finite) else finite
     current().require(read(every))
 
@@ -148,8 +149,8 @@ class _Planner:
     def _panel(self, factors: Sequence[Factor], summed: frozenset[int]) -> int | None:
         """The best kept axis for our loop's vectors, of those along which it can load them all from cache.
 
-        A factor that is read many times may be copied so that it lies along that axis. One that lacks the axis
-        may be large, if it is read in the order of its memory.
+        A factor that is read many times may be copied so that it lies along that axis. One that lacks the
+        axis may be large, if it is read in the order of its memory.
         """
         work, prices = self._cells(_union(factors)), {}
         batch = frozenset.intersection(*[each.axes for each in factors]) - summed
@@ -197,7 +198,7 @@ class _Planner:
         cx, outlines = current(), [*map(_outline, factors)]
 
         def by_loop() -> Any:
-            with cx.as_fast_in_numpy():
+            with as_fast_in_numpy():
                 return reduced(
                     np.add,
                     reduce(partial(by_ufunc, np.multiply), self._packed(factors, frozenset(axes))),
@@ -260,11 +261,11 @@ def _by_blas(a: Array, b: Array, summed: Sequence[int], keepdims: bool, order: S
 
     inner = tuple(axis for axis in max(a, b, key=lambda each: typical(*each.shape)).order if axis in summed)
     groups = merged(stored(a), stored(b)), inner, merged(b, a)
-    library.call(multiply_into, [a, b, result, groups], {}, type(None), data=[a, b, result])
+    library.call(blas, [a, b, result, groups], {}, type(None), data=[a, b, result])
     return result
 
 
-def multiply_into(a: Any, b: Any, result: Any, groups: tuple[tuple[int, ...], ...]) -> None:
+def blas(a: Any, b: Any, result: Any, groups: tuple[tuple[int, ...], ...]) -> None:
     """Runs when the code does. Each group is of the axes that are rows, summed, and columns."""
     rows, inner, columns = groups
     batch = [axis for axis in range(a.ndim) if axis not in (*rows, *inner, *columns)]

@@ -264,13 +264,13 @@ class Entry:
     def _size(self, source: int, axis: int) -> Value:
         """Sizes that are equal now are one value to the code, which then need not compare them."""
         if (number := self.examples[source].shape[axis]) in self._sizes:
-            value, *first = self._sizes[number]
-            self.guards.equal.append((source, axis, *first))
+            value, other, its_axis = self._sizes[number]
+            self.guards.equal.append((source, axis, other, its_axis))
             return value
         value = self.k.incoming(word := self.k.new_words(1), I64)
         self.k.expected.set(value, number)
         self.guards.writers.append(
-            (source, lambda state, array: operator.setitem(state.ints, word, array.shape[axis]))
+            (source, lambda state, array: state.ints.__setitem__(word, array.shape[axis]))
         )
         self._sizes[number] = value, source, axis
         return value

@@ -1,7 +1,8 @@
 """Reductions. A formula is folded as it is computed, and is never stored.
 
-If the vectors lie along a reduced axis, their lanes are combined at the end. If they lie along a kept one, each
-lane is a result, and stays in a register through a block of rows. That is also the kernel of a small product.
+If the vectors lie along a reduced axis, their lanes are combined at the end. If they lie along a kept one,
+each lane is a result, and stays in a register through a block of rows. That is also the kernel of a small
+product.
 """
 
 from __future__ import annotations
@@ -24,7 +25,8 @@ from matfuse.compiler.python.cells import (
     selected,
     spread,
 )
-from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.context import current
+from matfuse.compiler.python.foresight import note_plain, typical
 from matfuse.compiler.python.formulas import cost_of, row_length, uses_in, wraps
 from matfuse.compiler.python.kinds import Dtype, completed, laid_out
 from matfuse.compiler.python.memory import allocate, on_stack, view
@@ -95,7 +97,7 @@ def reduced(
     expect(x.dtype.kind != "c" or (dtype.kind == "c" and ufunc in (np.add, np.multiply)))
     if ufunc.identity is None:
         cx.require_all(x.shape[axis] > 0 for axis in axes)
-    cx.note_plain(x.shape, x.dtype.itemsize, 2, row=row_length(x.shape, x.order) if kept else None)
+    note_plain(x.shape, x.dtype.itemsize, 2, row=row_length(x.shape, x.order) if kept else None)
     if not kept:
         cells = x.formula.terms[0].value if x.formula and x.is_selection else x
         store_dear_parts([cells, only])
@@ -123,7 +125,7 @@ def order_of_result(x: Array, axes: Sequence[int], keepdims: bool) -> Sequence[i
     )
 
 
-def total_of(ufunc: np.ufunc, x: Array, dtype: Dtype, only: Array | None = None) -> Cell:
+def total_of(ufunc: np.ufunc, x: Array, dtype: Dtype, only: Array | None = None) -> Any:
     """Of all the cells, or of those at which `only` holds. It stores nothing."""
     return _Fold(ufunc, x, range(x.ndim), dtype, only).total()
 
@@ -142,7 +144,7 @@ def _unrolled(
     """A few cells of each row make a formula, whose vectors can lie along a longer axis."""
     cx, combine = current(), combiner(ufunc, dtype)
     terms = []
-    for positions in itertools.product(*[range(x.shape[axis]) for axis in axes]):
+    for positions in itertools.product(*[range(typical(x.shape[axis])) for axis in axes]):
         fixed = dict(zip(axes, positions))
         terms.append(
             Term(
@@ -180,7 +182,7 @@ class _Fold:
         self.nest = Nest(x.shape, x.order, [x, only], may_be_flat=not self.kept, cost=1)
         self.reduced = [axis for axis in self.nest.axes if axis not in self.kept]
 
-    def total(self) -> Cell:
+    def total(self) -> Any:
         nest = self.nest
         if not nest.is_worth_sharing():
             return self._along(None, nest.bounds)
@@ -190,7 +192,7 @@ class _Fold:
         total, combine = Running(self._identity(self.dtype)), combiner(self.ufunc, self.dtype)
         with self.k.range(0, pieces) as piece:
             total.value = combine(total.value, read(totals, (piece,)))
-        return total.value  # type: ignore[no-any-return]
+        return total.value
 
     def into(self, result: Array, may_share: bool = True) -> None:
         """The result has all the axes, of which the reduced ones have size 1."""
@@ -309,7 +311,7 @@ class _Fold:
             and nest.traffic > CACHED
             and jammed is None
         )
-        index, within, is_first = [0] * len(nest.shape), list(bounds), None
+        index, within, is_first = list[Size]([0] * len(nest.shape)), list(bounds), None
         with ExitStack() as loops:
             for axis in nest.axes[:-1]:
                 first, stop = bounds[axis]
@@ -321,9 +323,10 @@ class _Fold:
                     within[axis], is_first = (start, smaller(start + block, stop)), start == first
             first, stop = bounds[nest.inner]
             indices = [nest.along(tuple(index), first)]
-            for extra in range(1, JAMMED) if jammed is not None else ():  # the last row may be computed again
-                index[jammed] = smaller(indices[0][jammed] + extra, bounds[jammed][1] - 1)
-                indices.append(nest.along(tuple(index), first))
+            if jammed is not None:
+                for extra in range(1, JAMMED):  # the last row may be computed again
+                    index[jammed] = smaller(indices[0][jammed] + extra, bounds[jammed][1] - 1)
+                    indices.append(nest.along(tuple(index), first))
             for each in nest.vectors(stop - first, lanes):
                 self._fold_block(result, piece, indices, within, each, is_first)
 
@@ -378,6 +381,10 @@ class _Fold:
             for total, index in zip(totals, indices):
                 at = tuple(row[axis] if axis in self.reduced else each for axis, each in enumerate(index))
                 cells = [in_lanes(run.cells(each, at), lanes) for each in factors or [self.x]]
-                total.value = k.multiply_add(*cells, total.value) if factors else combine(total.value, *cells)
+                total.value = (
+                    k.multiply_add(cells[0], cells[1], total.value)
+                    if factors
+                    else combine(total.value, *cells)
+                )
         for total, index in zip(totals, indices):
             outer.writer(result, (*piece, *index))(lanes, total.value)

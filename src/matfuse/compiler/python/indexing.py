@@ -11,6 +11,7 @@ import numpy as np
 
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.folds import reduced, total_of
+from matfuse.compiler.python.foresight import as_fast_in_numpy, note_plain, typical
 from matfuse.compiler.python.formulas import are_one_formula, cost_of
 from matfuse.compiler.python.kinds import BOOL, INT64, completed, laid_out
 from matfuse.compiler.python.maps import (
@@ -163,7 +164,7 @@ def get_item(array: Array, key: Any) -> Any:
         _require_whole_mask(array, key)
         return selection(keep_lazy_if_cheap(array), *_counted(key))
     picks = _Picks(stored(array), key, items)
-    current().note_plain(picks.shape, 8, 10)
+    note_plain(picks.shape, 8, 10)
     return moved(picks.term, picks.shape, picks.order, partial(_picked, order=picks.order), array, key)
 
 
@@ -184,19 +185,19 @@ def set_item(array: Array, key: Any, value: Any) -> None:
     elif _is_mask(key) and key.ndim == array.ndim:
         _require_whole_mask(array, key)
         expect(is_scalar(value) or are_one_formula(value.mask, key))
-        cx.note_plain(array.shape, 2, 10)
+        note_plain(array.shape, 2, 10)
         assign(array, unselected(value), key)
     elif any(isinstance(item, Array) for item in complete(key, array.ndim)):
         scatter(array, key, value)
     else:
         target = basic(array, complete(key, array.ndim), key)
         require_stretches(shape_of(value), target.shape)
-        cx.note_plain(target.shape, 2 * target.dtype.itemsize, 0)
+        note_plain(target.shape, 2 * target.dtype.itemsize, 0)
         assign(target, value)
 
 
 def scatter(array: Array, key: Any, value: Any, ufunc: np.ufunc | None = None) -> None:
-    """Writes each cell in turn, or folds it in by the ufunc, once all the indices are known to be in range."""
+    """Writes each cell in turn, or folds it in by the ufunc, once all indices are known to be in range."""
     cx, items = current(), complete(key, array.ndim)
     expect(all(each.ndim < 2 or each.is_in_c_order for each in items if isinstance(each, Array)))
     store_live(cx.later(), array, (key, value))
@@ -210,7 +211,7 @@ def scatter(array: Array, key: Any, value: Any, ufunc: np.ufunc | None = None) -
 
     picks, value = _Picks(array, key, [*map(steady, items)]), steady(value)
     require_stretches(shape_of(value), picks.shape)
-    cx.note_plain(picks.shape, 16, 20)
+    note_plain(picks.shape, 16, 20)
     scatter_cells(picks.term, picks.shape, picks.order, value, ufunc)
 
 
@@ -263,7 +264,7 @@ def picked_by(indices: Any, length: Size, axes: Sequence[int]) -> Along | Picked
         stored(indices)
 
     def are_all(test: Callable[[Value], Value]) -> Any:
-        with cx.as_fast_in_numpy():
+        with as_fast_in_numpy():
             tests = mapped(lambda cell: test(cell.to(I64)), [indices], BOOL, np.ones_like)
             return read(reduced(np.logical_and, tests, range(tests.ndim), BOOL))
 
@@ -283,13 +284,13 @@ def _require_whole_mask(array: Array, mask: Array) -> None:
 def _counted(mask: Array) -> tuple[Array, Size]:
     """The mask, or the same one as a live selection has it; and the number of cells at which it holds."""
     cx = current()
-    cx.note_plain(mask.shape, 10, 10)
+    note_plain(mask.shape, 10, 10)
     for value in cx.reachable(cx.env):
         if isinstance(value, Array) and value.mask is not None and are_one_formula(value.mask, mask):
             return value.mask, value.shape[0]
     store_dear_parts([keep_lazy_if_cheap(mask)])
     count = cx.k.variable(0)
-    with cx.k.only_for(count), cx.as_fast_in_numpy():
+    with cx.k.only_for(count), as_fast_in_numpy():
         count.value = total_of(np.add, mask, INT64)
-    cx.k.expected.set(found := count.value, cx.typical(*mask.shape) // 4)
+    cx.k.expected.set(found := count.value, typical(*mask.shape) // 4)
     return mask, found

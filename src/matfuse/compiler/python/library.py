@@ -18,6 +18,7 @@ from matfuse.compiler.python import kinds
 from matfuse.compiler.python.context import GO_ON, STOP, current
 from matfuse.compiler.python.entry import MOST_ITEMS
 from matfuse.compiler.python.exits import Boxing, Why
+from matfuse.compiler.python.foresight import typical
 from matfuse.compiler.python.kinds import ArrayKind
 from matfuse.compiler.python.passing import incoming_array, incoming_scalar, sizes_reader
 from matfuse.compiler.python.samples import asked, sample
@@ -202,7 +203,7 @@ def call(
     cx.work.calls += 1
     result, take = _incoming(kind)
     if isinstance(result, Array) and (alike := [each for each in arrays if each.ndim == result.ndim]):
-        for size, likely in zip(result.shape, max(alike, key=lambda each: cx.typical(*each.shape)).shape):
+        for size, likely in zip(result.shape, max(alike, key=lambda each: typical(*each.shape)).shape):
             cx.k.expected.infer(size, likely)
     cx.is_reachable = kind is not None or not is_used
     cx.fresh.append(result)

@@ -17,6 +17,7 @@ from matfuse.compiler.python.cells import (
     selected,
 )
 from matfuse.compiler.python.context import current
+from matfuse.compiler.python.foresight import as_fast_in_numpy, note_plain
 from matfuse.compiler.python.formulas import row_length, uses_in, wraps
 from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, Dtype, is_supported, laid_out
 from matfuse.compiler.python.memory import placed_view
@@ -68,9 +69,9 @@ def mapped(
         return scalar(dtype.type, cell(*map(read, operands)))
     arrays = [operand for operand in operands if isinstance(operand, Array)]
     if (mask := arrays[0].mask) is not None and all(array.mask is mask for array in arrays):
-        with cx.as_fast_in_numpy():
+        with as_fast_in_numpy():
             every = mapped(cell, [*map(unselected, operands)], dtype, replay, cost)
-        cx.note_plain(shape, 2 * dtype.itemsize, cost)
+        note_plain(shape, 2 * dtype.itemsize, cost)
         return selection(every, mask, shape[0])
     for array in arrays:
         keep_lazy_if_cheap(array, _count_axes(array.shape) < _count_axes(shape))
@@ -78,7 +79,7 @@ def mapped(
     whole = [array for array in arrays if _count_axes(array.shape) == _count_axes(shape)]
     is_flat = len(whole) == len(arrays) and all(array.is_dense for array in arrays)
     size = sum(array.dtype.itemsize for array in whole) + dtype.itemsize
-    cx.note_plain(
+    note_plain(
         shape, size, cost + 2 * (not is_flat), dtype.itemsize, None if is_flat else row_length(shape, order)
     )
     formula = Formula(cell, tuple(map(Term, operands)), replay, tuple(operands), cost)
@@ -97,7 +98,7 @@ def keep_lazy_if_cheap(array: Array, is_stretched: bool = False) -> Array:
 
 
 def selection(whole: Array, mask: Array, count: Size) -> Array:
-    """`whole[mask]`, which has that many cells. They are not gathered unless something needs them side by side."""
+    """`whole[mask]`, which has that many cells. They are gathered only if something needs that."""
     formula = Formula(_as_is, (Term(whole),), operator.getitem, (whole, mask), mask=mask)
     current().fresh.append(result := Array(whole.dtype, [count], [0], formula))
     return result
@@ -116,7 +117,7 @@ def moved(
     term: Term, shape: Sequence[Size], order: Sequence[int], replay: Callable[..., Any], *operands: Any
 ) -> Array:
     """A new array whose cells are those of another, under an index map."""
-    current().note_plain(shape, 2 * term.value.dtype.itemsize, 1)
+    note_plain(shape, 2 * term.value.dtype.itemsize, 1)
     formula = Formula(_as_is, (term,), replay, (term.value, *operands))
     current().fresh.append(result := Array(term.value.dtype, shape, order, formula))
     return result

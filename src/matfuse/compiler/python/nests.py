@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from matfuse.compiler.python import code
 from matfuse.compiler.python.cells import COST_OF_A_CALL
-from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.context import current
+from matfuse.compiler.python.foresight import note_scan, typical
 from matfuse.compiler.python.formulas import Use, steps_of, uses_in, wraps
 from matfuse.compiler.python.runs import Index, Lanes, Ramp, Run, short_gap
 from matfuse.compiler.python.values import Array, known, product, same
@@ -66,7 +67,7 @@ class Nest:
         self._choose(1 if is_scalar else min(self.k.lanes * 8 // widest, MOST_LANES), may_reorder)
         self.picoseconds = max(int(self._price * PICOSECONDS), 1)  # a cell
         self.traffic = self._traffic()
-        self.cx.note_scan(typical(*shape) * self.picoseconds / 1e12, self.traffic)
+        note_scan(typical(*shape) * self.picoseconds / 1e12, self.traffic)
         self.cx.spend(product(shape))
 
     @property
@@ -264,7 +265,7 @@ class Nest:
     def run(
         self, prepare: Callable[[Run, Index], Callable[[Lanes], object]], bounds: Bounds | None = None
     ) -> None:
-        """`prepare` begins a run, and gives what is done for each vector. With no bounds, threads may share it."""
+        """`prepare` begins a run, and gives the work for a vector. With no bounds, threads may share it."""
         axis = self.best_to_split(self.axes) if bounds is None and self.is_worth_sharing() else None
         with self.split(axis) as part:
             part = bounds or part
@@ -278,7 +279,7 @@ class Nest:
 def each_index(
     shape: Sequence[Size], order: Sequence[int], body: Callable[[Index], object], cost: float | None = None
 ) -> None:
-    """One cell at a time, in that order. Given the `cost` of each, they are independent, and threads may share them."""
+    """One cell at a time, in that order. Given the `cost` of each, threads may share them."""
     if not shape:
         body(())
         return

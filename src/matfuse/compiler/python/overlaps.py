@@ -56,7 +56,7 @@ def coincide(array: Array, target: Array) -> Value | bool:
 
 
 def meet(a: Array, b: Array) -> Value | bool:
-    """Whether they may share a cell. Two views of one array are compared axis by axis, and others by address."""
+    """Whether they may share a cell. Views of one array are compared axis by axis, others by address."""
     if not may_overlap(a, b):
         return False
     mine, theirs = whole_of(a), whole_of(b)

@@ -24,7 +24,7 @@ class Lanes(NamedTuple):
     """`count` cells from the run's `first` on. If only the `wanted` ones exist, the rest are masked."""
 
     first: Size = 0
-    count: int = 1
+    count: int = 1  # type: ignore[assignment]
     wanted: Size | None = None
 
     def mask(self) -> Value | None:
@@ -38,7 +38,7 @@ class Ramp(NamedTuple):
     step: Size = 1
 
 
-Cells: TypeAlias = Cell | Callable[[Lanes], Any]  # one for the whole run, or those of some lanes
+Cells: TypeAlias = Any  # a cell for the whole run, or a function from some lanes to theirs
 Position: TypeAlias = Value | int | Ramp | Callable[[Lanes], Value]
 Index: TypeAlias = tuple[Any, ...]  # of positions
 
@@ -114,16 +114,20 @@ class Run:
             return _once(lambda lanes: from_start(cells(lanes))) if callable(cells) else from_start(cells)
         if along.axis is None:
             return along.first
-        if callable(given := index[along.axis]):
+        given: Any = index[along.axis]
+        if callable(given):
             assert along.period is None
             return _once(lambda lanes: given(lanes) * along.step + along.first)
-        first = along.first + (given.first if isinstance(given, Ramp) else given) * along.step
+        first: Size = along.first + (given.first if isinstance(given, Ramp) else given) * along.step
         if along.period is not None:
             first = k.where(k.constant(first) >= along.period, first - along.period, first)
             if isinstance(given, Ramp):
-                assert same(given.step, 1)
                 self.length = k.smaller(self.length, along.period - first)
-        return Ramp(first, known(given.step * along.step)) if isinstance(given, Ramp) else first
+        if not isinstance(given, Ramp):
+            return first
+        ramp: Ramp = given
+        assert along.period is None or same(ramp.step, 1)
+        return Ramp(first, known(ramp.step * along.step))
 
 
 def identity_of(position: Position) -> Any:

@@ -1,4 +1,4 @@
-"""Computing formulas into memory: which of their parts are stored first, and writes that overlap their source."""
+"""Computing formulas into memory: which parts are stored first, and writes that overlap their source."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from contextlib import nullcontext
 from typing import Any
 
 from matfuse.compiler.python.cells import converted, selected
-from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.context import current
 from matfuse.compiler.python.exits import Environment, Variable
+from matfuse.compiler.python.foresight import typical
 from matfuse.compiler.python.formulas import Use, cost_of, uses_in
 from matfuse.compiler.python.kinds import Dtype
 from matfuse.compiler.python.memory import allocate, placed_view
@@ -37,7 +38,7 @@ def copy_together(
     only: Array | None = None,
     part: tuple[int, Size, Size] | None = None,
 ) -> None:
-    """In one pass over targets of one shape. At each index, every source is read before any target is written.
+    """In one pass over targets of one shape. At each index, all are read before any is written.
 
     A `part` is an axis, with the first position and the end along it.
     """

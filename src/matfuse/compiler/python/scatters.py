@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.context import current
 from matfuse.compiler.python.folds import combiner, neutral_of, reduced
+from matfuse.compiler.python.foresight import as_fast_in_numpy, typical
 from matfuse.compiler.python.formulas import cost_of
 from matfuse.compiler.python.maps import by_ufunc
 from matfuse.compiler.python.memory import allocate
@@ -52,7 +53,7 @@ def scatter_cells(
             values,
             ufunc,
         )
-    with cx.as_fast_in_numpy():
+    with as_fast_in_numpy():
         folded = reduced(ufunc, copies, [0], base.dtype)
         copy_cells(base, by_ufunc(ufunc, base, folded), later={})
 

@@ -1,4 +1,4 @@
-"""Large buffers that are dead, kept for the next step or call that wants one. Fresh pages cost more than most passes."""
+"""Dead buffers, kept for a later step or call, since fresh pages cost more than most passes over them."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """The memory of one run of a unit: its words, and the Python objects that its arrays live in.
 
-NumPy allocates every buffer. Up to a few megabytes, one stays with the statement that asked for it, whose code
-reuses it without asking again. A larger one is reused or freed as soon as no variable leads to it.
+NumPy allocates every buffer. Up to a few megabytes, one stays with the statement that asked for it, whose
+code reuses it without asking again. A larger one is reused or freed as soon as no variable leads to it.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ class State:
     def allocate(
         self, slot: int, layout: tuple[Any, Any, Any], is_zeroed: bool, live: Collection[int]
     ) -> None:
-        """One that could be kept is zeroed by the code, and a larger one here, where untouched pages cost nothing."""
+        """The code zeroes one that could be kept. A larger one gets fresh pages, which are zero."""
         self._kept.pop(self.ints[slot + OWNER], None)
         size = math.prod(layout[0]) * layout[1].itemsize
         is_zeroed = is_zeroed and size > LARGEST_KEPT

@@ -113,7 +113,7 @@ class Scalar(Numeric):
 
 
 class Along(NamedTuple):
-    """A position along an operand's axis: `first`, plus `step` for each position along the result's `axis`."""
+    """A position along an operand's axis: `first`, plus `step` for each along the result's `axis`."""
 
     axis: int | None = None
     first: Size = 0
@@ -259,7 +259,7 @@ class Either(Symbol):
 
 
 class Lifted(Symbol):
-    """What a variable holds in many turns of a loop at once. Only `lifting` makes these, and none outlives it."""
+    """What a variable holds in many turns of a loop at once. None outlives `lifting`."""
 
 
 def known(size: Size) -> Size:

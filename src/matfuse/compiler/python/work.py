@@ -9,20 +9,6 @@ from typing import Any
 
 from matfuse.frontends.python.steps import Step
 
-# Those for NumPy are on the low side, so that a gain that is foreseen is seldom missed.
-SECONDS_PER_BYTE = {0: 6e-12, 1 << 20: 1.1e-11, 1 << 24: 2.5e-11}  # by the least bytes of a pass
-SECONDS_PER_ADDITION = 4e-11  # on one cell
-SECONDS_PER_ROW = 6e-9  # where NumPy cannot merge the axes
-SECONDS_PER_FRESH_BYTE, LEAST_FRESH = 6e-11, 1 << 25  # C's allocator gives a result of that size new pages
-
-
-def seconds_to_move(count: int) -> float:
-    return count * max(rate for least, rate in SECONDS_PER_BYTE.items() if count >= least)
-
-
-def seconds_to_allocate(count: int) -> float:
-    return count * SECONDS_PER_FRESH_BYTE * (count >= LEAST_FRESH)
-
 
 @dataclass
 class Cost:

@@ -125,7 +125,7 @@ def only_updated(loop: ast.For | ast.While) -> set[str]:
     return {node.id for node in stored} - {node.id for node in stored if id(node) not in targets}
 
 
-def may_end_early(loop: ast.For) -> bool:
+def may_end_early(loop: ast.For | ast.While) -> bool:
     """Whether it has a `break` of its own, or a `return`."""
     nodes = list(own_nodes(loop.body))
     inner = {

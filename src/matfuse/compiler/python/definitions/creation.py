@@ -12,6 +12,7 @@ import numpy as np
 
 from matfuse.compiler.python import kinds
 from matfuse.compiler.python.context import current
+from matfuse.compiler.python.foresight import as_fast_in_numpy, note_plain
 from matfuse.compiler.python.kinds import FLOAT64, INT64, Dtype
 from matfuse.compiler.python.maps import cast, keep_lazy_if_cheap, moved, positions, require_fits
 from matfuse.compiler.python.memory import allocate
@@ -74,7 +75,7 @@ def filled(shape: Sequence[Size], dtype: Dtype, order: Sequence[int], value: Any
         if type_of(value) is int:
             require_fits(value, dtype)
     result = allocate(shape, dtype, order, is_zeroed=is_zero)
-    current().note_plain(shape, dtype.itemsize * (value is not None), 0)
+    note_plain(shape, dtype.itemsize * (value is not None), 0)
     if is_zero:
         with current().k.when(current().k.constant(result.size * dtype.itemsize) <= LARGEST_KEPT):
             copy_cells(result, value)
@@ -123,7 +124,7 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
 
 def diagonal_numbers(shape: Sequence[Size]) -> Array:
     """Each cell's column, less its row."""
-    with current().as_fast_in_numpy():
+    with as_fast_in_numpy():
         return positions(shape[1]) - positions(shape[0])[:, None]  # type: ignore[no-any-return]
 
 
@@ -142,7 +143,7 @@ def arange(*bounds: Any, dtype: Any = None) -> Array:
     count = known((larger(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step))
     numbers = positions(checked([count])[0])
     numbers = numbers if same(start, 0) and step == 1 else numbers * step + integer(start)
-    return numbers if dtype_named(dtype, INT64) == INT64 else cast(numbers, FLOAT64)  # type: ignore[no-any-return]
+    return numbers if dtype_named(dtype, INT64) == INT64 else cast(numbers, FLOAT64)
 
 
 @defines(np.linspace)

@@ -13,6 +13,7 @@ import numpy as np
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.definitions.creation import checked, diagonal_numbers
 from matfuse.compiler.python.definitions.shapes import along, expand_dims, ravel
+from matfuse.compiler.python.foresight import note_plain
 from matfuse.compiler.python.kinds import BOOL, laid_out
 from matfuse.compiler.python.maps import keep_lazy_if_cheap, moved, require_fits, where
 from matfuse.compiler.python.memory import allocate, dense_strides, placed_view, view
@@ -48,7 +49,7 @@ def _run(a: Array, axis: int, first: Size, count: Size) -> Array:
 
 def _join(result: Array, parts: Sequence[Array], axis: int) -> Array:
     for part, first in zip(parts, accumulate([part.shape[axis] for part in parts], initial=0)):
-        current().note_plain(part.shape, 2 * result.dtype.itemsize, 0)
+        note_plain(part.shape, 2 * result.dtype.itemsize, 0)
         copy_cells(_run(result, axis, first, part.shape[axis]), part)
     return result
 
@@ -124,7 +125,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         expect(is_scalar(value))
         require_fits(value, a.dtype)
         result = middle = allocate(shape, a.dtype)
-        cx.note_plain(shape, 2 * a.dtype.itemsize, 0)
+        note_plain(shape, 2 * a.dtype.itemsize, 0)
         for axis, (before, after) in enumerate(pairs):
             for first, count in ((0, before), (before + a.shape[axis], after)):
                 if not same(count, 0):
@@ -151,7 +152,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
     before, after = a.shape[: axis + 1], a.shape[axis + 1 :]
     shape = checked([*before, times := size(repeats), *after])
     result = allocate([*before[:-1], known(before[-1] * times), *after], a.dtype)
-    current().note_plain(shape, a.dtype.itemsize, 0)
+    note_plain(shape, a.dtype.itemsize, 0)
     order = range(len(shape))
     copy_cells(
         view(result, shape, dense_strides(shape, a.dtype, order), order, True), expand_dims(a, axis + 1)
@@ -172,7 +173,7 @@ def cross(a: Any, b: Any) -> Array:
     return result
 
 
-def _triangle(test: np.ufunc, m: Any, k: Any = 0) -> Array:
+def _triangle(test: np.ufunc, m: Any, k: Any = 0) -> Any:
     expect(in_c_order(m).ndim == 2 and is_wide_integer(k))
     return where(apply(test, diagonal_numbers(m.shape), integer(size(k))), m, m.dtype.type(0), m.dtype)
 

@@ -13,6 +13,7 @@ import numpy as np
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.contractions import contracted
 from matfuse.compiler.python.definitions.shapes import ALL, ravel, transpose
+from matfuse.compiler.python.foresight import note_plain
 from matfuse.compiler.python.operands import (
     DEFINITIONS,
     array,
@@ -51,7 +52,7 @@ def summed(
 
 
 def _product(function: Any, a: Any, b: Any, /) -> Any:
-    """The last axis of one with the last but one of the other. For `dot`, the second has no more than those."""
+    """The last axis of one with the last but one of the other. For `dot`, the second has at most two."""
     expect(array(a).ndim and (array(b).ndim <= 2 or function is np.matmul))
     require_equal(a.shape[-1], b.shape[-min(b.ndim, 2)])
     batch = range(max(a.ndim, b.ndim, 2) - 2)
@@ -93,7 +94,7 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
     sizes = {
         label: size for each, labelled in zip(operands, own) for label, size in zip(labelled, each.shape)
     }
-    current().note_plain([*sizes.values()], 0, 4 * len(operands) - 2)
+    note_plain([*sizes.values()], 0, 4 * len(operands) - 2)
     return summed(operands, own, kept, order_given_by(np.einsum, [subscripts, *operands]))
 
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.context import current
 from matfuse.compiler.python.contractions import contracted, factors_of
 from matfuse.compiler.python.definitions.creation import asarray, checked, filled
 from matfuse.compiler.python.definitions.shapes import ravel
 from matfuse.compiler.python.folds import Running, combiner, reduced
+from matfuse.compiler.python.foresight import as_fast_in_numpy, note_plain, typical
 from matfuse.compiler.python.formulas import cost_of
 from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, LARGEST, Dtype
 from matfuse.compiler.python.maps import cast, mapped, positions
@@ -160,7 +161,7 @@ def _position_of_best(ufunc: np.ufunc, a: Any, axis: Any = None) -> Any:
     def if_best(cell: Any, best: Any, position: Any) -> Value:
         return k.where((cell == best) | (cell != cell), position, LARGEST)
 
-    with current().as_fast_in_numpy():
+    with as_fast_in_numpy():
         best = reduced(ufunc, a, [axis], a.dtype, keepdims=a.ndim > 1)
         found = mapped(if_best, [a, best, numbers], INT64, _if_best, 3)
         return reduced(np.minimum, found, [axis], INT64, order=range(a.ndim - 1))
@@ -212,7 +213,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
         expect(array(weights).ndim == 1 and weights.dtype.kind != "c")
         require_equal(weights.shape[0], x.shape[0])
     cx.require(size(minlength) >= 0)
-    cx.note_plain(x.shape, 16 + 8 * (x.dtype != INT64), 20)
+    note_plain(x.shape, 16 + 8 * (x.dtype != INT64), 20)
     # As an unsigned number, a negative bin is the largest.
     unsigned = np.dtype(f"u{x.dtype.itemsize}")
     largest = size(np.max(cast(stored(x) if cost_of(x) > MOST_COMPUTED else x, unsigned)))
@@ -222,7 +223,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
 
 
 @defines(np.histogram)
-def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> tuple[Array, Array]:
+def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> tuple[Any, Any]:
     """Into equal bins. Scaling finds a cell's bin to within one, and the edges then decide."""
     cx, k, count = current(), current().k, size(bins)
     expect(stored(array(a)).dtype == FLOAT64 and a.ndim == 1)
@@ -246,6 +247,6 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None)
         return k.where((x >= low) & (x <= high) & (found >= 0.0), found, beyond).to(SIGNED[4])
 
     cx.require(count < 1 << 30)
-    cx.note_plain(a.shape, 0, 100)
+    note_plain(a.shape, 0, 100)
     found = stored(mapped(bin_of, [a], np.dtype(np.int32), np.zeros_like, 15))
     return np.copy(_tally(found, count + 1, weights)[:-1]), edges

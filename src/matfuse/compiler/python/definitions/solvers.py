@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python.context import current
+from matfuse.compiler.python.foresight import note_plain, typical
 from matfuse.compiler.python.kinds import LONGEST_SHORT
 from matfuse.compiler.python.memory import allocate, on_stack
 from matfuse.compiler.python.nests import each_index
@@ -20,14 +21,14 @@ from matfuse.compiler.python.values import Array, Scalar
 from matfuse.loops.ir import F64, MASK
 from matfuse.loops.values import Size, Value
 
-# A determinant, over the product of the rows' largest cells. Below it, LAPACK says whether a matrix is singular.
+# A determinant, over the product of the rows' largest cells. Below it, LAPACK decides.
 LEAST_VOLUME = 1e-13
 
 Rows = list[list[Value]]
 
 
 def _eliminated(rows: Rows) -> tuple[Value, Value, Rows]:
-    """Of a square matrix with further columns: its determinant, whether that is far from 0, and the solutions."""
+    """Of a matrix with further columns: its determinant, whether that is far from 0, and the solutions."""
     k, count = current().k, len(rows)
     scale = reduce(
         Value.__mul__, [reduce(k.larger, [k.intrinsic("fabs", each) for each in row[:count]]) for row in rows]
@@ -60,7 +61,7 @@ def _eliminated(rows: Rows) -> tuple[Value, Value, Rows]:
 def _side(a: Any) -> int:
     expect(array(a).ndim > 1 and a.dtype.kind == "f" and all(isinstance(size, int) for size in a.shape[-2:]))
     expect(0 < a.shape[-1] == a.shape[-2] <= LONGEST_SHORT)
-    return int(stored(a).shape[-1])
+    return typical(stored(a).shape[-1])
 
 
 def _for_each(
@@ -84,7 +85,7 @@ def _for_each(
         with cx.k.when(~is_sound):
             write(is_regular, (0,), cx.k.constant(0, MASK))
 
-    cx.note_plain(batch, 0, 800 * side)
+    note_plain(batch, 0, 800 * side)
     each_index(batch, range(len(batch)), solve, 6 * side**3)
     cx.require(read(is_regular, (0,)))
 

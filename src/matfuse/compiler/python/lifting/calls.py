@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python import calls, containers
-from matfuse.compiler.python.context import current, typical
+from matfuse.compiler.python.context import current
 from matfuse.compiler.python.definitions.products import summed
+from matfuse.compiler.python.foresight import typical
 from matfuse.compiler.python.indexing import complete
 from matfuse.compiler.python.kinds import FLOAT64
 from matfuse.compiler.python.lifting import numbers
@@ -45,6 +46,7 @@ from matfuse.compiler.python.values import (
     parts_of,
     same,
 )
+from matfuse.frontends.python.snippets import iterator_of
 from matfuse.loops.ir import F64
 from matfuse.loops.values import Size
 
@@ -106,17 +108,17 @@ class Lifter:
                 max,
                 int,
                 float,
-                containers.iterator_of,
+                iterator_of,
             )
             expect(is_pure and not (written is not function and containers.is_a(arguments[0], list)))
             return NotImplemented
-        if function in (len, containers.iterator_of) and isinstance(arguments[0], Array):
+        if function in (len, iterator_of) and isinstance(arguments[0], Array):
             return NotImplemented
         result = self._call(function, arguments, named, is_scalar_function)
-        has_axes = bool(getattr(result, "shape", ()))
-        expect(typical(*getattr(result, "shape", ())) <= LARGEST_TURN)
+        has_axes = bool(_shape(result))
+        expect(typical(*_shape(result)) <= LARGEST_TURN)
         self.seconds += typical(*[level.count for level in self.levels]) * SECONDS_PER_OPERATION[has_axes]
-        if written is not function and getattr(arguments[0], "shape", ()):
+        if written is not function and _shape(arguments[0]):
             expect(np.can_cast(result.dtype, _region(arguments[0]).array.dtype, "same_kind"))
             self._write(_region(arguments[0]), result)
             return arguments[0]
@@ -138,7 +140,7 @@ class Lifter:
                 return None
             case [a, b] if function in PRODUCTS:
                 return self._product(self.value(a), self.value(b))
-            case [a] if function is len and getattr(a, "shape", ()):
+            case [a] if function is len and _shape(a):
                 return integer(a.shape[0])
             case [a] if function == Method("copy"):
                 return replace(self.value(a), chain=None)
@@ -294,3 +296,8 @@ def _region(value: Any) -> Region:
 
 def _has_cells(value: Any) -> bool:
     return isinstance(value, Lifted | Array) or any(map(_has_cells, parts_of(value)))
+
+
+def _shape(value: Any) -> tuple[Size, ...]:
+    """In one turn."""
+    return tuple(value.shape) if isinstance(value, Array | Region | Batch) else ()

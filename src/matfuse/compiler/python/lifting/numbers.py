@@ -13,6 +13,7 @@ import numpy as np
 from matfuse.compiler.python.calls import UFUNCS
 from matfuse.compiler.python.context import current
 from matfuse.compiler.python.definitions.creation import stretched
+from matfuse.compiler.python.foresight import as_fast_in_numpy
 from matfuse.compiler.python.kinds import FLOAT64, INT64, NUMBERS, PYTHON_NUMBERS, Dtype
 from matfuse.compiler.python.maps import cast, positions, where
 from matfuse.compiler.python.numbers import MATH
@@ -22,7 +23,7 @@ from matfuse.compiler.python.values import Array, Lifted, Scalar, apply, integer
 from matfuse.loops.values import Size
 
 ALL = slice(None)
-# Python's ints have no bound, so each value knows how many bits it may have. A counter, or a variable, is tested.
+# Python's ints have no bound, so each value knows its most bits. A counter or a variable is tested.
 TESTED_BITS, MOST_BITS, EXACT_BITS = 30, 62, 53
 FROM_MATH = {getattr(math, name): getattr(np, ufunc) for name, ufunc in MATH.items() if hasattr(np, ufunc)}
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
@@ -186,8 +187,8 @@ def result_type(function: Any, operands: Sequence[Batch]) -> tuple[type, Dtype]:
 
 
 def require_all(tests: Any) -> None:
-    with current().as_fast_in_numpy():
-        current().require(read(np.all(tests) if isinstance(tests, Array) else tests))
+    with as_fast_in_numpy():
+        current().require(read(apply(np.all, tests) if isinstance(tests, Array) else tests))
 
 
 def converted(value: Batch, dtype: Dtype, rank: int) -> Any:

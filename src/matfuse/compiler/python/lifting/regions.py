@@ -1,4 +1,4 @@
-"""The cells that a nest reads and writes. Writes wait until its end, and a later read of the same cells sees them."""
+"""The cells that a nest reads and writes. Writes wait until its end, though later reads see them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from matfuse.loops.values import Size
 
 @dataclass(eq=False)
 class Region(Lifted):
-    """A view, in each turn. For each axis of the array: where it begins, and its own axis that lies along it."""
+    """A view, in each turn. For each axis of the array: where it begins, and its own axis there."""
 
     array: Array
     firsts: tuple[Affine, ...]

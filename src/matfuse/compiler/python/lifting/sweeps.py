@@ -1,9 +1,9 @@
 """Cache tiles across the sweeps of a time loop, where its arrays are too large for the caches.
 
-A turn that only assigns stencils is recorded as a list of *sweeps*. Several turns then go through the arrays together,
-as a wavefront along the outermost axis: each sweep keeps behind the one before by its *halo*, the farthest row that
-either reads. Each thread takes a band of rows, of which later sweeps leave more at both ends. The wedges that this
-leaves between the bands are done afterwards.
+A turn that only assigns stencils is recorded as a list of *sweeps*. Several turns then go through the arrays
+together, as a wavefront along the outermost axis: each sweep keeps behind the one before by its *halo*, the
+farthest row that either reads. Each thread takes a band of rows, of which later sweeps leave more at both
+ends. The wedges that this leaves between the bands are done afterwards.
 """
 
 from __future__ import annotations
@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matfuse.compiler.python import code, cursors, objects
-from matfuse.compiler.python.context import abandon_unless, current, typical
+from matfuse.compiler.python.context import abandon_unless, current
 from matfuse.compiler.python.exits import Variable
+from matfuse.compiler.python.foresight import typical
 from matfuse.compiler.python.memory import whole_of
 from matfuse.compiler.python.operands import larger, size, smaller
 from matfuse.compiler.python.overlaps import may_overlap, meet
@@ -140,7 +141,7 @@ class _Wavefront:
         abandon_unless(sum(sizes) >= LEAST_TILED and self.turns > 1)
 
     def _halo(self, sweep: Sweep) -> int:
-        """From the positions at which code for one cell, which is thrown away, reads the arrays that change."""
+        """Code for one cell, which is thrown away, tells where it reads the arrays that change."""
         k, rows = self.k, sweep.rows
         abandon_unless(same(rows.step, 1) or rows.axis is None)
         index = tuple(k.name(I64) for _ in sweep.target.shape)
@@ -154,9 +155,8 @@ class _Wavefront:
                 )
                 self.used[id(array)] = array
                 if id(array) in self.changing:
-                    abandon_unless(
-                        array.ranked and isinstance(distance := known(positions[array.ranked[0]] - row), int)
-                    )
+                    distance: Any = known(positions[array.ranked[0]] - row) if array.ranked else None
+                    abandon_unless(isinstance(distance, int))
                     halo = max(halo, abs(distance))
         return halo
 
@@ -199,8 +199,8 @@ class _Wavefront:
                         sweep.only,
                         None if axis is None else (axis, start, stop),
                     )
-            for address, place in zip(addresses, self.following):
-                address.value = self.carried[place].place.data
+            for address, other in zip(addresses, self.following):
+                address.value = self.carried[other].place.data
         for array, place in zip(self.carried, places):
             array.cells = place
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from matfuse.compiler.python import containers, cursors, objects, statements
-from matfuse.compiler.python.context import Abandoned, current, typical
+from matfuse.compiler.python.context import Abandoned, current
 from matfuse.compiler.python.exits import Environment, Variable
+from matfuse.compiler.python.foresight import cost_of_step, typical
 from matfuse.compiler.python.kinds import FLOAT64
 from matfuse.compiler.python.lifting.calls import MOST_BYTES_STORED, TOTALS, Lifter, both
 from matfuse.compiler.python.lifting.numbers import (
@@ -68,11 +69,11 @@ def depth_of(program: Program, loop: Loop) -> int:
 
 
 def lifted_turns(loop: Loop, cursor: Compound, prune: Callable[[Step], None]) -> Size | None:
-    """Writes code for a chunk of turns, of which there is at least one, and gives how many. None if it cannot."""
+    """Writes code for a chunk of one turn or more, and gives how many. None if it cannot."""
     cx, remaining = current(), containers.remaining_of(cursor)
     depth = depth_of(cx.frames[-1].program, loop)
     longest = max(each or 0 for each in cx.k.expected.of(remaining))
-    if not depth or longest < LEAST_TURNS or lifted_turns in cx.hint.abandoned:
+    if not depth or longest < LEAST_TURNS:
         return None
     take_back, env, fresh = cx.k.checkpoint(), dict(cx.env), list(cx.fresh)
     cx.lifter = lifter = Lifter(depth)
@@ -82,7 +83,7 @@ def lifted_turns(loop: Loop, cursor: Compound, prune: Callable[[Step], None]) ->
         take_back()
         cx.env, cx.fresh = env, fresh
         cx.hint.abandoned |= set() if cx.worker else {lifted_turns}
-        cx.cost.plain = cx.cost.native = 0
+        cost_of_step().plain = cost_of_step().native = 0
         return None
     finally:
         cx.lifter = None
@@ -118,7 +119,7 @@ class _Walker:
         expect(per_turn <= MOST_BYTES_STORED // 4)
         for targets, sources in passes:
             copy_together(targets, sources)
-        cost = cx.cost
+        cost = cost_of_step()
         cost.plain, cost.native, cost.is_operation = (
             (cost.plain + lifter.seconds) / turns,
             cost.native / turns,
@@ -228,7 +229,7 @@ class _Walker:
 
         def folded_in(total: Any) -> Any:
             for function, number in numbers:
-                total = for_each_option(total, lambda each, f=function, x=number: apply(f, each, x))
+                total = for_each_option(total, partial(_applied, function, number))
             return total
 
         masks = [term.mask for _, term in chain.terms]
@@ -236,7 +237,7 @@ class _Walker:
             return folded_in(start)
         # If no turn took a term, the variable keeps its type.
         tests = [
-            read(np.any(mask.cells) if isinstance(mask.cells, Array) else mask.cells)
+            read(apply(np.any, mask.cells) if isinstance(mask.cells, Array) else mask.cells)
             for mask in masks
             if mask
         ]
@@ -282,6 +283,10 @@ class _Walker:
         ]
         expect(len({TOTALS[function] for function, _ in (*common, *own)}) < 2)
         return replace(yes, chain=Chain(yes.chain.place, (*common, *own)))
+
+
+def _applied(function: Any, term: Any, total: Any) -> Any:
+    return apply(function, total, term)
 
 
 def _advanced(cursor: Compound, count: Size) -> Compound:

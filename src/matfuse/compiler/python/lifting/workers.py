@@ -1,8 +1,8 @@
 """Turns that are independent but not alike, such as those with a `while` or a ragged slice, on threads.
 
-Each thread runs the loop's ordinary code. The turns are independent if each uses only its own slab of every array
-that is written. A thread cannot exit to Python. Where it would, the slabs are restored, and the loop is compiled
-again for one thread.
+Each thread runs the loop's ordinary code. The turns are independent if each uses only its own slab of every
+array that is written. A thread cannot exit to Python. Where it would, the slabs are restored, and the loop is
+compiled again for one thread.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from matfuse.compiler.python.cells import converted
 from matfuse.compiler.python.context import Worker, abandon_unless, current
 from matfuse.compiler.python.exits import Variable
 from matfuse.compiler.python.folds import total_of
+from matfuse.compiler.python.foresight import typical
 from matfuse.compiler.python.kinds import FLOAT64, NUMBERS
 from matfuse.compiler.python.memory import allocate, placed_view
 from matfuse.compiler.python.merging import for_each_option
@@ -49,7 +50,7 @@ FAILED, SPENT, FIRST_SEEN = range(3)  # the words that the threads share
 
 @lru_cache(maxsize=4096)
 def _totals_if_likely(loop: Loop) -> frozenset[str] | None:
-    """The variables that it only adds to. None unless its text suggests turns that are long and independent."""
+    """The variables that it only adds to. None unless its text suggests long, independent turns."""
     if not (
         isinstance(node := loop.node, ast.For) and isinstance(node.target, ast.Name)
     ) or trees.may_end_early(node):
@@ -146,7 +147,7 @@ class _Chunk:
         slabs = self._slabs(worker, counter)
         self.most.number = min(
             LONGEST_CHUNK,
-            MOST_BYTES_SAVED // (1 + sum(cx.typical(*each.shape) * each.dtype.itemsize for each in slabs)),
+            MOST_BYTES_SAVED // (1 + sum(typical(*each.shape) * each.dtype.itemsize for each in slabs)),
         )
         abandon_unless(self.most.number >= FIRST_CHUNK and (slabs or self.terms))
         saved = [allocate(slab.shape, slab.dtype, slab.order) for slab in slabs]
@@ -159,8 +160,9 @@ class _Chunk:
         abandon_unless(cx.assumes(~has_failed))
         self.rate[0] = (spent := self.words[SPENT]) // count + 1
         cx.spend(spent)
-        totals = {key: self._total(key, number) for number, key in enumerate(self.starts)}
-        cx.env |= totals
+        for number, key in enumerate(self.starts):
+            total = self._total(key, number)
+            cx.env[key] = total
         return count
 
     def _is_not(self, option: Any) -> Value:
@@ -220,7 +222,7 @@ class _Chunk:
         )
 
     def _slabs(self, worker: Worker, counter: Value) -> list[Array]:
-        """The parts of the written arrays that the chunk may touch, once it is sure that no two turns share a cell."""
+        """The parts of arrays that the chunk may write, once it is sure that no two turns share a cell."""
         cx, slabs = self.cx, []
         own = {id(each) for each in self.terms.values()}
         written = {id(each): each for each in worker.written if id(each) not in own}
@@ -236,8 +238,8 @@ class _Chunk:
                 meets = meet(array, other)
                 abandon_unless(cx.assumes(not meets if isinstance(meets, bool) else ~meets))
             indices = [index for each, index in worker.accesses if each is array]
-            found = [{_shift(position, counter) for position in along} for along in zip(*indices)]
-            axis = next(
+            found: list[Any] = [{_shift(position, counter) for position in along} for along in zip(*indices)]
+            axis: Any = next(
                 (axis for axis, shifts in enumerate(found) if len(shifts) == 1 and None not in shifts), None
             )
             abandon_unless(axis is not None)

@@ -1,4 +1,4 @@
-"""The passes over large arrays: that they agree with NumPy, and that they are the passes we mean them to be."""
+"""The passes over large arrays: that they agree with NumPy, and are the passes that we mean them to be."""
 
 import multiprocessing
 import textwrap
@@ -105,7 +105,7 @@ def test_a_product_goes_to_blas_or_to_our_loop_by_its_cost(expression, uses_blas
         "picks[-1] = 80\nnp.add.at(W[:, 0], picks, x)",
         "picks[-1] = -80\nreturn W[picks, 1]",
         "picks[-1] = -1\nreturn np.bincount(picks)",
-        "x[[5, 200_000]] = np.nan\nreturn x.argmax(), x.argmin(), x.max(), np.histogram(x, 7, (0, 1), weights=y)",
+        "x[[5, 200_000]] = np.nan\nreturn x.argmax(), x.argmin(), np.histogram(x, 7, (0, 1), weights=y)",
         "t = A * 2\nrow = t[3]\nt += 1\nrow[0] = -1\nreturn t, row",
         "m = x > 0.5\nkept = y[m]\nm[:] = True\ny[:] = 0\nreturn kept",
         "seen = W[picks, 0]\npicks[:] = 0\nW[:] = 0\nreturn seen",

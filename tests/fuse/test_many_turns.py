@@ -83,7 +83,7 @@ def test_a_product_in_three_loops_is_a_call_of_blas(compiled):
 @pytest.mark.parametrize(
     "body",
     [
-        "for i in range(n):\n    y[i] = x[starts[i] : starts[i + 1]] @ A[0, picks[starts[i] : starts[i + 1]]]",
+        "for i in range(n):\n    a, b = starts[i], starts[i + 1]\n    y[i] = x[a:b] @ A[0, picks[a:b]]",
         "for i in range(n):\n    for j in range(n):\n        C[i, j] = halvings(A[i, j])",
         "s, c = 0, 0\nfor i in range(n):\n    s += A[i, :i].sum()\n    c -= halvings(x[i])\nreturn s, c",
         "for i in range(n):\n    for j in range(1, i):\n        A[i, j] += A[i, j - 1] / 2",

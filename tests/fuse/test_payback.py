@@ -134,7 +134,8 @@ def test_a_first_call_is_compiled_if_it_is_sure_to_work_long_on_large_arrays(
 )
 def test_work_that_a_first_call_may_skip_promises_nothing(before, clock, native_runs):
     loop = "for _ in range(900): grid = np.sin(grid) * 2"
-    text = f"import numpy as np\ndef run(grid):\n    {before}\n    {'    ' * before.endswith(':')}{loop}\n    return grid"
+    loop = "    " * before.endswith(":") + loop
+    text = f"import numpy as np\ndef run(grid):\n    {before}\n    {loop}\n    return grid"
     assert mf.fuse(module_of(text).run)(np.ones((1000, 1000))).sum() == 1e6
     assert not native_runs
 

@@ -234,10 +234,6 @@ class _Picks:
             == [each for each in others if each in array.ranked]
         )
         together = broadcast(*[shape_of(items[axis]) for axis in picked])
-        if (
-            array.ndim > 1 or len(together) > 1
-        ):  # NumPy checks no index of an empty result, and lays it out anew
-            current().require_all(length > 0 for length in (*together, *base.shape))
         written = [
             at
             for at, item in enumerate(key if type(key) is tuple else [key])

@@ -114,20 +114,24 @@ class Run:
             return _once(lambda lanes: from_start(cells(lanes))) if callable(cells) else from_start(cells)
         if along.axis is None:
             return along.first
-        given: Any = index[along.axis]
-        if callable(given):
-            assert along.period is None
-            return _once(lambda lanes: given(lanes) * along.step + along.first)
-        first: Size = along.first + (given.first if isinstance(given, Ramp) else given) * along.step
-        if along.period is not None:
-            first = k.where(k.constant(first) >= along.period, first - along.period, first)
-            if isinstance(given, Ramp):
+        given = index[along.axis]
+        if isinstance(given, Ramp):
+            first = self._wrapped(along, given.first)
+            if along.period is not None:
+                assert same(given.step, 1)
                 self.length = k.smaller(self.length, along.period - first)
-        if not isinstance(given, Ramp):
-            return first
-        ramp: Ramp = given
-        assert along.period is None or same(ramp.step, 1)
-        return Ramp(first, known(ramp.step * along.step))
+            return Ramp(first, known(given.step * along.step))
+        return (
+            _once(lambda lanes: self._wrapped(along, given(lanes)))
+            if callable(given)
+            else self._wrapped(along, given)
+        )
+
+    def _wrapped(self, along: Along, position: Size) -> Size:
+        first, period = along.first + position * along.step, along.period
+        return (
+            first if period is None else self.k.where(self.k.constant(first) >= period, first - period, first)
+        )
 
 
 def identity_of(position: Position) -> Any:

@@ -118,6 +118,7 @@ def hurried():
             time_to_look=lambda *_: math.inf,
             allowance=lambda *_: math.inf,
         ),
+        mock.patch.multiple("matfuse.fusing.calls", LEAST_LOOKED_AT=math.inf, SLOW_START=1e-4),
         mock.patch.multiple(activation, LEAST_STEPPED=0),
         mock.patch.multiple(watches, SAMPLE=0, LEAST_HANDED=0, SLOW_TURN=0, TIGHT_TURN=0),
     ):

@@ -119,7 +119,7 @@ def test_few_steps_that_make_very_much_code_are_compiled_in_pieces(compiled, mon
         x[:] = x.T * x
         return x
 
-    monkeypatch.setattr("matfuse.compiler.python.walking.MOST_WRITTEN", 200)
+    monkeypatch.setattr("matfuse.compiler.python.walking.MOST_WRITTEN", 100)
     x = np.arange(2.0**6).reshape((2,) * 6)
     assert np.array_equal(mf.fuse(turn_about)(x.copy()), turn_about(x.copy()))
     assert len(compiled) > 1

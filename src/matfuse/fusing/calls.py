@@ -13,10 +13,12 @@ from matfuse.frontends.python.steps import Block, Step
 from matfuse.fusing import notes
 from matfuse.fusing.activation import without_our_frames
 from matfuse.fusing.payback import CLOCK, FIRST_LOOK, Account
+from matfuse.fusing.variants import Variant
 
 SHORT_CALL, UNTIMED = 1e-4, 63  # seconds; and how many calls are not timed after one so short
 LEAST_LOOKED_AT = 100  # cells and counts in the arguments of a first call
 MOST_OPTIMISM = 8
+SLOW_START = 0.03  # seconds
 LEAST_NOTED = 0.02  # seconds in all
 LONG_CALL = 1e-3  # a shorter one has no helper that is worth a twin
 
@@ -27,7 +29,11 @@ class Engine(Protocol):
     @property
     def program(self) -> Program: ...
     def helper(self, function: Any) -> Any: ...
-    def finds_code(self, variables: dict[str, Any], closure: FunctionType, account: Account) -> bool: ...
+    def variant_for(
+        self, block: Block, variables: dict[str, Any], closure: FunctionType, account: Account
+    ) -> Variant | None: ...
+
+    def may_take_over(self, most_open: int) -> bool: ...
 
     def variables_in(self, frame: dict[str, Any]) -> dict[str, Any]: ...
     def run(
@@ -38,12 +44,13 @@ class Engine(Protocol):
 class Call:
     """The twin's instructions for one call. If it is neither traced nor compiled, it is timed."""
 
-    __slots__ = ("account", "engine", "helper", "is_compiled", "is_new", "is_traced", "start")
+    __slots__ = ("account", "engine", "helper", "is_compiled", "is_new", "is_traced", "patience", "start")
 
     def __init__(self, engine: Engine, account: Calls | None, is_compiled: bool) -> None:
         self.engine, self.account, self.is_compiled, self.is_traced = engine, account, is_compiled, False
         self.helper = engine.helper if account and not 0 < account.per_turn < LONG_CALL else _itself
-        self.is_new = bool(account and not (account.timed or account.native_runs))
+        self.is_new = bool(account and not account.compiled)
+        self.patience = SLOW_START
         self.start = CLOCK.now()
 
     def end(self) -> None:
@@ -51,25 +58,44 @@ class Call:
         self.account.add(CLOCK.now() - self.start)
         self.engine.calls += 1
 
-    def has_code(self, frame: dict[str, Any], closure: FunctionType) -> bool:
-        """A first call is taken over only if there is machine code from its first step on."""
-        assert self.account
-        variables = self.engine.variables_in(frame)
-        self.is_compiled = self.engine.finds_code(variables, closure, self.account)
-        self.start = CLOCK.now()
-        return self.is_compiled
+    def has_been_slow(self) -> bool:
+        """Whether a first call has now taken long enough to afford another look at the rest of it."""
+        if (
+            (account := self.account) is None
+            or account.per_turn
+            or (seconds := CLOCK.now() - self.start) < self.patience
+        ):
+            return False
+        account.recent, self.patience = seconds, 2 * seconds
+        return self.engine.may_take_over(0)
 
-    def run(self, frame: dict[str, Any], closure: FunctionType) -> Any:
+    def has_code(self, frame: dict[str, Any], closure: FunctionType, statement: int = 0) -> bool:
+        """Whether to take the call over. Stepping through it is slow, unless machine code comes of it."""
         engine, account = self.engine, self.account
+        assert account
+        variant = engine.variant_for(
+            engine.program.rests[statement], engine.variables_in(frame), closure, account
+        )
+        has_code = bool(variant and (variant.machine_code or (account.timed and variant.unit.stops)))
+        if account.timed and not has_code:
+            account.postpone(has_run_natively=False)
+        return has_code
+
+    def run(self, frame: dict[str, Any], closure: FunctionType, statement: int = 0) -> Any:
+        engine, account, start = self.engine, self.account, CLOCK.now()
         runs = account.native_runs if account else 0
         try:
-            outcome = engine.run(engine.program.body, engine.variables_in(frame), closure, account)
+            outcome = engine.run(
+                engine.program.rests[statement], engine.variables_in(frame), closure, account
+            )
         except BaseException as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
         engine.calls += 1
-        if account:
-            account.add_compiled(CLOCK.now() - self.start, account.native_runs > runs)
+        if account and statement:  # `end` is to count what the plain call would have taken
+            self.start -= max(account.foreseen - (CLOCK.now() - start), 0)
+        elif account:
+            account.add_compiled(CLOCK.now() - start, account.native_runs > runs)
         assert isinstance(outcome, tuple)
         return outcome[0]
 
@@ -86,7 +112,7 @@ class Calls(Account):
     def __init__(self, turns_of: Callable[[Step], float], source: Source, size: int) -> None:
         super().__init__(turns_of)
         self.timed = self.untimed = 0  # how many have been timed; and how many of the next will not be
-        self._source, self._size, self._compiled = source, size, 0
+        self._source, self._size, self.compiled = source, size, 0
         self._is_in_doubt = False
         self._noted, self._promised = LEAST_NOTED, 0.0
         if note := notes.recalled(source, size):
@@ -109,19 +135,19 @@ class Calls(Account):
         self.untimed = UNTIMED if seconds < SHORT_CALL and self.timed > 1 else 0
         self.earlier += seconds + self.untimed * self.per_turn
         # A function that has been called again and again is likely to be called many times more.
-        optimism = min(self.timed**2, MOST_OPTIMISM)
+        optimism = min(2 * self.timed**2, MOST_OPTIMISM)
         self.ahead = max((optimism - 1) * self.earlier, self._promised - self.earlier)
         self._note(self.earlier)
 
     def add_compiled(self, seconds: float, has_run_natively: bool) -> None:
-        self._compiled += 1
+        self.compiled += 1
         has_lost = bool(self.timed) and self.has_lost(seconds, 1, has_run_natively)
         # Fresh pages slow a first call. If later ones are not clearly faster either, a plain one is timed.
         self._is_in_doubt = (
-            not self.timed and self._compiled > 1 and seconds > (self.per_turn or self.foreseen)
+            not self.timed and self.compiled > 1 and seconds > (self.per_turn or self.foreseen)
         )
-        total = self.earlier + self._compiled * (self.per_turn or self.foreseen)
-        self._note(total, has_lost and has_run_natively, is_news=self._compiled == 1)
+        total = self.earlier + self.compiled * (self.per_turn or self.foreseen)
+        self._note(total, has_lost and has_run_natively, is_news=self.compiled == 1)
 
     def _note(self, total: float, has_lost: bool = False, is_news: bool = False) -> None:
         """Each time that the total has doubled."""

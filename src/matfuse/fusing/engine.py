@@ -23,7 +23,7 @@ from matfuse.fusing.activation import Activation, Scope, without_our_frames
 from matfuse.fusing.calls import Call, Calls, Plain
 from matfuse.fusing.mode import Mode, is_traced
 from matfuse.fusing.payback import ASSUMED_TURNS, TOLERATED, Account
-from matfuse.fusing.variants import Site
+from matfuse.fusing.variants import Site, Variant
 from matfuse.fusing.watches import FOREVER, Watch, Watches
 from matfuse.support.settings import Settings
 
@@ -250,12 +250,13 @@ class Engine:
         was_broken = loop and loop.completed and outcome is None and not variables.pop(loop.completed)
         return BROKE if was_broken else outcome
 
-    def finds_code(self, variables: dict[str, Any], closure: FunctionType, account: Account) -> bool:
-        body = self.program.body
-        found = not self.mode.obstacle() and self.site(body.first, body.end).find(
+    def variant_for(
+        self, block: Block, variables: dict[str, Any], closure: FunctionType, account: Account
+    ) -> Variant | None:
+        found = not self.mode.obstacle() and self.site(block.first, block.end).find(
             _scope(variables, closure), account
         )
-        return bool(found and found[0].machine_code)
+        return found[0] if found else None
 
     def run(
         self, block: Block, variables: dict[str, Any], closure: FunctionType, account: Account | None

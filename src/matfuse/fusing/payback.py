@@ -18,10 +18,13 @@ from matfuse.compiler.python.work import Work
 from matfuse.frontends.python.steps import Step
 
 TOLERATED = 0.08  # of the time in Python, what may be lost
-FOR_LOOKING, FOR_PROMISING = 0.06, 0.2  # for writing code; and for code that so far would repay compiling
+FOR_LOOKING, FOR_PROMISING = (
+    0.06,
+    0.2,
+)  # for writing code; and after a first call, or if the code so far would pay
 MOST_SAVED = 0.8
 FIRST_LOOK = 0.08  # seconds in Python, before which nothing could repay even reading the steps
-FREE_LOOK = 0.0038  # seconds that a first call may spend to see whether it has large arrays to work on
+FREE_LOOK = 0.003  # seconds that a first call may spend to see whether it has large arrays to work on
 SECONDS_PER_OPERATION = 5e-7  # that Python and NumPy spend around the arithmetic
 SECONDS_PER_EXIT = 2e-5
 SECONDS_PER_UNIT, SECONDS_PER_STATEMENT = 0.01, 1.5e-4  # of compiling
@@ -81,8 +84,8 @@ class Account:
         if self.per_turn:
             free, plain, saved = 0.0, self.total, self.allowance(self._share_saved(work, False))
         else:
-            free, (plain, saved) = FREE_LOOK, self._foreseen(work)
-        is_promising = saved > price_of(work.written, self.is_cached)
+            free, (plain, saved) = FREE_LOOK + FOR_LOOKING * self.recent, self._foreseen(work)
+        is_promising = self.earlier > 0 or saved > price_of(work.written, self.is_cached)
         return free + plain * (FOR_PROMISING if is_promising else FOR_LOOKING) - self.spent
 
     def allowance(self, saved: float) -> float:
@@ -97,7 +100,8 @@ class Account:
         saved = self._share_saved(unit.work, not unit.stops)
         if saved <= 0:
             return False
-        is_affordable = price <= self.allowance(saved)
+        # What was spent on writing it counts only against a call that may end at once.
+        is_affordable = price <= max(self.allowance(saved), saved * (self.earlier + self.ahead))
         self.is_waiting |= not is_affordable
         return is_affordable
 
@@ -138,10 +142,13 @@ class Account:
         self._losses = self._losses + 1 if excess > 0 else 0
         if has_run_natively and self._losses < 3 and excess < 0.02:
             return False
+        self.postpone(has_run_natively)
+        return True
+
+    def postpone(self, has_run_natively: bool) -> None:
         self._losses = 0
         is_hopeless = not (has_run_natively or self.is_waiting)
         self.patience, self.is_waiting = (
             self.total * (1.5 if self.is_waiting else 64 if is_hopeless else 8),
             False,
         )
-        return True

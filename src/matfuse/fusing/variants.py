@@ -148,7 +148,7 @@ class Site:
                 return found
             if self.builds >= MOST_BUILDS:
                 return None
-            if not (found or is_renewed) and account and account.time_to_look(Work()) <= 1.5 * self._looked:
+            if not (found or is_renewed) and account and account.time_to_look(Work()) <= 2.5 * self._looked:
                 account.is_waiting = True
                 return None
             with _compiling, _charged_to(account), _collector_paused():

@@ -253,6 +253,7 @@ class Context:
     def exit_number(self, why: Why, reason: str = "") -> int:
         if self._only_exit is not None:
             return self._only_exit
+        self.check_time()
         frames = tuple(self.frames)
         self.exits.append(Exit(why, reason, frames, restorer(self.k, self._before, frames, self.assigned)))
         return len(self.exits) - 1

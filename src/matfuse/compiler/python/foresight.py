@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
 
 from matfuse.compiler.python.context import current
+from matfuse.compiler.python.kinds import Dtype
 from matfuse.compiler.python.work import Cost
 from matfuse.loops.values import Size
 
@@ -14,6 +20,7 @@ UNKNOWN_SIZE = {False: 1000, True: 8}  # the guess for one that depends on data,
 # These are on the low side, so that a gain that is foreseen is seldom missed.
 SECONDS_PER_BYTE = {0: 6e-12, 1 << 20: 1.1e-11, 1 << 24: 2.5e-11}  # by the least bytes of a pass
 SECONDS_PER_ADDITION = 4e-11  # on one cell
+TIMED_CELLS, SECONDS_PER_CALL = 1000, 1e-6
 SECONDS_PER_ROW = 6e-9  # where NumPy cannot merge the axes
 SECONDS_PER_FRESH_BYTE, LEAST_FRESH = 6e-11, 1 << 25  # C's allocator gives a result of that size new pages
 
@@ -47,6 +54,24 @@ def note_plain(
     busy = cells * additions * SECONDS_PER_ADDITION + rows * SECONDS_PER_ROW
     fresh = cells * allocated * SECONDS_PER_FRESH_BYTE * (cells * allocated >= LEAST_FRESH)
     cost_of_step().plain += max(busy, _seconds_to_move(cells * size)) + fresh
+
+
+@cache
+def additions_in_numpy(ufunc: np.ufunc, dtype: Dtype) -> float:
+    """For a cell, by timing it. Whether NumPy has vector code for a function depends on the processor."""
+    cells, seconds = _ordinary(dtype), math.inf
+    with np.errstate(all="ignore"):
+        for _ in range(3):
+            start = time.perf_counter()
+            ufunc(*[cells] * ufunc.nin)
+            seconds = min(seconds, time.perf_counter() - start)
+    return max(seconds - SECONDS_PER_CALL, 0) / TIMED_CELLS / SECONDS_PER_ADDITION
+
+
+def _ordinary(dtype: Dtype) -> Any:
+    """Numbers for which no function has a shortcut."""
+    fractions = np.arange(1, TIMED_CELLS + 1) / (TIMED_CELLS + 1)
+    return (fractions * {"c": 1 + 1j, "f": 1}.get(dtype.kind, 99) + (dtype.kind in "iu")).astype(dtype)
 
 
 def note_scan(seconds: float, traffic: int) -> None:

@@ -17,7 +17,7 @@ from matfuse.compiler.python.cells import (
     selected,
 )
 from matfuse.compiler.python.context import current
-from matfuse.compiler.python.foresight import as_fast_in_numpy, note_plain
+from matfuse.compiler.python.foresight import additions_in_numpy, as_fast_in_numpy, note_plain
 from matfuse.compiler.python.formulas import row_length, uses_in, wraps
 from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, Dtype, is_supported, laid_out
 from matfuse.compiler.python.memory import placed_view
@@ -39,6 +39,7 @@ from matfuse.loops.values import Size
 LARGEST_FORMULA = 80  # terms
 MOST_STRETCHED = 1  # the cost of a formula that is computed again for each row that it is broadcast to
 HIGHEST_MULTIPLIED_POWER = 16
+LEAST_TIMED = 20  # the cost of a function whose speed in NumPy is measured
 
 
 def common_order(rank: int, arrays: Sequence[Array]) -> list[int]:
@@ -63,7 +64,10 @@ def mapped(
     replay: Callable[..., Any],
     cost: float = 1,
     order: Sequence[int] | None = None,
+    plain_cost: float | None = None,
 ) -> Any:
+    """`plain_cost` is NumPy's for a cell, if that differs from ours."""
+    plain_cost = cost if plain_cost is None else plain_cost
     cx, shape = current(), broadcast(*map(shape_of, operands))
     if not shape:
         return scalar(dtype.type, cell(*map(read, operands)))
@@ -71,7 +75,7 @@ def mapped(
     if (mask := arrays[0].mask) is not None and all(array.mask is mask for array in arrays):
         with as_fast_in_numpy():
             every = mapped(cell, [*map(unselected, operands)], dtype, replay, cost)
-        note_plain(shape, 2 * dtype.itemsize, cost)
+        note_plain(shape, 2 * dtype.itemsize, plain_cost)
         return selection(every, mask, shape[0])
     for array in arrays:
         keep_lazy_if_cheap(array, _count_axes(array.shape) < _count_axes(shape))
@@ -80,7 +84,11 @@ def mapped(
     is_flat = len(whole) == len(arrays) and all(array.is_dense for array in arrays)
     size = sum(array.dtype.itemsize for array in whole) + dtype.itemsize
     note_plain(
-        shape, size, cost + 2 * (not is_flat), dtype.itemsize, None if is_flat else row_length(shape, order)
+        shape,
+        size,
+        plain_cost + 2 * (not is_flat),
+        dtype.itemsize,
+        None if is_flat else row_length(shape, order),
     )
     formula = Formula(cell, tuple(map(Term, operands)), replay, tuple(operands), cost)
     cx.fresh.append(result := Array(dtype, shape, order, formula))
@@ -223,7 +231,15 @@ def by_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
     def cell(*cells: Cell) -> Cell:
         return formula(m, *[convert(each) for convert, each in zip(conversions, cells)])
 
-    return mapped(cell, operands, dtype, ufunc, cost)
+    is_timed = cost >= LEAST_TIMED and not m.is_scalar
+    return mapped(
+        cell,
+        operands,
+        dtype,
+        ufunc,
+        cost,
+        plain_cost=additions_in_numpy(ufunc, taken[0]) if is_timed else None,
+    )
 
 
 def _is_multiplied_out(exponent: Any, dtype: Dtype, is_scalar: bool) -> bool:

@@ -83,6 +83,7 @@ class Run:
         return (whole.value, self.moved(whole, index)) if whole else (array, index)
 
     def _cells(self, array: Array, index: Index) -> Cells:
+        current().check_time()
         if not (formula := array.formula):
             memory = _Memory(array, index, self.is_flat)
             return _once(memory.load) if memory.moves else memory.load(Lanes())
@@ -170,7 +171,8 @@ class _Memory:
                 self.picks.append((position, stride))
                 continue
             if isinstance(position, Ramp):
-                position, self.step = position.first, known(self.step + position.step * stride)
+                self.step = known(self.step + position.step * stride)
+                position = position.first
             for part in self.k.split(position) if isinstance(stride, int) else [position]:
                 self.start += part * stride
         abandon_unless(current().sweeps is None)

@@ -54,7 +54,11 @@ class Program:
         self.source = source
         lowering = _Lowering(source)
         last = trees.first_line(source.body[-1])
-        self.body = lowering.block([*source.body, at(last, ast.Return(None))])
+        firsts: list[int] = []
+        self.body = lowering.block([*source.body, at(last, ast.Return(None))], firsts)
+        self.rests = [
+            Block(lowering.steps[first], self.body.end) for first in firsts
+        ]  # from each statement on
         self.blocks, self.steps = lowering.blocks, lowering.steps
         # The calls whose results go straight to a `for`, or to a `zip` or an `enumerate` that does.
         self.headers = {step for step in self.steps if _position(step.node) in lowering.headers}
@@ -115,9 +119,13 @@ class _Lowering:
     def _if(self, test: ast.expr, then: Callable[[], Any], otherwise: Callable[[], Any]) -> None:
         self._branch(Branch(test, self._falsity(test).id), otherwise, then)
 
-    def block(self, statements: Sequence[ast.stmt]) -> Block:
+    def block(self, statements: Sequence[ast.stmt], firsts: list[int] | None = None) -> Block:
+        """`firsts` is given the number of the step at which each statement begins."""
         outer, self._link, count = self._link, lambda step: None, len(self.steps)
-        self._statements(statements)
+        for statement in statements:
+            if firsts is not None:
+                firsts.append(len(self.steps))
+            self._statement(statement)
         self._add(end := End(statements[-1]))
         self._link = outer
         return Block(self.steps[count], end)

@@ -52,6 +52,11 @@ finally:
     if _mf_call:
         _mf_call.end()
 """
+# Between two statements of a first call, once those before them have been slow.
+RESUME = """
+if _mf_call and _mf_call.has_been_slow() and _mf_call.has_code(_mf_hooks.locals(), lambda: ({cells}),
+{number}): return _mf_call.run(_mf_hooks.locals(), lambda: ({cells}), {number})
+"""
 # A watch that finds its loop hot ends it early, and leaves the iterator in the list. A loop that is always
 # short loses its watch. An inner loop remembers that in its variable, since even asking would slow it.
 # No variable holds a run, so that a generator is closed as soon as its loop is left.
@@ -97,7 +102,15 @@ finally:
 def twin_code(source: Source, has_prologue: bool) -> CodeType:
     """The function itself, but for watching its loops, and asking first how a call is to run."""
     signature, place = source.signature, trees.first_line(source.node)
-    body = _Rewriter(source, is_twin=True, has_hooks=has_prologue).statements(source.body)
+    rewriter, body = _Rewriter(source, is_twin=True, has_hooks=has_prologue), list[ast.stmt]()
+    for number, (before, statement) in enumerate(zip([None, *source.body], source.body)):
+        if (
+            has_prologue
+            and isinstance(before, ast.Assign | ast.AugAssign)
+            and not isinstance(statement, ast.For | ast.While)
+        ):
+            body += fragment(RESUME.format(cells=_cells(source), number=number), trees.first_line(statement))
+        body += rewriter.statements([statement])
     if has_prologue:
         positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
         keywords = [source.mangled(each.arg) for each in signature.kwonlyargs]

@@ -120,6 +120,71 @@ def test_turns_that_meet_or_fail_are_taken_one_by_one(body, compiled):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        """
+        small[:] = 100
+        s = 0.0
+        for i in range(n):
+            for j in range(i):
+                s += small[j]
+            s += 0.5
+        return s
+        """,
+        """
+        small[:] = 100
+        for i in range(n):
+            t = 0
+            for j in range(n):
+                t += small[j]
+                t += x[j]
+            y[i] = t
+        """,
+        "for i in range(n):\n    t = max(0.0, x[i])\n    y[i] = (t > 0.2) + (t > 0.5)",
+        "c = 0\nfor i in range(n):\n    c += max(0.0, x[i]) > 0.5\nreturn c",
+        """
+        x[:2], half = (-np.inf, -0.0), x[9] * 0 + 0.5
+        for i in range(n):
+            y[i], A[0, i] = 1 / x[i] ** 0.5, x[i] ** half
+        """,
+        "x[5], z = 0, x + 0j\nfor i in range(n):\n    z[i] = 1j / x[i]",
+        "for i in range(n):\n    B[i] = (A[i] > 0.5) ** 2 * 100 * 2",
+        "for i in range(n):\n    A[i] @= x",
+        "for i in range(n):\n    y[i] = x[1 if n > 3 else 2]",
+        "R = np.broadcast_to(x, A.shape)\nfor i in range(n):\n    R[i] = R[i]",
+    ],
+)
+def test_many_turns_keep_the_types_and_the_rules_of_single_numbers(body, compiled):
+    with magnified():
+        assert difference(MODULE + textwrap.indent(textwrap.dedent(body), "    ")) is None
+
+
+@pytest.mark.parametrize(
+    ("body", "unwanted"),
+    [
+        ("for i in range(n):\n    if x[i] > 0.99:\n        y[i] = np.exp(A * x[i]).sum()", FORMULA),
+        ("H = np.ones((9000, n))\nfor i in range(n):\n    H[5, i] = halvings(x[i])\nreturn H[5]", THREADS),
+    ],
+)
+def test_turns_are_not_taken_together_if_that_is_far_more_work(body, unwanted, compiled):
+    assert unwanted not in remarks_after(body, compiled)
+
+
+def test_a_chunk_that_was_cut_for_a_small_call_does_not_take_a_large_one_whole(compiled):
+    @mf.fuse(strict=True)
+    def pairs(x, y):
+        for i in range(len(x)):
+            for j in range(len(x)):
+                y[i] += abs(x[i] - x[j])
+
+    for size in (100, 70_000):
+        pairs(np.arange(size) % 2.0, y := np.zeros(size))
+        assert (y == size / 2).all()
+    outer, inner = [[loop.line for loop in run.unit.remarks] for run in (compiled[0], compiled[-1])]
+    assert outer[0] + 1 in inner
+
+
+@pytest.mark.parametrize(
     ("sweeps", "is_tiled"),
     [
         ("B[1:-1] = (A[2:] + A[:-2]) / 2; A[1:-1, 1:] = B[1:-1, :-1] - C[1:-1, 1:] * B[2:, 1:]", True),

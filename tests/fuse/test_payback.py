@@ -175,16 +175,20 @@ def test_a_later_process_knows_that_the_first_call_will_be_long(cache, tmp_path)
     assert second == (first if cache == "off" else ["run", "end", "run", "end"])
 
 
-def test_a_first_call_that_has_been_slow_is_looked_at_again_between_two_statements(clock, native_runs):
+def test_a_first_call_that_has_been_slow_is_looked_at_again_between_two_statements(
+    clock, native_runs, tmp_path
+):
     @mf.fuse
-    def field(clock, lines):
+    def field(clock, lines, path):
         lines.append(f"{clock[0]}")
         clock += 1
-        x, scale = np.ones(10_000_000), 3
+        x, scale, log = np.ones(10_000_000), 3, open(path, "w")  # noqa: SIM115
+        log.write("closed")
         clock += 1
         y = np.sin(x) * np.cos(x) + np.sin(2 * x) * np.cos(2 * x) + np.tan(x) ** x + np.arctan(x) * scale
-        return y[0], (np.sin(y) ** y).shape
+        first, shape, log = y[0], (np.sin(y) ** y).shape, None
+        return first, shape, path.read_text()
 
-    value, shape = field(clock, lines := [])
+    value, shape, written = field(clock, lines := [], tmp_path / "log")
     assert value == pytest.approx(np.sin(2) / 2 + np.sin(4) / 2 + np.tan(1) + 0.75 * np.pi)
-    assert (shape, lines, clock[0], len(native_runs)) == ((10_000_000,), ["0.0"], 2, 1)
+    assert (shape, lines, clock[0], written) == ((10_000_000,), ["0.0"], 2, "closed") and native_runs

@@ -100,6 +100,7 @@ class Worker:
     early: set[int]
     accesses: list[tuple[Array, tuple[Any, ...]]] = field(default_factory=list)  # with their indices
     written: list[Array] = field(default_factory=list)
+    assigned: list[tuple[Any, Any]] = field(default_factory=list)  # variables, with their values
     has_loops: bool = False
 
     def knows(self, array: Array) -> bool:

@@ -82,6 +82,8 @@ def store(name: str, value: Any) -> None:
     cx, place = current(), place_of(name, is_read=False)
     if isinstance(place, Variable) and not place.depth:
         cx.assigned.add(name)
+    if cx.worker:
+        cx.worker.assigned.append((place, value))
     cx.env[place] = value
 
 

@@ -54,8 +54,11 @@ finally:
 """
 # Between two statements of a first call, once those before them have been slow.
 RESUME = """
-if _mf_call and _mf_call.has_been_slow() and _mf_call.has_code(_mf_hooks.locals(), lambda: ({cells}),
-{number}): return _mf_call.run(_mf_hooks.locals(), lambda: ({cells}), {number})
+if _mf_call and _mf_call.has_been_slow():
+    if _mf_call.has_code(_mf_hooks.locals(), lambda: ({cells}), {number}):
+        _mf_given = _mf_hooks.variables_in(_mf_hooks.locals())
+        {forget}
+        return _mf_call.run(_mf_given, lambda: ({cells}), {number})
 """
 # A watch that finds its loop hot ends it early, and leaves the iterator in the list. A loop that is always
 # short loses its watch. An inner loop remembers that in its variable, since even asking would slow it.
@@ -109,7 +112,14 @@ def twin_code(source: Source, has_prologue: bool) -> CodeType:
             and isinstance(before, ast.Assign | ast.AugAssign)
             and not isinstance(statement, ast.For | ast.While)
         ):
-            body += fragment(RESUME.format(cells=_cells(source), number=number), trees.first_line(statement))
+            body += fragment(
+                RESUME.format(
+                    cells=_cells(source),
+                    number=number,
+                    forget=_forgetting(sorted(_variables(source, trees.bound_names(source.body[number:])))),
+                ),
+                trees.first_line(statement),
+            )
         body += rewriter.statements([statement])
     if has_prologue:
         positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
@@ -211,6 +221,11 @@ def _signature(parameters: str, place: ast.AST) -> ast.arguments:
 
 def _variables(source: Source, names: Iterable[str]) -> set[str]:
     return {name for name in source.names(names) if is_variable(source, name)}
+
+
+def _forgetting(names: Iterable[str]) -> str:
+    """So that the frame does not keep alive what the code that takes over lets go of."""
+    return "".join(f"{name} = " for name in names) + "None"
 
 
 def _cells(source: Source) -> str:
@@ -319,7 +334,6 @@ class _Rewriter:
 
     def _hand_over(self, statements: list[ast.stmt], key: int, hot: str, node: ast.AST) -> list[ast.stmt]:
         names = sorted(_variables(self.source, trees.bound_names(statements)))
-        forget = "".join(f"{name} = " for name in names) + "None"
         take_back = "\n    ".join(
             f"{name} = _mf_given.get({name!r})\n    if {name!r} not in _mf_given: del {name}"
             for name in names
@@ -328,7 +342,7 @@ class _Rewriter:
             key=key,
             hot=hot,
             cells=_cells(self.source),
-            forget=forget,
+            forget=_forgetting(names),
             take_back=take_back,
             unwrap="[0]" * self.is_twin,
         )

@@ -50,7 +50,9 @@ from matfuse.frontends.python.snippets import iterator_of
 from matfuse.loops.ir import F64
 from matfuse.loops.values import Size
 
-MOST_BYTES_STORED = 1 << 25
+MOST_BYTES_STORED, MOST_CELLS = 1 << 25, 1 << 32  # in a chunk, which Ctrl-C cannot stop
+LARGEST_MASKED = 16
+INDEXING = (operator.getitem, operator.setitem, len)  # which do not go through their first operand
 FOLDS = {
     key: getattr(np, name)
     for name in ("sum", "max", "min", "mean")
@@ -75,15 +77,13 @@ class Lifter:
         self.levels: list[Level] = []
         self.mask: Batch | None = None  # the turns that take this step
         self.seconds = 0.0  # that Python would take
+        self.most_cells = 0
         self.allocations: list[tuple[Sequence[Any], int]] = []
 
     def allocating(self, shape: Sequence[Size], itemsize: int) -> None:
         """The plain loop needs no such array, so it must stay small. The chunks are cut to make that so."""
         self.allocations.append((shape, itemsize))
-        cells = math.prod(
-            [self.cx.k.constant(size).to(F64) for size in shape], start=self.cx.k.constant(1.0, F64)
-        )
-        self.cx.require(cells <= MOST_BYTES_STORED / itemsize)
+        self._require_at_most(shape, MOST_BYTES_STORED / itemsize)
 
     def attribute(self, owner: Any, name: str) -> Any:
         expect(isinstance(owner, Region | Batch) and owner.shape)
@@ -114,15 +114,33 @@ class Lifter:
             return NotImplemented
         if function in (len, iterator_of) and isinstance(arguments[0], Array):
             return NotImplemented
+        expect(written is not operator.imatmul)
         result = self._call(function, arguments, named, is_scalar_function)
-        has_axes = bool(_shape(result))
-        expect(typical(*_shape(result)) <= LARGEST_TURN)
-        self.seconds += typical(*[level.count for level in self.levels]) * SECONDS_PER_OPERATION[has_axes]
+        self._count(
+            max(map(_shape, (result, *arguments[function in INDEXING :])), key=lambda shape: typical(*shape))
+        )
         if written is not function and _shape(arguments[0]):
             expect(np.can_cast(result.dtype, _region(arguments[0]).array.dtype, "same_kind"))
             self._write(_region(arguments[0]), result)
             return arguments[0]
         return result
+
+    def _count(self, shape: Sequence[Size]) -> None:
+        """An operation on that shape in each turn. Under a mask it must be small, since all turns do it."""
+        expect(typical(*shape) <= (LARGEST_MASKED if self.mask else LARGEST_TURN))
+        turns = [level.count for level in self.levels]
+        self.seconds += 0 if self.mask else typical(*turns) * SECONDS_PER_OPERATION[bool(shape)]
+        self.most_cells = max(self.most_cells, typical(*turns, *shape))
+        self._require_at_most([*turns, *shape], MOST_CELLS)
+        if self.mask:
+            self._require_at_most(shape, 4 * LARGEST_MASKED)
+
+    def _require_at_most(self, sizes: Sequence[Size], most: float) -> None:
+        """Of their product, which could overflow as an int."""
+        k = self.cx.k
+        self.cx.require(
+            math.prod([k.constant(size).to(F64) for size in sizes], start=k.constant(1.0, F64)) <= float(most)
+        )
 
     def _call(
         self, function: Any, arguments: list[Any], named: dict[str, Any], is_scalar_function: bool
@@ -135,6 +153,7 @@ class Lifter:
                 return self._item(owner, key)
             case [owner, key, value] if function is operator.setitem:
                 target = _region(owner).indexed(key)
+                expect(target.array.is_writeable)
                 if not (isinstance(value, Region) and value.key == target.key):
                     self._write(target, self.value(value, is_seen=False))
                 return None

@@ -95,7 +95,7 @@ class Chain(NamedTuple):
 class Batch(Lifted):
     """A number or an array, in all turns. The `rank` axes of its own follow those of the loops.
 
-    No turn may look at a total that `is_running`. If it `is_either`, it is a Python float in some
+    No turn may look at a total that `is_running`. If it `is_either`, it is Python's in some
     turns, and NumPy's in others.
     """
 
@@ -220,18 +220,35 @@ def computed(function: Any, operands: Sequence[Batch]) -> Batch:
         or dtype.kind == "f"
         or not isinstance(operands[1].cells, Array | Scalar)
     )
+    # Python's bools add up, and NumPy's do not.
+    is_truth = any(each.is_either and each.type is bool for each in operands)
+    expect(not is_truth or strong or (function in BITWISE and kind is bool))
+    expect(kind is not complex and not (function is operator.pow and operands[0].dtype.kind == "b"))
     if function in FROM_MATH or (not strong and not isinstance(function, np.ufunc)):
         result = _in_python(function, operands, kind)
-        return replace(result, is_either=is_either and kind is float and function not in FROM_MATH)
+        return replace(result, is_either=is_either and function not in FROM_MATH)
     given = []
     for each in operands:
         is_weak = each.is_python and isinstance(each.cells, Array) and strong
         given.append(
             converted(each, np.result_type(*strong, each.sample()), rank) if is_weak else each.aligned(rank)
         )
-    cells = apply(UFUNCS.get(function, function), *given)
+    cells = (
+        _power_of_number(*given)
+        if function is operator.pow and not rank and dtype.kind == "f"
+        else apply(UFUNCS.get(function, function), *given)
+    )
     expect(dtype_of(cells) == dtype)
     return Batch(cells, kind, rank)
+
+
+def _power_of_number(base: Any, exponent: Any) -> Any:
+    """For one exponent of 0.5 an array takes square roots, which differ at minus zero and minus infinity."""
+    power = apply(np.power, base, exponent)
+    if isinstance(exponent, Array) or not (isinstance(exponent, Scalar) or exponent == 0.5):
+        return power
+    root = where(apply(np.equal, base, -math.inf), math.inf, apply(np.add, power, 0.0), dtype_of(power))
+    return where(apply(np.equal, exponent, 0.5), root, power, dtype_of(power))
 
 
 def _in_python(function: Any, operands: Sequence[Batch], kind: type) -> Batch:

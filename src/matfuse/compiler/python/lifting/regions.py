@@ -173,6 +173,7 @@ class Memory:
             len(indices) == array.ndim
             and all(each.dtype.kind in "iu" and each.dtype != np.uint64 and not each.rank for each in indices)
         )
+        expect(any(isinstance(each.cells, Array) for each in indices))
         self._gathered.append(array)
         shape, axes = broadcast(*[shape_of(each.cells) for each in indices]), range(self.depth)
         term = Term(

@@ -15,7 +15,7 @@ from matfuse.compiler.python.context import Abandoned, current
 from matfuse.compiler.python.exits import Environment, Variable
 from matfuse.compiler.python.foresight import cost_of_step, typical
 from matfuse.compiler.python.kinds import FLOAT64
-from matfuse.compiler.python.lifting.calls import MOST_BYTES_STORED, TOTALS, Lifter, both
+from matfuse.compiler.python.lifting.calls import MOST_BYTES_STORED, MOST_CELLS, TOTALS, Lifter, both
 from matfuse.compiler.python.lifting.numbers import (
     TESTED_BITS,
     Affine,
@@ -125,14 +125,12 @@ class _Walker:
             cost.native / turns,
             True,
         )
-        most.number = max(
-            1,
-            min(
-                MOST_TURNS,
-                BYTES_STORED // per_turn * (1 + MOST_TURNS * (per_turn == 1)),
-                int(SECONDS / (cost.native + 1e-12)),
-            ),
-        )
+        limits = [
+            MOST_TURNS,
+            SECONDS / (cost.native + 1e-12),
+            MOST_CELLS / 4 * turns / max(lifter.most_cells, 1),
+        ]
+        most.number = max(int(min(*limits, BYTES_STORED / per_turn if per_turn > 1 else MOST_TURNS)), 1)
         cx.env = before | results
         objects.store(loop.iterator or "", _advanced(cursor, count))
         return count
@@ -197,6 +195,12 @@ class _Walker:
         expect(not lifter.mask and containers.is_cursor(cursor := objects.load(loop.iterator or "")))
         for key, (level, chain) in self._turns(loop, cursor, containers.remaining_of(cursor)).items():
             start = total = lifter.value(cx.env[key], is_seen=False)
+            # The first turn gives the total its type, in which all terms are then added.
+            kinds = {
+                term.type if function in (min, max) else result_type(function, [start, term])[0]
+                for function, term in chain.terms
+            }
+            expect(start.is_running or len(kinds) < 2)
             for function, term in chain.terms:
                 expect(not term.rank and not start.rank)
                 if start.is_running:  # whose type is known only outside the loop that it runs through

@@ -41,7 +41,7 @@ from matfuse.loops.values import Size, Value
 LEAST_TURNS, FIRST_CHUNK, LONGEST_CHUNK = 32, 4, 1 << 16
 # In the fuel that a turn of a loop or a cell of an array uses up, in about a nanosecond.
 FUEL_OF_A_CHUNK, FUEL_OF_A_THREAD, LEAST_FOR_A_PART = 1 << 24, 1 << 28, 1 << 13
-MOST_BYTES_SAVED = 1 << 22
+MOST_BYTES_SAVED, FREELY_SAVED, BYTES_PER_FUEL = 1 << 22, 1 << 12, 16
 LARGEST_WHOLE_TERM = 2.0**36  # so that a chunk's sum of ints is exact as a double
 # The type of a sum is that whose number has the bits of all its terms' numbers.
 TYPES: tuple[type, ...] = (int, np.int64, float, np.float64)
@@ -110,6 +110,9 @@ class _Chunk:
         k = self.k
         # A word keeps the fuel that a turn took in the last chunk, also from one call to the next.
         self.rate, self.threads = k.words + k.new_words(1), k.words[code.THREADS]
+        self.is_wasteful = k.words + k.new_words(
+            1
+        )  # saving the slabs took longer than the last chunk's turns
         self.most = k.constant(LONGEST_CHUNK)  # which is lowered once the slabs are known
         by_fuel = k.where(
             self.rate[0] > 0, FUEL_OF_A_CHUNK // larger(self.rate[0], 1) + self.threads, FIRST_CHUNK
@@ -150,6 +153,8 @@ class _Chunk:
             MOST_BYTES_SAVED // (1 + sum(typical(*each.shape) * each.dtype.itemsize for each in slabs)),
         )
         abandon_unless(self.most.number >= FIRST_CHUNK and (slabs or self.terms))
+        size_saved = k.constant(sum(slab.size * slab.dtype.itemsize for slab in slabs))
+        abandon_unless(cx.assumes(size_saved <= 2 * MOST_BYTES_SAVED, self.is_wasteful[0] == 0))
         saved = [allocate(slab.shape, slab.dtype, slab.order) for slab in slabs]
         for copy, slab in zip(saved, slabs):
             copy_cells(copy, slab, later={})
@@ -159,6 +164,7 @@ class _Chunk:
                 copy_cells(slab, copy, later={})
         abandon_unless(cx.assumes(~has_failed))
         self.rate[0] = (spent := self.words[SPENT]) // count + 1
+        self.is_wasteful[0] = k.where(size_saved > BYTES_PER_FUEL * spent + FREELY_SAVED, 1, 0)
         cx.spend(spent)
         for number, key in enumerate(self.starts):
             total = self._total(key, number)
@@ -192,7 +198,16 @@ class _Chunk:
     def _keep(self, key: Variable, terms: Array, position: Size) -> Size:
         """Stores what a turn has added, and gives the number of its type."""
         k, value = self.k, self.cx.read(key)
-        abandon_unless(all(type_of(option) in TYPES for option in _options(value)))
+        assert self.cx.worker
+        # A turn's terms are added up by themselves, which must not be in a narrower type than the total's.
+        partial = {
+            type_of(option)
+            for place, each in self.cx.worker.assigned
+            if place == key
+            for option in _options(each)
+        }
+        every = partial | {*map(type_of, _options(self.starts[key]))}
+        abandon_unless(partial <= {*TYPES} and (np.int64 not in partial or every <= {int, np.int64}))
         found: list[tuple[Any, Any]] = [
             (converted(k, read(each), FLOAT64), TYPES.index(type_of(each))) for each in _options(value)
         ]

@@ -108,6 +108,7 @@ def test_a_product_goes_to_blas_or_to_our_loop_by_its_cost(expression, uses_blas
         "x[[5, 200_000]] = np.nan\nreturn x.argmax(), x.argmin(), np.histogram(x, 7, (0, 1), weights=y)",
         "t = A * 2\nrow = t[3]\nt += 1\nrow[0] = -1\nreturn t, row",
         "m = x > 0.5\nkept = y[m]\nm[:] = True\ny[:] = 0\nreturn kept",
+        "i = picks + 0\nseen = W[i, 0]\ni += 10**12\nreturn seen",
         "seen = W[picks, 0]\npicks[:] = 0\nW[:] = 0\nreturn seen",
     ],
 )
@@ -242,6 +243,49 @@ def test_a_later_call_reuses_temporaries_but_never_a_result(compiled):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.2 * second.nbytes and (second == 517).all() and (first == kept).all()
+
+
+def test_no_two_statements_keep_one_buffer(compiled, monkeypatch):
+    def history(x, n):
+        out, (a, b, c, d, f) = [], (x + 0, x + 1, x + 2, x + 3, x + 5)
+        for _ in range(n):
+            a = np.cumsum(a * 0.03 + c * 0.02)
+            e = np.cumsum(c * 0.03 + c * 0.02 + 1)
+            out.append(c)
+            out.append(b)
+            b = np.cumsum(d * 0.03 + e * 0.02 + 5)
+        return [*out, d, f]
+
+    x = np.linspace(0, 1, state.LARGEST_KEPT // 8 - 1000)
+    for _ in range(2):
+        np.testing.assert_allclose(mf.fuse(history)(x, 6), history(x, 6), rtol=1e-9)
+
+
+def test_rows_of_singles_that_turn_out_long_are_added_up_accurately(compiled):
+    @mf.fuse
+    def mean(A):
+        return A.mean(1)
+
+    for shape in ((100_000, 5), (5, 4_000_000), (5, 4_000_000)):
+        np.testing.assert_allclose(mean(np.full(shape, 0.1, np.float32)), 0.1, rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return np.bincount(picks[:100_000] * 50_000)",
+        "x = np.concatenate([x] * 5)\na = x * 2\n" + "a += np.cumsum(x)\n" * 9 + "return a",
+    ],
+)
+def test_memory_stays_near_numpys(body, compiled):
+    module, peaks = module_of(program(body)), []
+    arguments = module.make()
+    for run in (module.run, mf.fuse(module.run)):
+        tracemalloc.start()
+        run(*arguments)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 30e6
 
 
 def test_spare_buffers_are_bounded():

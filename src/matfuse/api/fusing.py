@@ -15,7 +15,7 @@ from matfuse.api.copies import copied
 from matfuse.api.places import here
 from matfuse.api.standins import Fused, copy_of, found_by_name
 from matfuse.frontends.python import helpers
-from matfuse.frontends.python.source import NoSource, source_of
+from matfuse.frontends.python.source import NoSource, names_a_method, source_of
 from matfuse.fusing.engine import Engines, shared_engines
 from matfuse.fusing.mode import Mode, refuse
 from matfuse.fusing.report import Report
@@ -58,7 +58,7 @@ def fuse(function: Any = ..., /, *, strict: bool = False) -> Any:
         return _fuse_object(function, strict)
     twin = _twin(plain := helpers.plain(function), strict)
     # Only an object can bind `explain` to `self`, or be pickled while its name is still the plain function's.
-    is_method = plain.__qualname__.rpartition(".")[0].rpartition(".")[2] not in ("", "<locals>")
+    is_method = names_a_method(plain.__qualname__)
     needs_object = (is_method or found_by_name(plain) is plain) and not plain.__name__.endswith("__")
     return (
         Fused(twin, functools.partial(fuse, strict=strict))

@@ -34,11 +34,12 @@ from matfuse.compiler.python.nests import LEAST_SHARED, LEAST_SPLIT, MOST_LANES,
 from matfuse.compiler.python.operands import expect, larger, smaller
 from matfuse.compiler.python.runs import Index, Lanes, Run, in_lanes, read, write
 from matfuse.compiler.python.scans import store_dear_parts, stored, tabulated
-from matfuse.compiler.python.values import Along, Array, Cell, Complex, Formula, Scalar, Term
+from matfuse.compiler.python.values import Along, Array, Cell, Complex, Formula, Scalar, Term, product
 from matfuse.loops.values import Size, Value, Variable
 
 # A long sum is added up in blocks of vectors, and those as doubles, to be about as accurate as NumPy's pairs.
 BLOCK = 64
+SINGLES, MOST_ADDED_AS_SINGLES = (np.float32, np.complex64), 2048  # one after another
 MOST_UNROLLED, MOST_UNROLLED_TERMS = 9, 120
 MOST_PIECES = 64  # of a reduced axis that threads share. Their number depends on the sizes alone
 LEAST_IN_A_PIECE = 64  # rows
@@ -177,6 +178,7 @@ class _Fold:
         self, ufunc: np.ufunc, x: Array, axes: Sequence[int], dtype: Dtype, only: Array | None = None
     ) -> None:
         self.k, self.ufunc, self.x, self.dtype, self.only = current().k, ufunc, x, dtype, only
+        self.running = dtype  # that of the totals that stay in registers
         self.kept = [axis for axis in range(x.ndim) if axis not in axes]
         self.kept_shape = [x.shape[axis] if axis in self.kept else 1 for axis in range(x.ndim)]
         self.nest = Nest(x.shape, x.order, [x, only], may_be_flat=not self.kept, cost=1)
@@ -197,6 +199,10 @@ class _Fold:
     def into(self, result: Array, may_share: bool = True) -> None:
         """The result has all the axes, of which the reduced ones have size 1."""
         nest, kept = self.nest, [axis for axis in self.nest.axes if axis in self.kept]
+        if nest.inner in self.kept and self.ufunc is np.add and self.dtype in SINGLES:
+            count = product(nest.shape[axis] for axis in self.reduced)
+            if not (may_share and current().assumes(count <= MOST_ADDED_AS_SINGLES)):
+                self.running = np.result_type(self.dtype, np.float64)
         is_shared = may_share and nest.is_worth_sharing()
         rows = typical(*[nest.shape[axis] for axis in self.reduced])
         has_outer = any(typical(nest.shape[axis]) >= LEAST_SPLIT for axis in kept if axis != nest.inner)
@@ -311,6 +317,8 @@ class _Fold:
             and nest.traffic > CACHED
             and jammed is None
         )
+        # Between two blocks a total is rounded. NumPy does that too, but not along the innermost axis.
+        is_blocked = is_blocked and (self.running == self.dtype or self.x.ranked[-1] in self.kept)
         index, within, is_first = list[Size]([0] * len(nest.shape)), list(bounds), None
         with ExitStack() as loops:
             for axis in nest.axes[:-1]:
@@ -356,7 +364,7 @@ class _Fold:
             formula and formula.replay is np.multiply and self.ufunc is np.add and self.dtype.kind == "f"
         ):
             return ()
-        is_plain = all(isinstance(each, Array) and each.dtype == self.dtype for each in formula.operands)
+        is_plain = all(isinstance(each, Array) and each.dtype == self.running for each in formula.operands)
         return formula.operands if is_plain else ()
 
     def _fold_block(
@@ -368,11 +376,16 @@ class _Fold:
         lanes: Lanes,
         is_first: Value | None,
     ) -> None:
-        k, outer, combine = self.k, Run(), combiner(self.ufunc, self.dtype)
-        starts = [self._identity(self.dtype, lanes.count)] * len(indices)
+        k, outer, combine = self.k, Run(), combiner(self.ufunc, self.running)
+        starts = [self._identity(self.running, lanes.count)] * len(indices)
         if is_first is not None:
             starts = [
-                selected(k, is_first, starts[0], in_lanes(outer.cells(result, (*piece, *index)), lanes))
+                selected(
+                    k,
+                    is_first,
+                    starts[0],
+                    converted(k, in_lanes(outer.cells(result, (*piece, *index)), lanes), self.running),
+                )
                 for index in indices
             ]
         totals, factors = [*map(Running, starts)], self._two_factors()

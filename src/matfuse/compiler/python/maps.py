@@ -17,7 +17,8 @@ from matfuse.compiler.python.cells import (
     selected,
 )
 from matfuse.compiler.python.context import current
-from matfuse.compiler.python.foresight import additions_in_numpy, as_fast_in_numpy, note_plain
+from matfuse.compiler.python.exits import Variable
+from matfuse.compiler.python.foresight import additions_in_numpy, as_fast_in_numpy, note_plain, typical
 from matfuse.compiler.python.formulas import row_length, uses_in, wraps
 from matfuse.compiler.python.kinds import BOOL, FLOAT64, INT64, Dtype, is_supported, laid_out
 from matfuse.compiler.python.memory import placed_view
@@ -33,11 +34,22 @@ from matfuse.compiler.python.operands import (
 )
 from matfuse.compiler.python.runs import read
 from matfuse.compiler.python.scans import assign, is_view_of_stored, stored
-from matfuse.compiler.python.values import Array, Cell, Fails, Formula, Scalar, Term, integer, parts_of, same
+from matfuse.compiler.python.values import (
+    ENTRY,
+    Array,
+    Cell,
+    Fails,
+    Formula,
+    Scalar,
+    Term,
+    integer,
+    same,
+)
 from matfuse.loops.values import Size
 
 LARGEST_FORMULA = 80  # terms
 MOST_STRETCHED = 1  # the cost of a formula that is computed again for each row that it is broadcast to
+MOST_HELD = 1 << 24  # bytes
 HIGHEST_MULTIPLIED_POWER = 16
 LEAST_TIMED = 20  # the cost of a function whose speed in NumPy is measured
 
@@ -100,9 +112,22 @@ def keep_lazy_if_cheap(array: Array, is_stretched: bool = False) -> Array:
     if array.formula:
         terms = [each for each, _ in uses_in(array)]
         cost = sum(each.formula.cost for each in terms if each.formula)
-        if array.is_selection or len(terms) > LARGEST_FORMULA or (is_stretched and cost > MOST_STRETCHED):
+        is_dear = len(terms) > LARGEST_FORMULA or (is_stretched and cost > MOST_STRETCHED)
+        if is_dear or array.is_selection or _holds_much(terms):
             stored(array)
     return array
+
+
+def _holds_much(terms: Sequence[Array]) -> bool:
+    """Whether a formula keeps several large arrays alive that NumPy would have freed."""
+    cx, made = current(), [each for each in terms if not each.formula and each.place.origin != ENTRY]
+    sizes = {id(each.place.owner): typical(*each.shape) * each.dtype.itemsize for each in made}
+    if sum(sizes.values()) <= MOST_HELD:
+        return False
+    for value in cx.reachable(cx.env, looks_into_formulas=False):
+        if isinstance(value, Array) and not value.formula:
+            sizes.pop(id(value.place.owner), None)
+    return len(sizes) > 1 and sum(sizes.values()) > MOST_HELD
 
 
 def selection(whole: Array, mask: Array, count: Size) -> Array:
@@ -299,9 +324,9 @@ def store_result(target: Any, result: Any, mask: Any = True) -> Any:
 def updated(target: Any, compute: Callable[[Any], Any]) -> Any:
     """`target[...] = compute(target)`. A formula that no other one reads just gets another formula."""
     cx = current()
-    if not (isinstance(target, Array) and target.formula and not target.formula.is_view) or any(
-        part is target for each in cx.reachable(cx.env) if isinstance(each, Array) for part in parts_of(each)
-    ):
+    operands = tuple(each.formula.operands for each in cx.reachable(cx.env) if getattr(each, "formula", None))
+    is_read = any(each is target for each in cx.reachable({Variable(-1, ""): operands}))
+    if is_read or not (isinstance(target, Array) and target.formula and not target.formula.is_view):
         return store_result(target, compute(target))
     result = compute(Array(target.dtype, target.shape, target.order, target.cells))
     if not np.can_cast(dtype_of(result), target.dtype, "same_kind"):

@@ -41,21 +41,24 @@ def scatter_cells(
     assert ufunc is not None
     most = smaller(cx.k.constant(nest.work) // LEAST_SHARED, MOST_COPIES)
     pieces = larger(smaller(cx.k.constant(nest.cells) // larger(UPDATES_PER_CELL * base.size, 1), most), 1)
-    copies = allocate([pieces, *base.shape], base.dtype)
-    copy_cells(copies, neutral_of(ufunc, base.dtype))
-    with nest.on_threads(pieces) as (first, stop), cx.k.range(first, stop) as piece:
-        _scatter(
-            nest,
-            nest.piece(nest.best_to_split(nest.axes), piece, pieces),
-            copies,
-            (piece,),
-            target,
-            values,
-            ufunc,
-        )
-    with as_fast_in_numpy():
-        folded = reduced(ufunc, copies, [0], base.dtype)
-        copy_cells(base, by_ufunc(ufunc, base, folded), later={})
+    with cx.k.when(cx.k.constant(pieces) == 1) as otherwise:
+        _scatter(nest, nest.bounds, base, (), target, values, ufunc)
+        otherwise()
+        copies = allocate([pieces, *base.shape], base.dtype)
+        copy_cells(copies, neutral_of(ufunc, base.dtype))
+        with nest.on_threads(pieces) as (first, stop), cx.k.range(first, stop) as piece:
+            _scatter(
+                nest,
+                nest.piece(nest.best_to_split(nest.axes), piece, pieces),
+                copies,
+                (piece,),
+                target,
+                values,
+                ufunc,
+            )
+        with as_fast_in_numpy():
+            folded = reduced(ufunc, copies, [0], base.dtype)
+            copy_cells(base, by_ufunc(ufunc, base, folded), later={})
 
 
 def _scatter(

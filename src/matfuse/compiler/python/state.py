@@ -93,7 +93,8 @@ class State:
         self, slot: int, layout: tuple[Any, Any, Any], is_zeroed: bool, live: Collection[int]
     ) -> None:
         """The code zeroes one that could be kept. A larger one gets fresh pages, which are zero."""
-        self._kept.pop(self.ints[slot + OWNER], None)
+        if self._kept.get(last := self.ints[slot + OWNER]) == slot:  # or another statement has it by now
+            del self._kept[last]
         size = math.prod(layout[0]) * layout[1].itemsize
         is_zeroed = is_zeroed and size > LARGEST_KEPT
         number = self.collect(live, None if is_zeroed else layout)

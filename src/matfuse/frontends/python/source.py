@@ -27,6 +27,10 @@ COMPARED = ("co_code", "co_names", "co_varnames", "co_cellvars", "co_freevars", 
 Function = ast.FunctionDef | ast.Lambda
 
 
+def names_a_method(qualified_name: str) -> bool:
+    return qualified_name.rpartition(".")[0].rpartition(".")[2] not in ("", "<locals>")
+
+
 class NoSource(Exception):
     """The function runs as it is. The message says why."""
 
@@ -92,7 +96,7 @@ class Source:
     def _is_own_name(self, callee: ast.expr) -> bool:
         match callee:
             case ast.Attribute(ast.Name(owner), name) if owner in self.parameters[:1]:
-                return name == self.code.co_name
+                return names_a_method(self.code.co_qualname) and name == self.code.co_name
         return isinstance(callee, ast.Name) and callee.id == self.code.co_name
 
     def _movable(self, node: Any) -> Any:

@@ -67,6 +67,7 @@ def large_buffers(monkeypatch):
         ("P /= np.sqrt((P**2).sum(1))[:, None]", 1),
         ("return (z.conj() * np.exp(2j * x)).sum(), abs(z).argmax()", 1),
         ("t = x * y; t += 1; t *= x; return t", 1),
+        ("return (T + 1j).astype(np.complex64).sum(0)", 0),
         ("return (2 * A @ B[0]) @ B", 0),
         ("return np.triu(A).sum(0), (np.eye(517) + B).sum(1)", 1),
     ],

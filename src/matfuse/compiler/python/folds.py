@@ -42,6 +42,7 @@ BLOCK = 64
 SINGLES, MOST_ADDED_AS_SINGLES = (np.float32, np.complex64), 2048  # one after another
 MOST_UNROLLED, MOST_UNROLLED_TERMS = 9, 120
 MOST_PIECES = 64  # of a reduced axis that threads share. Their number depends on the sizes alone
+MOST_MASKED = 64  # numbers in a vector
 LEAST_IN_A_PIECE = 64  # rows
 ROWS_AT_ONCE = 8  # more streams than this are not prefetched
 CACHED = 1 << 18  # bytes
@@ -307,7 +308,8 @@ class _Fold:
         length, lanes = nest.shape[nest.inner], nest.lanes
         registers = 4 if jammed is None else k.target.registers // 8
         filled = 2 * typical(length) - 1 if k.target.has_masks else typical(length)
-        while 2 < 2 * lanes <= min(filled, 64, registers * nest.lanes) and cost_of(self.x) < 8:
+        most = MOST_MASKED // (1 + (self.dtype.kind == "c"))
+        while 2 < 2 * lanes <= min(filled, most, registers * nest.lanes) and cost_of(self.x) < 8:
             lanes *= 2
         rows = typical(*[nest.shape[axis] for axis in self.reduced[1:]])
         is_blocked = (

@@ -200,7 +200,10 @@ class Engine:
             for each in trees.own_nodes(self.source.body)
             if isinstance(each, ast.For) and key_of(each, True) == key
         ]
-        return Watch(self, key, any(map(trees.may_end_early, loops)))
+        watch = Watch(self, key, any(map(trees.may_end_early, loops)))
+        # A look at this first call has used up some of what the loop may lose.
+        watch.account.spent = sum(account.spent for account in self._sizes.values() if not account.timed)
+        return watch
 
     def turns_of(self, loop: Step) -> float:
         is_own = loop.number < len(steps := self.program.steps) and steps[loop.number] is loop

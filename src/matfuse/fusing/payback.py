@@ -18,10 +18,8 @@ from matfuse.compiler.python.work import Work
 from matfuse.frontends.python.steps import Step
 
 TOLERATED = 0.08  # of the time in Python, what may be lost
-FOR_LOOKING, FOR_PROMISING = (
-    0.06,
-    0.2,
-)  # for writing code; and after a first call, or if the code so far would pay
+FOR_LOOKING = 0.06  # for writing code that may then not be compiled
+FOR_PROMISING = 0.2  # the same after a first call, or if the code so far would gain much
 MOST_SAVED = 0.8
 FIRST_LOOK = 0.08  # seconds in Python, before which nothing could repay even reading the steps
 FREE_LOOK = 0.003  # seconds that a first call may spend to see whether it has large arrays to work on
@@ -82,11 +80,12 @@ class Account:
     def time_to_look(self, work: Work) -> float:
         """The seconds that may go to writing code that is then not compiled, given what it does so far."""
         if self.per_turn:
-            free, plain, saved = 0.0, self.total, self.allowance(self._share_saved(work, False))
+            free, plain, saved = 0.0, self.total, self.allowance(self._share_saved(work, True))
         else:
             free, (plain, saved) = FREE_LOOK + FOR_LOOKING * self.recent, self._foreseen(work)
-        is_promising = self.earlier > 0 or saved > price_of(work.written, self.is_cached)
-        return free + plain * (FOR_PROMISING if is_promising else FOR_LOOKING) - self.spent
+        # The more the code so far would gain, the likelier it is to be compiled in the end.
+        promise = math.inf if self.earlier else (saved - price_of(work.written, self.is_cached)) / 3
+        return free + max(FOR_LOOKING * plain, min(FOR_PROMISING * plain, promise)) - self.spent
 
     def allowance(self, saved: float) -> float:
         """The seconds that may still be spent, if that share of the time would be saved."""

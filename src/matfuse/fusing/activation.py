@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType, TracebackType
 from typing import Any, NamedTuple, Protocol
@@ -39,7 +40,7 @@ from matfuse.frontends.python.steps import (
 )
 from matfuse.fusing.mode import Mode, refuse
 from matfuse.fusing.payback import CLOCK, TOLERATED, Account
-from matfuse.fusing.variants import Site, Variant
+from matfuse.fusing.variants import Site, Variant, collector_paused
 
 QUICK = 2e-4  # seconds: a run that fails sooner has gained less than its exit costs
 WINDOW = 0.005  # seconds of plain turns, in which a loop's machine code has to prove itself
@@ -283,7 +284,10 @@ class Trial:
         return has_lost
 
 
-_snippet_code = lru_cache(maxsize=1 << 16)(snippet_code)
+@lru_cache(maxsize=1 << 16)
+def _snippet_code(source: Source, step: Step) -> CodeType:
+    with collector_paused() if isinstance(step, Loop) else nullcontext():
+        return snippet_code(source, step)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -53,7 +53,7 @@ def _charged_to(account: Account | None) -> Iterator[None]:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Our many new objects would start a walk over the whole heap, whose length no budget can foresee.
 
     It also keeps them young. Their cycles are freed at once, since they may hold a user's generator or file.
@@ -151,7 +151,7 @@ class Site:
             if not (found or is_renewed) and account and account.time_to_look(Work()) <= 2.5 * self._looked:
                 account.is_waiting = True
                 return None
-            with _compiling, _charged_to(account), _collector_paused():
+            with _compiling, _charged_to(account), collector_paused():
                 start = time.perf_counter()
                 try:
                     self._build(found and found[0], roots, account, is_renewed)

@@ -27,7 +27,9 @@ SHRUNK = {
     "large_input.py": ("--only else", r"else.* \| \d"),
     "parfor.py": ("--only medians --scale 0.02 --repeats 1", r"\| medians .* s \|"),
     "algebra.py": ("--only trace --scale 0.02", r"\| trace \| \d"),
-    "unchanged.py": ("--only gauss_seidel", r"1 of 1 right"),
+    "unchanged.py": ("--only gauss_seidel --peers=", r"1 of 1 right"),
+    "unchanged.py --folder benchmarks/fields": ("--only escape_times --peers=", r"1 of 1 right"),
+    "fuse_sizes.py": ("--only householder_qr --scales 0.01", r"householder_qr +0.01 +\d"),
     "fuse_overhead.py": ("--only tiny_arrays --runs 1", r"tiny_arrays +\d"),
     "numpy_api.py": ("--only svm --scale 0.002 --runners numpy", r"\| svm \| \d"),
     "files.py": ("--only csv --megabytes 1 --no-systemds", r"pyarrow \| \d"),
@@ -66,8 +68,9 @@ def test_benchmark(kind, command):
     assert done.returncode == 0 and re.search(row, done.stdout), done.stdout + done.stderr
 
 
-def test_the_chart_is_of_the_table():
-    assert runpy.run_path(str(ROOT / "tools/race_chart.py"))["chart"]() == page("docs/race.svg")
+@pytest.mark.parametrize("name", ["race.svg", "unchanged.svg"])
+def test_the_chart_is_of_the_table(name):
+    assert runpy.run_path(str(ROOT / "tools/race_chart.py"))["chart"](name) == page(f"docs/{name}")
 
 
 def test_ci_runs_the_readmes_commands():

@@ -2,16 +2,20 @@
 
 import gc
 import inspect
+import itertools
 import os
 import subprocess
 import sys
 import textwrap
+import time
+from functools import partial
 
 import numpy as np
 import pytest
 from fuse.agreement import module_of
 
 import matfuse as mf
+from matfuse.backends.cpu.llvm_text import module_text
 from matfuse.fusing import activation, payback, variants
 
 
@@ -192,3 +196,19 @@ def test_a_first_call_that_has_been_slow_is_looked_at_again_between_two_statemen
     value, shape, written = field(clock, lines := [], tmp_path / "log")
     assert value == pytest.approx(np.sin(2) / 2 + np.sin(4) / 2 + np.tan(1) + 0.75 * np.pi)
     assert (shape, lines, clock[0], written) == ((10_000_000,), ["0.0"], 2, "closed") and native_runs
+
+
+def test_the_code_does_not_depend_on_when_the_clock_was_read(compiled, monkeypatch):
+    texts, specialise = [], variants.specialise
+
+    def looking(ahead, *given):
+        start = time.perf_counter()
+        return specialise(*given[:-1], lambda _: time.perf_counter() - start + ahead)
+
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: float(next(ticks)))
+    for ahead in (np.inf, 3):
+        monkeypatch.setattr(variants, "specialise", partial(looking, ahead))
+        mf.fuse(module_of(f"import numpy as np\n{inspect.getsource(smoothed)}").smoothed)(np.ones((9, 9)), 3)
+        texts.append(module_text({"kernel": compiled[-1].unit.k.function}))
+    assert texts[0] == texts[1]

@@ -83,6 +83,8 @@ class Account:
             free, plain, saved = 0.0, self.total, self.allowance(self._share_saved(work, True))
         else:
             free, (plain, saved) = FREE_LOOK + FOR_LOOKING * self.recent, self._foreseen(work)
+        if self.is_cached:  # so it is known to compile
+            return max(free + FOR_LOOKING * plain - self.spent, saved - price_of(0, True))
         # The more the code so far would gain, the likelier it is to be compiled in the end.
         promise = math.inf if self.earlier else (saved - price_of(work.written, self.is_cached)) / 3
         return free + max(FOR_LOOKING * plain, min(FOR_PROMISING * plain, promise)) - self.spent

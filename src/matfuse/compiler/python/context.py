@@ -362,7 +362,6 @@ class Context:
 
     def check_time(self) -> None:
         if (now := time.perf_counter()) > self._due:
-            self.work.written = self.k.new_token()
             self._due = self._deadline(self.work)
             if now > self._due:
                 raise OutOfTime

@@ -85,11 +85,12 @@ class Walker(ABC):
     def _attempt(self, step: Step) -> Step:
         """Gives the step to go on from."""
         cx = self.cx
+        cx.work.written = cx.k.new_token()
         cx.check_time()
         if self.clock:
             self.clock.switch_to(step)
         try:
-            if cx.hint.obstacle or cx.k.new_token() > MOST_WRITTEN:
+            if cx.hint.obstacle or cx.work.written > MOST_WRITTEN:
                 raise Unsupported(cx.hint.obstacle or "the code before it is already very long")
             following = self._take(step)
         except Unsupported as reason:

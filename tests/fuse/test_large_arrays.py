@@ -268,7 +268,9 @@ def test_rows_of_singles_that_turn_out_long_are_added_up_accurately(compiled):
         return A.mean(1)
 
     for shape in ((100_000, 5), (5, 4_000_000), (5, 4_000_000)):
-        np.testing.assert_allclose(mean(np.full(shape, 0.1, np.float32)), 0.1, rtol=2e-6)
+        A = np.full(shape, 0.1, np.float32)
+        # NumPy takes the step at which the code finds that out, and its older versions are less accurate.
+        assert abs(mean(A) - 0.1).max() <= max(2e-7, abs(A.mean(1) - 0.1).max())
 
 
 @pytest.mark.parametrize(

@@ -24,10 +24,11 @@ from matfuse.compiler.python.maps import by_ufunc, cast
 from matfuse.compiler.python.memory import allocate
 from matfuse.compiler.python.merging import chosen
 from matfuse.compiler.python.operands import broadcast, shape_of, smaller
+from matfuse.compiler.python.overlaps import negated
 from matfuse.compiler.python.runs import read
 from matfuse.compiler.python.scans import stored
 from matfuse.compiler.python.values import Array, product, same
-from matfuse.loops.values import Size, Value
+from matfuse.loops.values import Size
 
 PRICE_OF_A_CALL, PRICE_OF_A_CELL = 1e6, 30  # of BLAS, through Python; of storing a cell, or packing it
 PRICE_IN_CACHE, PRICE_OTHERWISE = 2, 12  # of a multiply-add in our loop, if it loads its vectors from cache
@@ -223,17 +224,13 @@ class _Planner:
             needs_blas = (
                 cx.k.constant(smaller(rows, columns) * inner) * self.dtype.itemsize > 4 * LARGEST_PANEL
             )
-        if cx.assumes(needs_blas if prefers_blas else _negated(needs_blas)):
+        if cx.assumes(needs_blas if prefers_blas else negated(needs_blas)):
             return by_blas() if prefers_blas else by_loop()
         if needs_blas.number is not None:
             return by_blas() if needs_blas.number else by_loop()
         for each in factors:
             stored(each)
         return chosen([(needs_blas, by_blas), (None, lambda: stored(by_loop()))])
-
-
-def _negated(condition: Value) -> Value | bool:
-    return ~condition if condition.number is None else not condition.number
 
 
 def _union(factors: Sequence[Factor]) -> frozenset[int]:

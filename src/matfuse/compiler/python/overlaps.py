@@ -32,8 +32,10 @@ def all_of(conditions: Iterable[Value | bool]) -> Value | bool:
     return result
 
 
-def _negated(condition: Value | bool) -> Value | bool:
-    return not condition if isinstance(condition, bool) else ~condition
+def negated(condition: Value | bool) -> Value | bool:
+    if isinstance(condition, bool):
+        return not condition
+    return ~condition if condition.number is None else not condition.number
 
 
 def coincide(array: Array, target: Array) -> Value | bool:
@@ -101,7 +103,7 @@ def _hazards(target: Array, sources: Sequence[Any], is_in_step: bool) -> Iterato
         if not use.array.formula and may_overlap(use.array, target):
             is_harmless = use.is_aligned and is_in_step and coincide(use.array, target)
             if is_harmless is not True and (meets := meet(use.array, target)) is not False:
-                yield use, all_of([meets, _negated(is_harmless)])
+                yield use, all_of([meets, negated(is_harmless)])
 
 
 def overlapping_uses(target: Array, sources: Sequence[Any]) -> list[Use]:
@@ -110,5 +112,5 @@ def overlapping_uses(target: Array, sources: Sequence[Any]) -> list[Use]:
 
 def overlap(target: Array, sources: Sequence[Any], is_in_step: bool = True) -> Value | None:
     """None if it is known not to. If reads and writes go `in_step`, a source may be the target itself."""
-    is_safe = all_of([_negated(hazard) for _, hazard in _hazards(target, sources, is_in_step)])
+    is_safe = all_of([negated(hazard) for _, hazard in _hazards(target, sources, is_in_step)])
     return None if is_safe is True else current().k.constant(1, MASK) if is_safe is False else ~is_safe

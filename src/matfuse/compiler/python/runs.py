@@ -182,7 +182,7 @@ class _Memory:
         self.moves = bool(self.picks) or not same(self.step, 0)
 
     def load(self, lanes: Lanes) -> Any:
-        first, offsets, gap = *self._located(lanes), self._gap(lanes)
+        first, offsets, gap = *self._located(lanes), self._gap()
         if offsets is not None:
             parts = [(first + part).gather(offsets, lanes.mask()) for part in range(self.parts)]
         elif gap == -1:
@@ -200,7 +200,7 @@ class _Memory:
             self.worker.written.append(self.array)
         cell = spread(converted(self.k, cell, self.dtype), lanes.count)
         parts = [part.to(self.element) for part in (cell if isinstance(cell, Complex) else [cell])]
-        first, offsets = self._located(lanes, is_adjacent=self._gap(lanes) == self.parts)
+        first, offsets = self._located(lanes, is_adjacent=self._gap() == self.parts)
         if offsets is None and self.parts == 2 and lanes.count > 1:
             order = [lane + part * lanes.count for lane in range(lanes.count) for part in (0, 1)]
             parts = [parts[0].shuffle(order, parts[1])]
@@ -211,7 +211,7 @@ class _Memory:
             else:
                 (first + at).store(part, lanes.mask())
 
-    def _gap(self, lanes: Lanes) -> int:
+    def _gap(self) -> int:
         """The numbers from each lane to the next if whole vectors can be loaded, and otherwise 0."""
         return 0 if self.picks else short_gap(self.step, self.dtype.itemsize, self.parts)
 
@@ -221,7 +221,7 @@ class _Memory:
         offsets = sum([position(lanes) * stride for position, stride in self.picks])
         if lanes.count == 1:
             return Pointer((start + offsets).address, self.element), None
-        if bool(self._gap(lanes)) if is_adjacent is None else is_adjacent:
+        if bool(self._gap()) if is_adjacent is None else is_adjacent:
             return Pointer(start.address, self.element), None
         apart = 0 if same(self.step, 0) else self.k.lane_numbers(lanes.count) * self.step
         return Pointer(start.address, self.element), self.k.constant(apart + offsets, I64, lanes.count)

@@ -16,7 +16,7 @@ from matfuse.compiler.python.lifting.numbers import Affine, Batch, Level, as_aff
 from matfuse.compiler.python.maps import cast, moved
 from matfuse.compiler.python.memory import placed_view, view
 from matfuse.compiler.python.operands import broadcast, expect, shape_of, size
-from matfuse.compiler.python.overlaps import may_overlap, meet
+from matfuse.compiler.python.overlaps import may_overlap, meet, negated
 from matfuse.compiler.python.runs import identity_of
 from matfuse.compiler.python.scans import store_dear_parts, stored
 from matfuse.compiler.python.values import Along, Array, Lifted, Term, known, same
@@ -192,8 +192,7 @@ class Memory:
                 *[each.view for each in self._contents.values() if each is not contents],
                 *self._gathered,
             ]:
-                meets = meet(contents.view, other)
-                cx.require(not meets if isinstance(meets, bool) else ~meets)
+                cx.require(negated(meet(contents.view, other)))
             targets, sources = passes.setdefault(tuple(map(identity_of, contents.view.shape)), ([], []))
             targets.append(contents.marked)
             sources.append(contents.value.cells)

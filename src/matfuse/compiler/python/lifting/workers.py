@@ -28,7 +28,7 @@ from matfuse.compiler.python.memory import allocate, placed_view
 from matfuse.compiler.python.merging import for_each_option
 from matfuse.compiler.python.nests import PARTS_PER_THREAD
 from matfuse.compiler.python.operands import larger, size, smaller, type_of
-from matfuse.compiler.python.overlaps import is_marked, may_overlap, meet
+from matfuse.compiler.python.overlaps import is_marked, may_overlap, meet, negated
 from matfuse.compiler.python.runs import read, write
 from matfuse.compiler.python.scans import copy_cells
 from matfuse.compiler.python.values import Along, Array, Compound, Either, Scalar, Term, apply, integer, same
@@ -250,8 +250,7 @@ class _Chunk:
             ]
             abandon_unless(all(worker.knows(each) for each in (array, *others)))
             for other in others:
-                meets = meet(array, other)
-                abandon_unless(cx.assumes(not meets if isinstance(meets, bool) else ~meets))
+                abandon_unless(cx.assumes(negated(meet(array, other))))
             indices = [index for each, index in worker.accesses if each is array]
             found: list[Any] = [{_shift(position, counter) for position in along} for along in zip(*indices)]
             axis: Any = next(

@@ -6,7 +6,10 @@ from unittest import mock
 import numpy as np
 from support import dml_values
 
+import matfuse as mf
 from matfuse import transforms
+from matfuse.api import computation
+from matfuse.compiler.fused import FusedStep
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.specialise import specialise
 from matfuse.frontends.dml import translate
@@ -17,6 +20,8 @@ from matfuse.ir.text import graph_text
 from matfuse.ir.verify import verify_body, verify_rewrite
 from matfuse.transforms import passes
 from matfuse.values import Sparse, as_dense
+
+LONG_WAY = "go the long way, since a check of accuracy has failed"
 
 
 class Recorder(Observer):
@@ -34,8 +39,8 @@ def verifying():
     """Check what each whole-program pass, and the rewriting of each block, returns."""
     optimise_block = transforms.optimise_block
 
-    def checked_block(graph, loop=None):
-        optimised = optimise_block(graph, loop)
+    def checked_block(graph, *options):
+        optimised = optimise_block(graph, *options)
         verify_rewrite(graph, optimised.graph)
         assert set(optimised.hoisted) <= set(optimised.graph.nodes)
         return optimised
@@ -62,6 +67,9 @@ def assert_same_value(got, want, tolerance=1e-9):
         assert got.shape == want.shape
         scale = np.abs(want[np.isfinite(want)]).max(initial=1)
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
+    elif isinstance(want, tuple):
+        for mine, theirs in zip(got, want, strict=True):
+            assert_same_value(mine, theirs, tolerance)
     else:
         assert (type(got), got) == (type(want), want)
 
@@ -103,3 +111,17 @@ def rewritten(text, loop=None):
     optimised = transforms.optimise_block(graph, loop)
     verify_rewrite(graph, optimised.graph)
     return graph_text(optimised.graph), optimised
+
+
+def through_jit(function, operands, level=3):
+    """Its result, dense, and all that the optimiser said. No kernel is compiled, to save time."""
+    recorder = Recorder()
+    with (
+        mf.configure(level=level),
+        mock.patch.object(Observer, "planned", lambda _, *planned: recorder.planned(*planned)),
+        mock.patch.object(FusedStep, "_compile_if_it_pays", lambda step: None),
+    ):
+        computation._shared_executable.cache_clear()
+        result = mf.jit(function)(**operands)
+        computation._shared_executable.cache_clear()
+    return result.toarray() if Sparse.is_scipy(result) else result, recorder.rules

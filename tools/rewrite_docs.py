@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 from matfuse.ir.text import INFIX
-from matfuse.ops.library import guards
 from matfuse.transforms import rules  # noqa: F401  (importing them registers them)
 from matfuse.transforms.patterns import Apply, Computed, Constant, Unknown
 from matfuse.transforms.rule import RULES
@@ -18,10 +17,9 @@ OPENING = """\
 <!-- Written by tools/rewrite_docs.py from src/matfuse/transforms. Edit those, then run it. -->
 # Rewrites
 
-Write the textbook formula: the optimiser looks for the form that an expert would have written. `-explain`
-shows each block before and after, the rules that fired with their source lines, and the estimated savings.
-`-explain dot` draws the plans for Graphviz. `-O0` turns everything on this page off.
-`benchmarks/algebra.py` times textbook forms beside expert ones; [Performance](performance.md) has the results.
+The optimiser rewrites each block by the rules on this page. One of them is the [search for sums of products](algebra.md), which does
+most of the algebra. `-explain` shows each block before and after, the rules that fired with their source lines, and the estimated
+savings. `-explain dot` draws the plans for Graphviz. `-O0` turns everything on this page off.
 
 ## How a rule is chosen
 
@@ -57,13 +55,12 @@ The same costs give algebra across iterations. In a long loop over a tall `X`:
 | `t(X) %*% (X %*% p)` | `G %*% p` | `G = t(X) %*% X` |
 | `t(X) %*% (X %*% w - y)` | `G %*% w - b` | `G`, and `b = t(X) %*% y` |
 | `t(X) %*% (w * (X %*% p))` | `H %*% p` | `H = t(X * w) %*% X` |
-| `sum((X %*% w - y) ^ 2)` | the expanded square, under the cancellation guard | `G`, `b`, `sum(y ^ 2)` |
+| `sum((X %*% w - y) ^ 2)` | the expanded square | `G`, `b`, `sum(y ^ 2)` |
 | `X %*% (w + step * d)` | `a + step * b` | `a = X %*% w`, `b = X %*% d` |
+| `solve(A, r)` | two triangular solves | the factors of `A` |
 
-Forming `t(X) %*% X` has the accuracy of the normal equations: the error in a least-squares solution grows with
-the square of the condition number of `X`, even where the residual is small. A sparse `X` that is centred
-inside the loop is judged as it is before centring. An iteration that relies on exact residuals of a badly
-conditioned `X` should assign `X %*% w - y` to a variable that is read after the loop, or run at `-O0`.
+Each of these is [checked for accuracy](algebra.md#accuracy). If `X` is badly conditioned, or the residual
+`X %*% w - y` is under 1/30 of `y`, an iteration reads `X` as it was written.
 
 ## Whole programs
 
@@ -87,9 +84,9 @@ A `parfor` is treated alike, unless it has options or accumulators.
 ## The rules
 
 Upper-case letters are matrices, `v` is a column, `r` a row and `s` a number; other lower-case letters may be
-scalars or matrices. `+` and `*` match with their operands in either order. A matrix has *structure* if it is
-sparse, loop-invariant, constant, diagonal, a product or an inverse, or linear in such a matrix. In the examples
+scalars or matrices. `+` and `*` match with their operands in either order. In the examples
 `A`, `B` and `C` are square and dense, `S` is square and sparse, `x` and `y` are columns, and `U` and `V` are thin.
+An example that names `np` or `scipy` is for `mf.jit`.
 """
 
 
@@ -117,8 +114,6 @@ def text(term, nested=False):
         written = f"{operands[0]} ^ 2"
     elif name in INFIX:
         written = f" {name} ".join(operands)
-    elif getattr(term.op, "key", [""])[0] == guards.__name__:
-        return f"guarded({text(term.operands[0])})"
     else:
         return f"{name.replace('broadcast', 'matrix')}({', '.join(map(text, term.operands))})"
     return f"({written})" if nested else written

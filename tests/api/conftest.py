@@ -57,7 +57,7 @@ def compilations(monkeypatch):
 
     graphs, optimise_block = [], transforms.optimise_block
     monkeypatch.setattr(
-        transforms, "optimise_block", lambda g, loop: graphs.append(g) or optimise_block(g, loop)
+        transforms, "optimise_block", lambda g, *options: graphs.append(g) or optimise_block(g, *options)
     )
     with mf.configure(level=3):
         yield graphs

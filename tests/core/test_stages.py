@@ -32,9 +32,9 @@ def test_each_stage_prints_what_it_did():
     assert list(printed) == ["specialise", "rewrite", "hoist", "plan", "place", "bind", "generate"]
     assert "%*%" in printed["specialise"] and "%*%" not in printed["rewrite"]
     preheader, body = printed["hoist"].split("# each time")
-    assert "solve" in preheader and "solve" not in body and "exp" in body
-    assert "300 x 1 dense" in printed["plan"] and "solve: here" in printed["place"]
-    assert "solve: reference" in printed["bind"] and "kernel" in printed["bind"]
+    assert "FACTORISE" in preheader and "solve" not in body.lower() and "exp" in body
+    assert "300 x 1 dense" in printed["plan"] and "SOLVE_WITH: here" in printed["place"]
+    assert "SOLVE_WITH: reference" in printed["bind"] and "kernel" in printed["bind"]
     assert "variables['w'] = " in printed["generate"]
 
 

@@ -13,12 +13,12 @@ from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
 from matfuse.compiler.routines import routine_at
 from matfuse.frontends.dml import catalogue  # noqa: F401  (importing it defines the operators)
-from matfuse.ir import Builder, Facts
+from matfuse.ir import Builder, Facts, Kind
 from matfuse.ir.facts import FLOAT64
 from matfuse.ops.core.iota import Iota
 from matfuse.ops.core.scan import CUMSUM
 from matfuse.ops.definition import _ALL, Definition
-from matfuse.ops.signature import KINDS, facts_of
+from matfuse.ops.signature import facts_of, kind_of
 from matfuse.plan import Operation
 from matfuse.support import settings
 
@@ -68,5 +68,7 @@ def test_a_routine_is_given_only_compact_matrices_of_doubles(X, is_compiled, mon
 def test_every_annotation_names_types_that_a_program_can_have():
     for op in _ALL:
         if isinstance(op, Definition):
-            assert all(p.takes_anything or p.types <= KINDS.keys() for p in op.parameters), op
+            assert all(
+                p.takes_anything or Kind.UNKNOWN not in map(kind_of, p.types) for p in op.parameters
+            ), op
             assert isinstance(op.promised, Facts)

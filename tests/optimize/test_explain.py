@@ -21,7 +21,7 @@ def test_shows_both_forms_the_rule_with_its_line_and_the_savings():
     text = explained("n = 1\nR = t(A) %*% A %*% x")
     assert "before:\n    R = (t(A) %*% A) %*% x\n" in text
     assert "after:\n    R = t(A) %*% (A %*% x)\n" in text
-    assert "product_order at <script>:2: R = t(A) %*% A %*% x\n" in text
+    assert "reorder products and sums at <script>:2: R = t(A) %*% A %*% x\n" in text
     assert "memory 1.44 MB -> 725 KB" in text
 
 

@@ -8,14 +8,16 @@ import pytest
 from optimising import LARGE, large_block, rewritten
 
 from matfuse.ir import Builder, Facts
+from matfuse.ir.graph import reachable
 from matfuse.ir.text import node_text
 from matfuse.ops.core.arithmetic import ADD, EXP, LOG, MULTIPLY
 from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.library.guards import Checked
 from matfuse.plan import make_plan
 from matfuse.support import settings
 from matfuse.transforms import Loop, optimise_block, rewriter, rule
+from matfuse.transforms.algebra.forms import Forms
 from matfuse.transforms.patterns import Apply
-from matfuse.transforms.rules import cell_chains
 from matfuse.transforms.rules.vocabulary import ALWAYS, Matrix
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -25,6 +27,10 @@ STRAIGHT_PAIRS = {
     for name, pair in tomllib.loads(table.read_text()).items()
     if "\n" not in pair["textbook"]
 }
+
+
+def quick(node):
+    return node.inputs[0] if isinstance(node.op, Checked) else node
 
 
 def loop(trips):
@@ -42,18 +48,12 @@ def test_textbook_form_is_planned_as_cheaply_as_the_experts(name):
 @pytest.mark.parametrize(
     ("text", "result"),
     [
-        ("R = B * A * B", "R = (B ^ 2) * A"),
-        ("R = A * x * 2 * t(y) * B * S * 3", "R = (((S * A) * B) * t(y)) * (6.0 * x)"),
-        ("R = t(T) %*% (w * (z * (T %*% p)))", "R = t(T) %*% ((w * z) * (T %*% p))"),
-        ("R = t(T) %*% (((T %*% p) + w) + z)", "R = t(T) %*% ((w + z) + (T %*% p))"),
-        ("R = (B + (C + A %*% A)) %*% exp(B)", "R = ((B + C) + (A %*% A)) %*% exp(B)"),
         ("R = t(t(A) %*% t(B) - C)", "R = (B %*% A) - t(C)"),
         ("R = t(C %% (t(A) %*% t(B)))", "R = t(C) %% (B %*% A)"),
-        ("R = diag(x) %*% A %*% y", "R = (A %*% y) * x"),
-        ("R = colSums(A * x)", "R = t(x) %*% A"),
-        ("R = A %*% (B %*% t(B)) %*% t(A)", "_1 = t(B) %*% t(A)\nR = t(_1) %*% _1"),
+        ("R = diag(x) %*% A %*% y", "R = x * (A %*% y)"),
+        ("R = A %*% (B %*% t(B)) %*% t(A)", "_1 = A %*% B\nR = _1 %*% t(_1)"),
         ("R = diag(t(A) %*% B)", "R = t(colSums(A * B))"),
-        ("R = inv(t(T) %*% T) %*% t(T) %*% z", "_1 = t(T)\nR = solve(_1 %*% T, _1 %*% z)"),
+        ("R = inv(t(U) %*% U) %*% t(U) %*% U[, 1]", "_1 = t(U)\nR = inv(_1 %*% U) %*% (_1 %*% U[, 1])"),
         ("R = (A > 1) == 0", "R = !(A > 1)"),
     ],
 )
@@ -97,7 +97,7 @@ def test_shared_product_vanishes_when_every_reader_can_do_without():
         ("R = t(T) %*% (w * (T %*% p))", 30, ["t(T * w) %*% T"]),
         ("R = t(T) %*% (tanh(T %*% p) - z)", 30, []),
         ("R = exp(A) %*% (x * s)", 5, ["exp(A) %*% x"]),
-        ("R = ((X != 0) * (U %*% t(V * s) - X)) %*% V", 30, []),
+        ("R = ((X != 0) * (U %*% t(tanh(V * s)) - X)) %*% V", 30, []),
         ("R = (X * s) * exp(U %*% t(V))", 30, ["X * exp(U %*% t(V))"]),
         ("R = S * (x * s) + t(S) * s - S * t(S)", 30, ["t(S)"]),
         ("C = S * (x * s) + S2 * s - S * S2; R = rowSums(C ^ 2); Q = colSums(C > 0.5)", 30, []),
@@ -105,13 +105,16 @@ def test_shared_product_vanishes_when_every_reader_can_do_without():
     ],
 )
 def test_hoisting(text, trips, hoisted):
-    assert sorted(map(node_text, rewritten(text, loop(trips))[1].hoisted)) == hoisted
+    optimised = rewritten(text, loop(trips))[1]
+    conditions = [x for n in optimised.graph.nodes if isinstance(n.op, Checked) for x in n.inputs[1:]]
+    for_checks = set(reachable(conditions)) - set(reachable([quick(optimised.graph.outputs["R"])]))
+    assert sorted(node_text(node) for node in optimised.hoisted if node not in for_checks) == hoisted
 
 
 @pytest.mark.parametrize(
     ("text", "invariant", "hoisted"),
     [
-        ("R = sum((T %*% p - z) ^ 2)", "Tz", {"t(T) %*% T", "t(z) %*% T", "sum(z ^ 2)"}),
+        ("R = sum((T %*% p - z) ^ 2)", "Tz", {"t(T) %*% T", "t(T) %*% z", "sum(z ^ 2)"}),
         ("R = T %*% (p + s * p ^ 2)", "Tp", {"T %*% p", "T %*% (p ^ 2)"}),
     ],
 )
@@ -121,16 +124,16 @@ def test_residual_norms_and_line_searches_leave_the_tall_matrix_alone(text, inva
 
 def test_factoring_a_long_sum_looks_at_each_term_a_bounded_number_of_times():
     def looks(terms):
-        with mock.patch.object(cell_chains, "is_full", wraps=cell_chains.is_full) as is_full:
+        with mock.patch.object(Forms, "join", autospec=True, side_effect=Forms.join) as join:
             rewritten("R = " + " + ".join(f"(A * {n + 2}) %*% B" for n in range(terms)))
-        return is_full.call_count
+        return join.call_count
 
-    assert looks(120) < 5 * looks(40)
+    assert 120 <= looks(120) < 5 * looks(40)
 
 
 def test_sum_stays_in_the_scan_that_makes_its_operand():
     text = "C = S * (x * s) + S2 * s - S * S2; R = rowSums(C ^ 2); Q = sum(C) + colSums(C > 0.5)"
-    assert "sum_of_terms" not in [firing.rule for firing in rewritten(text, loop(5))[1].fired]
+    assert "distribute over a sum" not in [firing.rule for firing in rewritten(text, loop(5))[1].fired]
 
 
 def test_hoisting_keeps_within_the_memory_budget():

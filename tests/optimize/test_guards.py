@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from optimising import same_at_both_levels
+from optimising import LONG_WAY, same_at_both_levels
 from support import dml_values
 
 from matfuse.support.errors import Error
@@ -26,30 +26,29 @@ def sparse_with_a_large_steady_column():
 @pytest.mark.parametrize("total", ["sum", "rowSums", "colSums"])
 def test_nearly_exact_fit_keeps_its_digits(total):
     inputs, text = low_rank_and_nearly_its_product(), f"R = {total}((X - U %*% t(V)) ^ 2) * 1e14"
-    assert "distance_to_product" in same_at_both_levels(text, inputs, tolerance=1e-6).rules
+    assert {"expand a square", LONG_WAY} <= same_at_both_levels(text, inputs, tolerance=1e-6).rules
 
 
 @pytest.mark.parametrize(
     ("text", "rule"),
     [
-        ("R = colSums((X - colMeans(X)) ^ 2)", "distance_to_vector"),
-        ("R = rowSums((X - c) ^ 2)", "distance_to_vector"),
-        ("D = X - colMeans(X); R = t(D) %*% D", "centred_gram"),
+        ("R = colSums((X - colMeans(X)) ^ 2)", "expand a square"),
+        ("R = rowSums((X - c) ^ 2)", "expand a square"),
+        ("D = X - colMeans(X); R = t(D) %*% D", "distribute over a sum"),
     ],
 )
 def test_large_mean_keeps_its_variance(text, rule):
     inputs = sparse_with_a_large_steady_column()
     inputs["c"] = as_dense(inputs["X"])[4:5].copy()
-    assert rule in same_at_both_levels(text, inputs, tolerance=1e-6).rules
+    assert {rule, LONG_WAY} <= same_at_both_levels(text, inputs, tolerance=1e-6).rules
 
 
 def test_factors_that_cancel_keep_their_norm():
     u, v = RANDOM.random((2, 300, 1))
     inputs = {"U": np.hstack([u, u * (1 + 1e-7)]), "V": np.hstack([v, -v])}
-    assert (
-        "norm_of_product"
-        in same_at_both_levels("R = sum((U %*% t(V)) ^ 2) * 1e14", inputs, tolerance=1e-6).rules
-    )
+    assert {"expand a square", LONG_WAY} <= same_at_both_levels(
+        "R = sum((U %*% t(V)) ^ 2) * 1e14", inputs, tolerance=1e-6
+    ).rules
 
 
 @pytest.mark.parametrize(
@@ -94,4 +93,4 @@ def test_types_and_special_values_survive(text):
 def test_int_factors_that_are_added_up_do_not_overflow(sign):
     inputs = {"S": as_sparse(A * (A > 0.8))}
     text = f"n = as.integer(5e18 + sum(S)); R = S * n {sign} S * ({sign}n + 1)"
-    assert "common_cell_factor" in same_at_both_levels(text, inputs).rules
+    assert "take out a common factor" in same_at_both_levels(text, inputs).rules

@@ -10,6 +10,7 @@ from support import dml_values
 
 from matfuse.compiler.observer import Observer
 from matfuse.ir.text import node_text
+from matfuse.ops.library.linalg.factored import INVERSE_OF
 from matfuse.runtime.hot_loops import HotLoop
 from matfuse.support.errors import Error
 from matfuse.transforms import Loop
@@ -30,7 +31,7 @@ class Runs(Observer):
         self.names = []
 
     def ran(self, step, span, seconds, results):
-        self.names += [node.op.name for node in step.outputs]
+        self.names += ["inv" if node.op is INVERSE_OF else node.op.name for node in step.outputs]
 
     def ran_natively(self, title, span, runs, seconds):
         self.names += [title.partition(",")[0]] * runs
@@ -143,7 +144,11 @@ def test_work_that_leaves_two_loops_fails_in_its_turn(level, capsys):
 
 @pytest.mark.parametrize(
     ("outer", "hoisted"),
-    [(None, []), (Loop(frozenset("T"), 50), ["t(T) %*% T"]), (Loop(frozenset(), 50), [])],
+    [
+        (None, []),
+        (Loop(frozenset("T"), 50), ["t(T) %*% T", "IS_WELL_CONDITIONED(t(T) %*% T)"]),
+        (Loop(frozenset(), 50), []),
+    ],
     ids=["alone", "unchanged", "changed"],
 )
 def test_a_rewrite_is_repaid_by_the_trips_of_all_the_loops(outer, hoisted):

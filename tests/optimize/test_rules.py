@@ -6,11 +6,12 @@ import random
 import numpy as np
 import pytest
 from optimising import assert_same_value, same_at_both_levels
+from traced_examples import is_in_numpy, same_as_numpy
 
 from matfuse.ir.graph import reachable
 from matfuse.ops.core.arithmetic import GREATER
 from matfuse.ops.signature import facts_of
-from matfuse.transforms import Loop
+from matfuse.transforms import Loop, rules  # noqa: F401  (importing them registers them)
 from matfuse.transforms.patterns import Apply, Unknown
 from matfuse.transforms.rewriter import Rewriter
 from matfuse.transforms.rule import RULES, entries_for
@@ -33,7 +34,8 @@ EQUATIONS = [
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_example_fires_the_rule_and_keeps_the_answer(rule):
-    assert rule.name in same_at_both_levels(rule.example, INPUTS).rules
+    compare = same_as_numpy if is_in_numpy(rule.example) else same_at_both_levels
+    assert rule.name in compare(rule.example, INPUTS).rules
 
 
 def unknowns_of(term):

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from matfuse.backends.cpu import blas
 from matfuse.backends.reference.codegen import Bound
 from matfuse.compiler import routines
+from matfuse.compiler.checked import CheckedStep, Compiler
 from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.remote import PlacedPlan
 from matfuse.ir import Kind
 from matfuse.ir.text import node_text
 from matfuse.ops.core.view import Slice, View
+from matfuse.ops.library.guards import Checked
 from matfuse.plan import Fused, Operation, Plan, Step
 from matfuse.plan.text import value_names
 from matfuse.support.errors import Span
@@ -31,8 +33,10 @@ class BoundPlan(NamedTuple):
 
 
 class Binder:
-    def __init__(self, context: Context, loop: Loop | None = None) -> None:
-        self.context, self.loop = context, loop or NO_LOOP
+    """`long_way` compiles what runs if a check of accuracy fails."""
+
+    def __init__(self, context: Context, loop: Loop | None = None, long_way: Compiler | None = None) -> None:
+        self.context, self.loop, self.long_way = context, loop or NO_LOOP, long_way
 
     def bind(self, placed: PlacedPlan, last_uses: Collection[str]) -> BoundPlan:
         plan, functions = placed.plan, {}
@@ -47,6 +51,9 @@ class Binder:
             ]
             if isinstance(step, Fused):
                 bound = self._fused(step, plan, dying)
+            elif isinstance(step.op, Checked) and self.long_way:
+                function = CheckedStep(step.op, self.long_way, step in placed.undecided)
+                bound = Bound(function, kind="or else the long way")
             else:
                 bound = self._operation(step, any(dying[:1]))
             span = plan.graph.spans.get(step.outputs[0])

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler import stages
@@ -20,6 +20,7 @@ from matfuse.compiler.loop_scopes import HoistedBlock
 from matfuse.compiler.loop_scopes import LoopScope as LoopScope
 from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns, cut_in_the_middle
 from matfuse.compiler.stages import Compilation, Job, Parts
+from matfuse.compiler.structures import StructuredBlock, Structures, worth_testing
 from matfuse.ir import Facts, Graph, Kind, Node
 from matfuse.ir.split import Halves
 from matfuse.ops.calls import usual_meaning
@@ -165,12 +166,18 @@ class BlockRunner:
         return TieredBlock(_function(baseline), seconds, lambda: self._optimised(graph, job)).run
 
     def _optimised(self, graph: Graph, job: Job) -> Runner:
-        compilation = Compilation(graph, self._in_loop(graph, job), after=stages.specialise)
+        compile = partial(self._assuming, graph, job)
+        return StructuredBlock(names, compile).run if (names := worth_testing(graph)) else compile({})[0]
+
+    def _assuming(self, graph: Graph, job: Job, structures: Structures) -> tuple[Runner, Structures]:
+        job = self._in_loop(graph, job)._replace(structures=structures)
+        compilation = Compilation(graph, job, after=stages.specialise)
         for planned in compilation.plans():
             self.context.observer.planned(*planned)
+        assumed = compilation.after(stages.rewrite).assumed
         if self.loop and compilation.after(stages.hoist).preheaders:
-            return HoistedBlock(compilation, self.loop).run
-        return _function(compilation)
+            return HoistedBlock(compilation, self.loop).run, assumed
+        return _function(compilation), assumed
 
     def _in_loop(self, graph: Graph, job: Job) -> Job:
         """The job, with what is known of the surrounding loops by now."""

@@ -118,7 +118,9 @@ class HoistedBlock:
                         preheader.function(variables)
                     variables.update(zip(temporaries, [variables[name] for name in preheader.temporaries]))
         except Error:  # let it fail again in its turn, after the effects that come before it
-            unhoisted = Compilation(self.graph, self.job._replace(loop=None), stages.specialise)
+            unhoisted = Compilation(
+                self.graph, self.job._replace(loop=None, structures={}), stages.specialise
+            )
             unhoisted.after(stages.generate).body.function(variables)
         else:
             self.body(variables)

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from matfuse import transforms
 from matfuse.backends.reference import codegen
 from matfuse.backends.reference.codegen import Generated
+from matfuse.backends.reference.variables import Runner
 from matfuse.compiler.binding import Binder, BoundPlan, bound_text
 from matfuse.compiler.context import Context
 from matfuse.compiler.remote import PlacedPlan, place_steps, placed_text
 from matfuse.compiler.specialise import is_cheaper_to_recompute
 from matfuse.compiler.specialise import specialise as specialise_to
+from matfuse.compiler.structures import Structures
 from matfuse.ir import Facts, Graph
 from matfuse.ir.text import graph_text
+from matfuse.ops.library.guards import Daring
 from matfuse.plan import Plan, make_plan
 from matfuse.plan.text import plan_text
-from matfuse.transforms import Loop, Optimised
+from matfuse.transforms import Firing, Loop, Optimised
 
 Form = TypeVar("Form")
 Next = TypeVar("Next")
@@ -32,6 +37,8 @@ class Job(NamedTuple):
     loop: Loop | None = None  # the innermost loop around it
     optimises: bool = True  # if not, nothing is rewritten, hoisted or fused
     hoists: bool = True
+    structures: Structures = MappingProxyType({})  # that its variables have now
+    daring: Daring = Daring.BOLD
 
 
 class Parts(Generic[Form]):
@@ -54,7 +61,7 @@ def rewrite(graph: Graph, job: Job) -> Optimised:
     """Apply the algebraic rules, and choose the loop-invariant values that are worth keeping."""
     if not job.optimises:
         return Optimised(graph, [])
-    return transforms.optimise_block(graph, job.loop if job.hoists else None)
+    return transforms.optimise_block(graph, job.loop if job.hoists else None, job.structures, job.daring)
 
 
 def hoist(rewritten: Optimised, job: Job) -> Parts[Graph]:
@@ -82,10 +89,11 @@ def place(plans: Parts[Plan], job: Job) -> Parts[PlacedPlan]:
 
 def bind(placed: Parts[PlacedPlan], job: Job) -> Parts[BoundPlan]:
     """Lower each fusion group to a tile program, and choose each step's function and reused buffer."""
-    body = Binder(job.context, job.loop).bind(placed.body, job.last_uses)
+    long_way = partial(_long_way, job.context)
+    body = Binder(job.context, job.loop, long_way).bind(placed.body, job.last_uses)
     around = [loop.outer for loop, _ in job.loop.nest()] if job.loop else []
     preheaders = {
-        depth: Binder(job.context, around[depth - 1]).bind(preheader, ())
+        depth: Binder(job.context, around[depth - 1], long_way).bind(preheader, ())
         for depth, preheader in placed.preheaders.items()
     }
     return Parts(body, preheaders)
@@ -167,3 +175,14 @@ class Compilation:
         for depth, hoisted in self.after(hoist).preheaders.items():
             yield Planned(hoisted, Optimised(hoisted, []), plans.preheaders[depth])
         yield Planned(self.after(specialise), self.after(rewrite), plans.body)
+
+
+def _long_way(context: Context, graph: Graph, facts: Mapping[str, Facts], daring: Daring) -> Runner:
+    compilation = Compilation(graph, Job(context, facts, daring=daring))
+    for planned in compilation.plans():
+        said = [
+            Firing("go the long way, since a check of accuracy has failed", None),
+            *planned.rewritten.fired,
+        ]
+        context.observer.planned(*planned._replace(rewritten=planned.rewritten._replace(fired=said)))
+    return compilation.after(generate).body.function

@@ -15,6 +15,7 @@ from matfuse.compiler.payback import Ledger
 from matfuse.compiler.remote import place_steps
 from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns
 from matfuse.compiler.stages import Compilation, Job, Planned
+from matfuse.compiler.structures import structures_of, worth_testing
 from matfuse.ir import Block, Graph, Node, Program, Statement
 from matfuse.ir.text import graph_text, node_text, shown_name
 from matfuse.plan import Fused, Plan, make_plan
@@ -78,6 +79,7 @@ def plans_for(graph: Graph, values: Mapping[str, Value]) -> list[Planned]:
             raise failure.error from None
         cut = cut_at_unknowns(graph)
         head = Graph(cut.head.outputs, (), (), cut.head.spans) if cut else graph
+        job = job._replace(structures=structures_of(worth_testing(head), known))
         plans += Compilation(head, job, after=stages.specialise).plans()
         if cut is None:
             return plans

@@ -28,6 +28,7 @@ class Kind(StrEnum):
     TENSOR = "matrix"  # of any rank but 0; messages use DML's word
     FRAME = "frame"
     LIST = "list"
+    FACTORS = "factorisation"  # of a square matrix; only the optimiser makes one
     TUPLE = "tuple"  # the several results of one operator
 
 
@@ -39,7 +40,7 @@ class Facts(NamedTuple):
     """
 
     kind: Kind = Kind.UNKNOWN
-    sizes: tuple[Size, ...] = ()  # one for each axis of a tensor or a frame
+    sizes: tuple[Size, ...] = ()  # one for each axis of a tensor, a frame or a factorisation
     dtype: Dtype = FLOAT64  # of a tensor's cells or a NumPy scalar; Python's own numbers count as float64
     sparse: bool | None = None  # compressed rows, which only a matrix can have
     density: float = 1.0  # the expected share of cells that are stored
@@ -171,8 +172,8 @@ class Facts(NamedTuple):
         if self.kind is Kind.TENSOR:
             storage = f"sparse {self.density:.2g}" if self.sparse else "dense"
             return f"{self.size_text} {'matrix' if self.sparse is None else storage}{dtype}"
-        if self.kind is Kind.FRAME:
-            return f"{self.size_text} frame"
+        if self.kind in (Kind.FRAME, Kind.FACTORS):
+            return f"{self.size_text} {self.kind}"
         return (
             SCALAR_TYPE_NAMES.get(self.scalar_type, str(self.dtype)) if self.scalar_type else self.kind.value
         )

@@ -40,6 +40,7 @@ class Operator:
     commutes = False  # whether its two operands may be swapped
     gives_mask = False  # whether every cell of the result is 0 or 1
     reads_strides = False  # whether `reference` takes dense tensors that are not in C order
+    is_dense_algebra = False  # whether its work is done as fast as that of a dense product
     likely_constants: tuple[int, ...] = ()  # inputs whose value, even if a double, is worth compiling in
 
     def facts(self, *inputs: Facts) -> Facts:

@@ -83,6 +83,8 @@ class Traits(TypedDict, total=False):
     measure: Callable[..., float]
     reads_cells: bool
     reads_part: bool
+    reads_strides: bool
+    is_dense_algebra: bool
     expands_at_any_size: bool
 
 
@@ -176,7 +178,7 @@ def _is_settled(facts: Facts) -> bool:
     """Whether the value itself could tell a facts function nothing more."""
     if facts.is_scalar:
         return facts.value is not None
-    return facts.kind is Kind.NOTHING or (facts.is_tensor and not facts.is_opaque)
+    return facts.kind in (Kind.NOTHING, Kind.FACTORS) or (facts.is_tensor and not facts.is_opaque)
 
 
 def operator(

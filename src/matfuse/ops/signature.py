@@ -25,8 +25,6 @@ SCALARS = NUMBERS | {str}
 KINDS: dict[type, Kind] = {
     **dict.fromkeys([*SCALARS, np.bool_, np.number], Kind.SCALAR),
     **dict.fromkeys([np.ndarray, Sparse], Kind.TENSOR),
-    Frame: Kind.FRAME,
-    DmlList: Kind.LIST,
     NoneType: Kind.NOTHING,
 }
 DESCRIPTIONS: dict[type, str] = {
@@ -55,6 +53,11 @@ def facts_of(value: Value) -> Facts:
     return Facts.constant(value)
 
 
+def kind_of(member: type) -> Kind:
+    """Of the values of a class. A subclass of `Structured` names its own."""
+    return KINDS.get(member) or Kind(getattr(member, "kind", Kind.UNKNOWN))
+
+
 def _class_of(annotation: Any) -> Any:
     """From NumPy 2.5, `NDArray` is an alias of the kind that a `type` statement makes."""
     origin = get_origin(annotation) or annotation
@@ -76,7 +79,7 @@ def promised_by(annotation: Any) -> Facts:
     if get_origin(annotation) is tuple:
         return Facts.several(*map(promised_by, get_args(annotation)))
     types, any_tensor = _alternatives(annotation)
-    kind, *others = {KINDS.get(member, Kind.UNKNOWN) for member in types}
+    kind, *others = set(map(kind_of, types))
     if others or any_tensor:
         return Facts()
     if kind is Kind.TENSOR:
@@ -147,7 +150,7 @@ class Parameter(NamedTuple):
                 return self.any_tensor
             return np.ndarray in types or (loosely and self.takes_cell and facts.cells == 1)
         if kind is not Kind.SCALAR or facts.scalar_type is None:
-            return kind in map(KINDS.get, types)
+            return kind in map(kind_of, types)
         if facts.scalar_type is str:
             return str in types
         return np.number in types or (facts.dtype.kind != "c" and not NUMBERS.isdisjoint(types))

@@ -48,7 +48,7 @@ def moves_only_work(op: Operator, result: Facts, *inputs: Facts) -> bool:
     """Whether its traffic is just the cells that its `work` counts, as for a window or a view in order."""
     if isinstance(op, View) and not op.reads_part:
         return op.work(result, *inputs) == 0
-    return op.reads_part and isinstance(op, Primitive)
+    return op.reads_part and (isinstance(op, Primitive) or not op.reads_cells)
 
 
 def arithmetic_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
@@ -56,6 +56,8 @@ def arithmetic_seconds(op: Operator, result: Facts, *inputs: Facts) -> float:
     work = op.work(result, *inputs)
     if op.is_cellwise or isinstance(op, Reduce):
         return work / VECTOR_OPERATIONS_PER_SECOND
+    if op.is_dense_algebra:
+        return work / PRODUCT_OPERATIONS_PER_SECOND
     if not isinstance(op, Contract):
         dense_algebra = work > 16 * max([facts.stored for facts in (result, *inputs)])
         return work / (

@@ -57,7 +57,7 @@ def parts_for(size: float, workers: int, settings: Settings) -> int:
 
 def bytes_of(facts: Facts) -> float:
     """Dense, where the storage is not known."""
-    if facts.kind is Kind.TENSOR:
+    if facts.kind in (Kind.TENSOR, Kind.FACTORS):
         return facts.bytes
     if facts.kind is Kind.FRAME:
         return BYTES_IN_A_FRAME_CELL * facts.cells

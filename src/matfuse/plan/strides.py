@@ -50,4 +50,4 @@ def uncopied_views(
 
 def _takes_strides(reader: Node) -> bool:
     """A routine does not, and sparse products need theirs."""
-    return reader.op.reads_strides and not any(source.facts.sparse for source in reader.inputs)
+    return reader.op.reads_strides and not any(n.facts.is_tensor and n.facts.sparse for n in reader.inputs)

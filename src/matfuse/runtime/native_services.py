@@ -81,8 +81,8 @@ class Services:
         if words[w.FOR_BLAS]:
             needs.for_blas, words[w.FOR_BLAS] = needs.for_blas + 1e-9 * words[w.FOR_BLAS], 0
             if self.is_eager or needs.for_blas > SECONDS_WORTH_LOADING_BLAS:
-                words[w.DGEMM] = blas.address_of("blas", "dgemm")
-                words[w.DGESV] = blas.address_of("lapack", "dgesv")
+                words[w.DGEMM] = blas.address_of("dgemm")
+                words[w.DGESV] = blas.address_of("dgesv")
 
     def close(self) -> None:
         if self.team:

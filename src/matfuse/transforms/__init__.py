@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from matfuse.ir import Block, Body, Function, Graph
-from matfuse.transforms.results import Firing, Loop, Optimised
+from matfuse.transforms.results import Daring, Firing, Loop, Optimised
+from matfuse.values.structure import Structure
 
-__all__ = ["Firing", "Loop", "Optimised", "optimise_block", "optimise_body"]
+__all__ = ["Daring", "Firing", "Loop", "Optimised", "optimise_block", "optimise_body"]
 
 
 def optimise_body(body: Body, functions: Mapping[str, Function]) -> Body:
@@ -24,8 +25,16 @@ def optimise_body(body: Body, functions: Mapping[str, Function]) -> Body:
     return body
 
 
-def optimise_block(graph: Graph, loop: Loop | None = None) -> Optimised:
-    """A cheaper graph with the same results and effects, given the sizes of everything that it reads."""
+def optimise_block(
+    graph: Graph,
+    loop: Loop | None = None,
+    structures: Mapping[str, Structure] = {},
+    daring: Daring = Daring.BOLD,
+) -> Optimised:
+    """A cheaper graph with the same results and effects, given the sizes of everything that it reads.
+
+    `structures` are those that its variables have now.
+    """
     from matfuse.transforms.block import optimise
 
-    return optimise(graph, loop)
+    return optimise(graph, loop, structures, daring)

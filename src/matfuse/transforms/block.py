@@ -2,31 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from matfuse.ir import Graph, Node
+from matfuse.ir.text import shown_name
+from matfuse.ops.library.guards import Daring
 from matfuse.plan import cost, make_plan
 from matfuse.transforms import rules  # noqa: F401  (importing them registers them)
 from matfuse.transforms.estimate import FUSED, STORED
 from matfuse.transforms.hoisting import choose_hoisted, separate
-from matfuse.transforms.results import Loop, Optimised
+from matfuse.transforms.results import Firing, Loop, Optimised
 from matfuse.transforms.rewriter import LEAST_GAIN, Rewriter
 from matfuse.transforms.rule import entries_for
+from matfuse.values.structure import Structure
 
 SECONDS_WORTH_PRICING_A_NODE = 5e-3  # so that planning the alternatives takes a few percent of the run
 LARGEST_PRICED = 500  # nodes
+PASSES_TO_TEST = 2  # a matrix for its structure
 
 
-def optimise(graph: Graph, loop: Loop | None) -> Optimised:
+def optimise(
+    graph: Graph, loop: Loop | None, structures: Mapping[str, Structure], daring: Daring
+) -> Optimised:
+    """A structure has to be tested at every run, so each is assumed only if it saves more than that."""
+    best = _rewritten(graph, loop, structures, daring)
+    seconds = _price(best, loop) if structures else 0.0
+    for name in structures:
+        fewer = {other: structure for other, structure in best.assumed.items() if other != name}
+        test = PASSES_TO_TEST * cost.reading_seconds(graph.variables[name].facts)
+        if (price := _price(without := _rewritten(graph, loop, fewer, daring), loop)) < seconds + test:
+            best, seconds = without, price
+    said = [
+        Firing(f"find that {shown_name(name)} is {each.value}", None) for name, each in best.assumed.items()
+    ]
+    return best._replace(fired=said + best.fired)
+
+
+def _rewritten(
+    graph: Graph, loop: Loop | None, structures: Mapping[str, Structure], daring: Daring
+) -> Optimised:
     """A rewrite may avoid computing a shared value.
 
     If another reader still needs that value, nothing was saved, so rewrite again and keep it.
     """
-    rewriter = Rewriter(entries_for, loop)
+    rewriter = Rewriter(entries_for, loop, frozenset(), structures, daring)
     rewritten = rewriter.rewrite(graph)
     if survivors := _computed_after_all(rewriter, rewritten):
-        rewriter = Rewriter(entries_for, loop, survivors)
+        rewriter = Rewriter(entries_for, loop, survivors, structures, daring)
         rewritten = rewriter.rewrite(graph)
     hoisted = choose_hoisted(rewritten, rewriter.estimator)
-    best = Optimised(rewritten, rewriter.fired, hoisted)
+    best = Optimised(rewritten, rewriter.fired, hoisted, structures)
     if (hoisted or rewriter.has_judged) and _is_worth_pricing(graph, rewriter.estimator.trips):
         return _cheapest(best, graph, loop)
     return best
@@ -40,7 +65,8 @@ def _is_worth_pricing(graph: Graph, trips: float) -> bool:
 def _cheapest(best: Optimised, written: Graph, loop: Loop | None) -> Optimised:
     """Rules are judged one at a time. The planner has the last word on what they add up to."""
     seconds = _price(best, loop)
-    others = [best._replace(hoisted=())] * bool(best.hoisted) + [Optimised(written, [])] * bool(best.fired)
+    others = [best._replace(hoisted=())] * bool(best.hoisted)
+    others += [Optimised(written, [], (), best.assumed)] * bool(best.fired)
     for other in others:
         if (price := _price(other, loop)) < (1 - LEAST_GAIN) * seconds:
             best, seconds = other, price

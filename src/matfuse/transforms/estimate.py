@@ -11,17 +11,18 @@ from collections.abc import Iterator, Mapping
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from matfuse.ir import Graph, Node
+from matfuse.ir import Graph, Kind, Node
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE, View
 from matfuse.plan import cost
-from matfuse.plan.tiled_forms import can_fuse
+from matfuse.plan.tiled_forms import can_fuse, is_sparse, is_symmetric, tiled_form
 from matfuse.support import settings
 from matfuse.transforms.results import Loop, room_for_hoisting
 
 LONGEST_COMPARISON = 150  # nodes, beyond those in proportion to what the rule built
 NEGLIGIBLE_SHARE = 0.02
+HOLD_CELLS = (Kind.TENSOR, Kind.FACTORS)
 
 # The ways to demand a value. A positive number means that many of its cells, at a sparse operand's non-zeros.
 READ, STORED, FUSED = -1.0, -2.0, -3.0
@@ -68,12 +69,6 @@ class Estimator:
 
     def can_hoist(self, node: Node) -> bool:
         return node in self.invariant and node.facts.bytes <= self.room and node.op is not BROADCAST
-
-    def stake(self, node: Node) -> float:
-        """Roughly the most that rewriting a node could save."""
-        products = [part for part in (node, *node.inputs) if part.op is MATMUL]
-        work = sum([2 * part.facts.stored * part.inputs[0].shape[1] for part in products])
-        return self.trips * cost.seconds(cost.bytes_of(node.inputs), work)
 
     def saving(self, old: Node, new: Node, is_nested: bool, built: int) -> Saving:
         """Per run of the block. A value with k readers is credited to each at 1/k of its time.
@@ -144,15 +139,15 @@ class Estimator:
                 seconds, needs = cost.reading_seconds(node.facts), list[Demand]()
             else:
                 seconds, needs = self._compute(node, how, runs)
-                if how == STORED and node.facts.is_tensor and not _is_free(node):
+                if how == STORED and node.facts.is_tensor and node.op.reads_cells and not _is_free(node):
                     seconds += self.overhead + cost.seconds(node.facts.bytes, 0)
             self._steps[demand] = seconds / runs, needs
         return self._steps[demand]
 
     def _compute(self, node: Node, how: float, runs: float) -> tuple[float, list[Demand]]:
         op, facts, inputs = node.op, node.facts, node.inputs
-        tensors = [source for source in dict.fromkeys(inputs) if source.facts.is_tensor]
-        needs = [demand for n in set(inputs) if not n.facts.is_tensor for demand in self.stored(n, runs)]
+        tensors = [source for source in dict.fromkeys(inputs) if source.facts.kind in HOLD_CELLS]
+        needs = [demand for n in set(inputs).difference(tensors) for demand in self.stored(n, runs)]
         if not tensors:
             return 0.0, needs
         if op is MATMUL:
@@ -174,8 +169,14 @@ class Estimator:
     def _product(self, node: Node, how: float, runs: float) -> tuple[float, list[Demand]]:
         a, b = node.inputs
         left, right = (n.inputs[0] if n.op is TRANSPOSE and n not in self.kept else n for n in (a, b))
-        seconds = cost.computing_seconds(node) / (2 if left is right and a is not b else 1)
+        seconds = cost.computing_seconds(node)
+        if left is not a and right is b and left is not right:
+            form = tiled_form(node)
+            seconds /= 2 if form and form.fold and is_symmetric(form) else 1
+        elif left is right and a is not b:
+            seconds /= 2
         ways = (FUSED, FUSED if left is not a and right is b else STORED)
+        ways = (ways[1],) * 2 if left is right else ways
         if how > 0 and not (a.facts.sparse or b.facts.sparse):
             sampled = cost.dot_product_seconds(node, how)
             if sampled < seconds + cost.seconds(node.facts.bytes, 0):
@@ -208,4 +209,6 @@ def _is_as_cheap_as_reading(node: Node) -> bool:
 
 def _stays_in_its_tile(node: Node) -> bool:
     """Whether the kernel that reads it can compute it."""
-    return node.op is MATMUL or (node.op.is_cellwise and can_fuse(node))
+    if node.op is MATMUL:
+        return not is_sparse(node.inputs[1]) or node.inputs[0].shape[0] == 1
+    return node.op.is_cellwise and can_fuse(node)

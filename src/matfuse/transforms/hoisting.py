@@ -96,4 +96,5 @@ def _seconds(demands: list[Demand], estimator: Estimator, scanned: set[Node]) ->
 
 
 def _operands(node: Node) -> list[Node]:
-    return [n.inputs[0] if node.op is MATMUL and n.op is TRANSPOSE else n for n in node.inputs]
+    inputs = node.inputs if node.op.reads_cells else ()
+    return [n.inputs[0] if node.op is MATMUL and n.op is TRANSPOSE else n for n in inputs]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from matfuse.ir import Graph, Node
+from matfuse.ops.library.guards import Daring as Daring
 from matfuse.support import settings
 from matfuse.support.errors import Span
+from matfuse.values.structure import Structure
 
 SHARE_OF_MEMORY_FOR_HOISTING = 0.4
 
@@ -43,6 +45,5 @@ class Firing(NamedTuple):
 class Optimised(NamedTuple):
     graph: Graph
     fired: list[Firing]
-    hoisted: tuple[
-        Node, ...
-    ] = ()  # to be computed at their first use, and kept while a loop leaves them unchanged
+    hoisted: tuple[Node, ...] = ()  # computed at their first use, and kept while a loop leaves them unchanged
+    assumed: Mapping[str, Structure] = {}  # it is right only for variables with these structures

@@ -7,25 +7,34 @@ distributing a product in order to regroup it, is taken too.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import AbstractContextManager, contextmanager
 from enum import Enum
+from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 from matfuse.ir import Builder, Graph, Node, Operator
+from matfuse.ir.facts import FLOAT64, Dtype
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.view import TRANSPOSE
+from matfuse.ops.library.guards import Daring
+from matfuse.plan import cost
 from matfuse.transforms.estimate import Estimator
 from matfuse.transforms.results import Firing, Loop
+from matfuse.transforms.traits import Traits, is_link
+from matfuse.values.structure import Structure
 
 LEAST_GAIN = 0.1  # of the work that a rewrite touches; less is not worth a change in rounding
 DEEPEST_TRIAL = 10
 # Effort counts the equations tried and the nodes built and compared. It is rationed, so that time is linear
-# in the size of a block. One node may overdraw it; later ones then go untried, unless much is at stake.
+# in the size of a block. One node may overdraw it; later ones then go untried, until their stakes repay it.
 EFFORT_AT_HAND = 5000
 EFFORT_PER_NODE = 1
 MOST_EFFORT_AT_A_NODE = 2000
-SECONDS_ALWAYS_WORTH_TRYING = 0.1
+EFFORT_PER_SECOND = 1000  # that a node might save. So much effort takes about 40 ms
 
 
 Candidate = Callable[[], Node]  # builds a replacement, which is worth avoiding where effort has run out
@@ -68,6 +77,8 @@ class Rewriter(Builder):
         entries_for: Callable[[Operator, bool], Iterable[Entry]],
         loop: Loop | None,
         kept: Set[Node] = frozenset(),
+        structures: Mapping[str, Structure] = {},
+        daring: Daring = Daring.BOLD,
     ) -> None:
         super().__init__()
         self._entries_for = entries_for
@@ -77,6 +88,8 @@ class Rewriter(Builder):
         self.new: dict[Node, Node] = {}  # what each old node became
         self.uses: Counter[Node] = Counter()  # readers in the new graph, counting those still to be visited
         self.estimator = Estimator(loop, self.uses)
+        self.traits = Traits(structures, self.estimator.invariant)
+        self.may_search, self.daring = True, daring  # of the search for sums of products
         self.readers: list[Node] = []  # old readers of the node in hand; none for what rules build
         self._kept = kept
         self._trail: list[Step] = []
@@ -124,6 +137,29 @@ class Rewriter(Builder):
         node = self.add(op, *inputs)
         return node if node.value is None else self.literal(node.value)
 
+    def number(self, value: Fraction | float, dtype: Dtype) -> Node:
+        """A literal of that dtype. An int wraps around, as the arithmetic that it stands for would."""
+        if dtype.kind == "i":
+            return self.literal(np.uint64(int(value) % 2**64).astype(dtype))
+        return self.literal(float(value) if dtype == FLOAT64 else dtype.type(float(value)))
+
+    def mention(self, words: str) -> None:
+        """For `-explain`: what the rule in hand has done."""
+        self._trail.append(Step(words, ()))
+
+    def spend(self, effort: int) -> None:
+        self._effort += effort
+
+    def building(self) -> AbstractContextManager[None]:
+        """What a search builds is not searched again."""
+        return self.searching(self.daring, may_search=False)
+
+    @contextmanager
+    def searching(self, daring: Daring, may_search: bool = True) -> Iterator[None]:
+        before, self.may_search, self.daring = (self.may_search, self.daring), may_search, daring
+        yield
+        self.may_search, self.daring = before
+
     def transposed(self, node: Node) -> Node:
         """The transpose as a factor of a product, where it costs nothing and so is best left alone."""
         return node.inputs[0] if node.op is TRANSPOSE else self.add(TRANSPOSE, node)
@@ -165,19 +201,42 @@ class Rewriter(Builder):
         return best
 
     def _visit(self, node: Node, readers: list[Node]) -> Node:
-        if node.op is TRANSPOSE and readers and all(reader.op is MATMUL for reader in readers):
-            if node.inputs[0].op is TRANSPOSE:
-                self.fired.append(Firing("double_transpose", self.span))
-            return self.transposed(node.inputs[0])
-        self._ration += EFFORT_PER_NODE
-        may_try = self._effort < self._ration or self.estimator.stake(node) > SECONDS_ALWAYS_WORTH_TRYING
-        self._limit = self._effort + MOST_EFFORT_AT_A_NODE * may_try
-        best = self.simplify(node, readers)
+        self._ration += EFFORT_PER_NODE + int(
+            min(self._stake(node) * EFFORT_PER_SECOND, MOST_EFFORT_AT_A_NODE)
+        )
+        self._limit = self._effort + MOST_EFFORT_AT_A_NODE * (self._effort < self._ration)
+        is_in_chain = is_link(node, readers) and node.inputs[0] in self.traits.unsearched
+        if node.op is TRANSPOSE and readers and (is_in_chain or all(each.op is MATMUL for each in readers)):
+            self._trail += [Step("double_transpose", ())] * (node.inputs[0].op is TRANSPOSE)
+            best = self.transposed(node.inputs[0])
+        else:
+            best = self.simplify(node, readers)
+        if is_link(best, readers):
+            self.traits.links.add(best)
+            self.traits.unsearched.add(best)
+        else:
+            best = self._with_links_searched(best)
         if self._trail:
             self.fired += [Firing(name, self.span) for name in dict.fromkeys(s.rule for s in self._trail)]
             self.presumed.update(*[step.presumed for step in self._trail])
             self._trail.clear()
         return best
+
+    def _with_links_searched(self, node: Node, depth: int = DEEPEST_TRIAL) -> Node:
+        """A link was left to its reader's search, which may not have come, or not have opened it."""
+        unsearched = self.traits.unsearched
+        if node in unsearched:
+            unsearched.remove(node)
+            node = node if node.op is TRANSPOSE else self.simplify(node)
+        if depth and not unsearched.isdisjoint(node.inputs):
+            inputs = [self._with_links_searched(x, depth - 1) if x in unsearched else x for x in node.inputs]
+            node = self.plain(node.op, *inputs)
+        return node
+
+    def _stake(self, node: Node) -> float:
+        """Roughly the most that rewriting a node could save."""
+        work = sum([self.traits.work.get(part, 0.0) for part in (node, *node.inputs)])
+        return self.estimator.trips * cost.seconds(cost.bytes_of(node.inputs), work)
 
     def _apply_best(self, node: Node, entries: list[Entry], readers: list[Node]) -> Node:
         trail, start = self._trail, len(self._trail)
@@ -242,6 +301,7 @@ class Rewriter(Builder):
     def _intern(self, key: object, node: Node) -> Node:
         if key is not node:  # effects are their own keys
             self.estimator.note(node)
+        self.traits.note(node)
         return super()._intern(key, node)
 
     def _count(self, node: Node, change: int) -> None:

@@ -57,7 +57,7 @@ def rule(policy: Policy, *, example: str) -> Callable[[Callable[..., Rewrite | I
 
 def procedure(
     policy: Policy,
-    root: Operator | type[Operator],
+    root: Operator | type[Operator] | tuple[Operator, ...],
     *,
     over: Iterable[Operator] = (),
     example: str,
@@ -67,8 +67,9 @@ def procedure(
 
     def define(propose: Proposer) -> Rule:
         defined = _register(propose, example, policy, ())
-        ENTRIES.append(
-            Entry(defined.name, policy, root, propose, needs_any=frozenset(over) or None, is_general=general)
+        ENTRIES.extend(
+            Entry(defined.name, policy, each, propose, needs_any=frozenset(over) or None, is_general=general)
+            for each in (root if isinstance(root, tuple) else [root])
         )
         return defined
 

@@ -11,9 +11,9 @@ Number: TypeAlias = bool | int | float | np.bool_ | np.number[Any]
 
 
 class Structured:
-    """The base of sparse and partitioned matrices, frames and lists."""
+    """The base of sparse and partitioned matrices, frames, lists and factorisations."""
 
-    kind: ClassVar[str]  # "matrix", "frame" or "list"
+    kind: ClassVar[str]  # "matrix", "frame", "list" or "factorisation"
     is_remote: ClassVar[bool] = False
     shape: tuple[int, int]  # a list has none
     dtype: np.dtype[Any] = np.dtype(np.float64)  # of a matrix's cells

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import importlib
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,6 +13,7 @@ import numpy as np
 
 from matfuse.ir import Facts
 from matfuse.ops.core.contract import PRODUCTS
+from matfuse.ops.library.linalg.lapack import scipy_address
 from matfuse.plan import Operation
 from matfuse.support import settings
 from matfuse.values import Dense, Value, as_dense
@@ -71,16 +70,12 @@ def _controller(has_scipy: bool) -> Any:
 
 
 @cache
-def address_of(library: str, routine: str) -> int:
-    """Of a routine of "blas" or "lapack", as SciPy exports them to compiled code."""
-    capsule = ctypes.py_object(
-        importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[routine]
-    )
+def address_of(routine: str) -> int:
+    """Of a routine of BLAS or LAPACK, as SciPy exports them to compiled code."""
+    address = scipy_address(routine)
     with _lock:
         _apply_lowest()  # to SciPy's own BLAS, which may only just have been loaded
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)
-    return int(signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule)))
+    return address
 
 
 def is_tall_product(step: Operation) -> bool:

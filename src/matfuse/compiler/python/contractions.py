@@ -6,9 +6,8 @@ multiply-adds at the speed of BLAS, and are worked out for the likely sizes.
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -29,13 +28,13 @@ from matfuse.compiler.python.runs import read
 from matfuse.compiler.python.scans import stored
 from matfuse.compiler.python.values import Array, product, same
 from matfuse.loops.values import Size
+from matfuse.ops.core.ordering import Ordering
 
 PRICE_OF_A_CALL, PRICE_OF_A_CELL = 1e6, 30  # of BLAS, through Python; of storing a cell, or packing it
 PRICE_IN_CACHE, PRICE_OTHERWISE = 2, 12  # of a multiply-add in our loop, if it loads its vectors from cache
 LARGEST_PANEL = 1 << 18  # the bytes of a factor that stays in cache
 LEAST_FOR_BLAS = 1 << 15  # multiply-adds, in each matrix of a batch
 LEAST_READS_OF_A_COPY = 16
-MOST_ORDERED = 5  # factors
 
 
 class Factor(NamedTuple):
@@ -44,9 +43,13 @@ class Factor(NamedTuple):
 
 
 class Step(NamedTuple):
-    price: float
-    pair: tuple[int, int] | None = None  # to multiply first. With none, one loop takes all the factors
+    """One loop, or one call of BLAS, over its `parts`; or with none, the factor at `place`."""
+
+    result: Factor
+    price: float = 0
+    parts: tuple[Step, ...] = ()
     uses_blas: bool = False
+    place: int = 0
 
 
 def factors_of(x: Array) -> list[Array]:
@@ -72,15 +75,17 @@ def contracted(
     shape = broadcast(*map(shape_of, factors))
     planner = _Planner(shape, frozenset(axes), dtype)
     factors = [each if each.dtype == dtype else cast(each, dtype) for each in factors]
-    is_regrouped = False
-    while (step := planner.best([*map(_outline, factors)])).pair and len(factors) > 2:
-        pair, others = (
-            [factors[at] for at in step.pair],
-            [each for at, each in enumerate(factors) if at not in step.pair],
-        )
-        own = planner.private([*map(_outline, pair)], [*map(_outline, others)])
-        first = planner.multiplied(pair, sorted(own), step.uses_blas, True, range(len(shape)))
-        factors, is_regrouped = [*others, stored(first)], True
+    step = planner.best([*map(_outline, factors)])
+    is_regrouped = any(part.parts for part in step.parts)
+
+    def operand(part: Step) -> Array:
+        if not part.parts:
+            return factors[part.place]
+        pair = [*map(operand, part.parts)]
+        own = _union([each.result for each in part.parts]) - part.result.axes
+        return stored(planner.multiplied(pair, sorted(own), part.uses_blas, True, range(len(shape))))
+
+    factors = [*map(operand, step.parts)]
     if whole is not None and not (is_regrouped or planner.could_use_blas(factors)):
         return reduced(np.add, whole, axes, dtype, keepdims, order)
     if whole is not None:
@@ -113,39 +118,39 @@ class _Planner:
     def _cells(self, axes: frozenset[int]) -> int:
         return math.prod([self._sizes[axis] for axis in axes])
 
-    def private(self, pair: Sequence[Factor], others: Sequence[Factor]) -> frozenset[int]:
-        """The summed axes that no other factor has."""
-        return (self.summed & _union(pair)) - _union(others)
-
     def best(self, factors: Sequence[Factor]) -> Step:
-        steps = [self._step(factors, self.summed)]
-        for pair in (
-            itertools.combinations(range(len(factors)), 2) if 2 < len(factors) <= MOST_ORDERED else ()
-        ):
-            both, others = (
-                [factors[at] for at in pair],
-                [each for at, each in enumerate(factors) if at not in pair],
-            )
-            kept = _union(both) - (own := self.private(both, others))
-            first, rest = self._step(both, own), self.best([*others, Factor(kept, max(kept, default=None))])
-            price = first.price + PRICE_OF_A_CELL * (self._cells(kept) + 1000) + rest.price
-            steps.append(Step(price, pair, first.uses_blas))
-        return min(steps, key=lambda step: step.price)
+        """One loop over them all, or the cheapest order two at a time."""
+        given = [Step(factor, place=place) for place, factor in enumerate(factors)]
+        kept = _union(factors) - self.summed
+        whole = self._step(given, kept)
+        if len(factors) <= 2:
+            return whole
+        ordering = Ordering[Step](lambda a, b, axes: self._step([a, b], axes), lambda step: step.price)
+        groups = ordering.cheapest([(step, step.result.axes) for step in given], kept) or given
+        last = self._step(groups if len(groups) > 1 else groups[0].parts, kept)
+        return min(whole, last, key=lambda step: step.price)
 
-    def _step(self, factors: Sequence[Factor], summed: frozenset[int]) -> Step:
-        work, is_cached = self._cells(_union(factors)), self._panel(factors, summed) is not None
-        own = Step(work * (PRICE_IN_CACHE if is_cached else PRICE_OTHERWISE) * (len(factors) + 2) / 4)
+    def _step(self, parts: Sequence[Step], kept: Collection[Hashable]) -> Step:
+        factors = [part.result for part in parts]
+        axes = _union(factors).intersection(kept)
+        summed, work = _union(factors) - axes, self._cells(_union(factors))
+        before = sum(
+            part.price + PRICE_OF_A_CELL * (self._cells(part.result.axes) + 1000)
+            for part in parts
+            if part.parts
+        )
+        is_cached = self._panel(factors, summed) is not None
+        price = work * (PRICE_IN_CACHE if is_cached else PRICE_OTHERWISE) * (len(factors) + 2) / 4
+        own = Step(Factor(axes, max(axes, default=None)), before + price, tuple(parts))
         if not self._is_matrix_product(factors, summed):
             return own
         a, b = [each.axes for each in factors]
-        price = PRICE_OF_A_CALL + work + PRICE_OF_A_CELL * sum(map(self._cells, (a, b, (a | b) - summed)))
+        by_blas = PRICE_OF_A_CALL + work + PRICE_OF_A_CELL * sum(map(self._cells, (a, b, axes)))
         is_large = work >= LEAST_FOR_BLAS * self._cells((a & b) - summed)
         reuse = min(self._cells(a - b), self._cells(b - a))
-        return (
-            Step(price, None, True)
-            if is_large and (price < own.price or (not is_cached and reuse >= 4 and work > PRICE_OF_A_CALL))
-            else own
-        )
+        if is_large and (by_blas < price or (not is_cached and reuse >= 4 and work > PRICE_OF_A_CALL)):
+            return own._replace(price=before + by_blas, uses_blas=True)
+        return own
 
     def _panel(self, factors: Sequence[Factor], summed: frozenset[int]) -> int | None:
         """The best kept axis for our loop's vectors, of those along which it can load them all from cache.

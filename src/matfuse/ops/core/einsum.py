@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import reduce
-from itertools import combinations
 from typing import Any, NamedTuple
 
 from matfuse.ops.composite import Interpreter
 from matfuse.ops.core.arithmetic import ADD, MULTIPLY
 from matfuse.ops.core.contract import BATCHED_MATMUL, MATMUL
+from matfuse.ops.core.ordering import Ordering
 from matfuse.ops.core.reduce import SUM, Reduce
 from matfuse.ops.core.reshape import laid_out
 from matfuse.ops.core.view import Transpose
+
+STORING = 4  # a cell, in multiplications
 
 
 class Factor(NamedTuple):
@@ -23,27 +26,46 @@ class Factor(NamedTuple):
     value: Any
 
 
+class _Order(NamedTuple):
+    work: int
+    letters: str
+    parts: Factor | tuple[_Order, _Order]
+
+
 def einsum(apply: Interpreter, factors: Sequence[Factor], output: str, sizes: Mapping[str, int]) -> Any:
     """The product of the factors, summed over the letters that `output` lacks, as a factor's value.
 
-    The factors have one dtype, which is not bool, and none repeats a letter. One letter is summed at a time,
-    that whose factors span the fewest cells first.
+    The factors have one dtype, which is not bool, and none repeats a letter. They are multiplied in the order
+    that needs the fewest operations.
     """
     terms = _Terms(apply, sizes)
     output = terms.long(output)
-    pending = [Factor(terms.long(letters), value) for letters, value in factors]
-    while letters := sorted(set(_letters(pending)) - set(output)):
-        letter = min(letters, key=lambda letter: terms.cells(_letters(pending, letter)))
-        group = [factor for factor in pending if letter in factor.letters]
-        others = [factor for factor in pending if letter not in factor.letters]
-        pending = [terms.contracted(group, output + _letters(others)), *others]
+    given = [Factor(terms.long(letters), value) for letters, value in factors]
+    counts = Counter("".join([output, *[factor.letters for factor in given]]))
+    shared = "".join([letter for letter, count in counts.items() if count > 1])
+    given = [terms.summed(factor, shared) for factor in given]
+
+    def join(a: _Order, b: _Order, kept: Collection[Hashable]) -> _Order:
+        letters = "".join(dict.fromkeys(a.letters + b.letters))
+        needed = "".join([letter for letter in dict.fromkeys(output + letters) if letter in kept])
+        return _Order(a.work + b.work + terms.cells(letters) + STORING * terms.cells(needed), needed, (a, b))
+
+    def computed(order: _Order) -> Factor:
+        if isinstance(order.parts, Factor):
+            return order.parts
+        return terms.pair(computed(order.parts[0]), computed(order.parts[1]), order.letters)
+
+    orders = [(_Order(0, factor.letters, factor), factor.letters) for factor in given]
+    pending = [
+        *map(computed, Ordering(join, lambda order: order.work).cheapest(orders, frozenset(output)) or ())
+    ]
     pending.sort(key=lambda factor: -len(factor.letters))
     product = reduce(lambda a, b: terms.multiplied(a, b, output), pending)
     return product.value if product.letters == output else terms.arranged(product, list(output))
 
 
-def _letters(factors: Sequence[Factor], having: str = "") -> str:
-    return "".join(dict.fromkeys("".join([letters for letters, _ in factors if having in letters])))
+def _letters(factors: Sequence[Factor]) -> str:
+    return "".join(dict.fromkeys("".join([letters for letters, _ in factors])))
 
 
 def _among(letters: str, others: str) -> str:
@@ -65,26 +87,13 @@ class _Terms(NamedTuple):
     def cells(self, letters: str) -> int:
         return math.prod([self.sizes[letter] for letter in letters])
 
-    def contracted(self, group: Sequence[Factor], needed: str) -> Factor:
-        """Their product, summed over all but the `needed` letters."""
-        factors = [
-            self.summed(factor, needed + _letters([*group[:place], *group[place + 1 :]]))
-            for place, factor in enumerate(group)
-        ]
-        while len(factors) > 2:  # the two whose cellwise product is the smallest become one
-            places = min(
-                combinations(range(len(factors)), 2),
-                key=lambda pair: self.cells(_letters([factors[at] for at in pair])),
-            )
-            factors[places[0]] = self.multiplied(factors[places[0]], factors.pop(places[1]))
-        return self.pair(factors[0], factors[1], needed) if len(factors) == 2 else factors[0]
-
     def pair(self, a: Factor, b: Factor, needed: str) -> Factor:
-        a, b = self.summed(a, needed + b.letters), self.summed(b, needed + a.letters)
         shared = _among(a.letters, b.letters)
         batch, inner = _among(shared, needed), _without(shared, needed)
         left, right = _without(a.letters, shared), _without(b.letters, shared)
-        if not (left and right) and (batch or not left + right):  # dot products fuse, and keep zeros
+        if not inner or (
+            not (left and right) and (batch or not left + right)
+        ):  # dot products fuse, and keep zeros
             return self.summed(self.multiplied(a, b), needed)
         if not left or (right and needed.index(right[0]) < needed.index(left[0])):
             a, b, left, right = b, a, right, left

@@ -175,14 +175,11 @@ class Slice(View):
         return X[window_key(numbers, self.steps)]
 
     def of_sparse(self, X: Sparse, *numbers: Any) -> Tensor:
-        key = window_key(numbers, self.steps)
-        if self.steps == (1, 1):
-            rows, cols = (range(size)[part] for size, part in zip(X.shape, key))
-            part = _sparse_columns(X.row_range(rows.start, rows.stop), cols.start, cols.stop)
-        elif self.steps[1] == 1 and numbers[3] is None:  # with no need to import SciPy
-            part = as_sparse(take_rows(X, np.arange(*key[0].indices(X.shape[0]))))
+        rows, cols = (range(size)[part] for size, part in zip(X.shape, window_key(numbers, self.steps)))
+        if cols.step > 0:
+            part = _sparse_columns(_sparse_rows(X, rows), cols)
         else:
-            part = Sparse.from_scipy(X.scipy()[key], X.dtype)
+            part = _turned_over(_sparse_columns(_sparse_rows(X, rows[::-1]), cols[::-1]))
         return part if prefers_sparse(*part.shape, 0) else part.to_dense()
 
     def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:
@@ -266,12 +263,27 @@ def _is_worth_sharing(cells: int, all_cells: int) -> bool:
     return 4 * cells >= all_cells
 
 
-def _sparse_columns(X: Sparse, start: int, stop: int) -> Sparse:
-    if stop - start == X.shape[1]:
+def _sparse_rows(X: Sparse, rows: range) -> Sparse:
+    if rows.step == 1 and rows:
+        return X.row_range(rows.start, rows.stop)
+    return as_sparse(take_rows(X, np.arange(rows.start, rows.stop, rows.step)))
+
+
+def _sparse_columns(X: Sparse, cols: range) -> Sparse:
+    """They ascend."""
+    if len(cols) == X.shape[1]:
         return X
-    kept = np.flatnonzero((X.indices >= start) & (X.indices < stop))
-    indptr = np.searchsorted(kept, X.indptr)
-    return Sparse((X.shape[0], stop - start), indptr, X.indices[kept] - start, X.data[kept], X.dtype)
+    kept = np.flatnonzero((X.indices >= cols.start) & (X.indices < cols.stop))
+    indices = X.indices[kept] - cols.start
+    if (step := min(cols.step, X.shape[1])) > 1:
+        on_step = np.flatnonzero(indices // step * step == indices)
+        kept, indices = kept[on_step], indices[on_step] // step
+    return Sparse((X.shape[0], len(cols)), np.searchsorted(kept, X.indptr), indices, X.data[kept], X.dtype)
+
+
+def _turned_over(X: Sparse) -> Sparse:
+    """With its rows and its columns both in the opposite order."""
+    return Sparse(X.shape, X.nnz - X.indptr[::-1], X.shape[1] - 1 - X.indices[::-1], X.data[::-1], X.dtype)
 
 
 class Broadcast(View):

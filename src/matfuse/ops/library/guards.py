@@ -1,97 +1,94 @@
-"""Operators that only the optimiser introduces: each checks at run time what a rewrite took for granted."""
+"""Operators that only the optimiser introduces, to check at run time what a rewrite took for granted."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Facts
-from matfuse.ops.core.contract import MATMUL
-from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM
+from matfuse.ir import Facts, Graph, Node, Operator
+from matfuse.ir.flat import FlatGraph
 from matfuse.ops.definition import operator
-from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
+from matfuse.values import Sparse, Value
 
-CANCELLED = 1e-6  # a result under this share of its terms has lost too many digits
-TILE_CELLS = 1 << 20
-
-
-def _like_first(quick: Facts, *_: Facts) -> Facts:
-    return Facts.matrix(quick.rows, quick.cols) if quick.is_matrix else Facts.scalar(float)
+VALUE = "%value"  # what the long way assigns
+LINE_ALLOWANCE = 4  # a line of a sample has few cells, so it may seem to cancel that many times more
 
 
-def _one_pass(result: Facts, *_: Facts) -> float:
-    return result.cells
+class Daring(IntEnum):
+    """Which rewrites may be tried. When a check fails, the long way is less daring."""
+
+    SAFE = 0  # those that need no check
+    CAUTIOUS = 1  # also distributing over a sum, if that leaves no sum to cancel at the end
+    BOLD = 2
 
 
-@operator(facts=_like_first, work=_one_pass, reads_part=True, distributed="spreads.squared_distance")
-def SQUARED_DISTANCE(
-    quick: Matrix | float, terms: Value, X: Value, U: Value, H: Value, rows: int, cols: int
-) -> Matrix | float:
-    """The full, row or column sums of `(X - U %*% H) ^ 2`, or with no `H` of `(X - U) ^ 2`.
+@dataclass(frozen=True, repr=False)
+class Checked(Operator):
+    """Of `quick`, some conditions and some operands: `quick`, if all the conditions hold.
 
-    That is `quick`, the expanded square, except where it is too small a part of its `terms` to trust.
+    Otherwise it is what the graph `long_way` makes of the operands, which are its variables `names`.
+    With `has_mask`, a last input tells which cells of a vector the first condition has found sound.
     """
-    doubtful = _is_doubtful(quick, terms)
-    if not doubtful.any():
-        return quick
-    if isinstance(quick, float):
-        sums = [SUM.compute(tile**2) for _, tile in _differences(X, U, H, np.arange(rows), None, cols)]
-        return float(SUM.compute(np.array([sums])))
-    result = as_dense(quick).copy()
-    if result.shape == (rows, 1):
-        for chosen, tile in _differences(X, U, H, np.flatnonzero(doubtful), None, cols):
-            result[chosen] = ROW_SUMS.compute(tile**2)
-    else:
-        chosen = np.flatnonzero(doubtful)
-        parts = [
-            COL_SUMS.compute(tile**2) for _, tile in _differences(X, U, H, np.arange(rows), chosen, cols)
-        ]
-        result[:, chosen] = COL_SUMS.compute(np.vstack(parts))
-    return result
+
+    long_way: FlatGraph
+    names: tuple[str, ...]
+    conditions: int
+    daring: Daring  # of the long way
+    has_mask: bool
+
+    name = "checked"
+    reads_cells, reads_part, cannot_grow, working_copies = False, True, True, 0
+
+    def facts(self, *inputs: Facts) -> Facts:
+        return inputs[0]
+
+    def work(self, result: Facts, *inputs: Facts) -> float:
+        return 0
+
+    def reference(self, *values: Any) -> Any:
+        quick, *others = values
+        if all(others[: self.conditions]):
+            return quick
+        graph, found = Graph.of(self.long_way), dict[Node, Any]()
+        operands = dict(zip(self.names, others[self.conditions :]))
+        for node in graph.nodes:
+            if node.is_leaf:
+                found[node] = node.value if node.is_literal else operands[node.name]
+            else:
+                found[node] = node.op.reference(*[found[source] for source in node.inputs])
+        return found[graph.outputs[VALUE]]
+
+    def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:
+        return f"checked({', '.join([texts[node] for node in inputs[: 1 + self.conditions]])})"
 
 
-@operator(facts=_like_first, work=_one_pass, reads_part=True, distributed="spreads.unless_gram_cancelled")
-def UNLESS_GRAM_CANCELLED(quick: Dense, terms: Dense, X: Matrix, centre: Value) -> Dense:
-    """`t(X - centre) %*% (X - centre)`: `quick`, but for columns whose diagonal lost its digits."""
-    chosen = np.flatnonzero(_is_doubtful(np.diagonal(quick), terms.ravel()))
-    if not len(chosen):
-        return quick
-    result, (rows, cols) = quick.copy(), X.shape
+@operator(work=lambda result, limit, signs, *terms: len(terms) * max(term.cells for term in terms))
+def KEEPS_DIGITS(limit: float, signs: str, *terms: Value) -> bool:
+    """Whether a sum of terms, which may broadcast, is at least `1 / limit` of the largest of them.
+
+    That is asked of the whole, and of each row or column along which a vector is repeated.
+    """
     with np.errstate(all="ignore"):
-        exact = sum(t[:, chosen].T @ t for _, t in _differences(X, centre, None, np.arange(rows), None, cols))
-    result[chosen], result[:, chosen] = exact, np.transpose(exact)
-    return result
+        cells = [
+            np.array(x.to_dense() if isinstance(x, Sparse) else x, np.float64, copy=None, ndmin=2)
+            for x in terms
+        ]
+        total: Any = sum([each if sign == "+" else -each for sign, each in zip(signs, cells)])
+        if not limit * _size(total) >= max(map(_size, cells)) or not np.isfinite(total).all():
+            return False
+        for vector in cells:
+            if vector.size > 1 and 1 in vector.shape and 1 not in total.shape:
+                lines = np.abs(total).max(vector.shape.index(1), keepdims=True)
+                # A line of zeros, as of a constant column less its mean, has no digits to lose.
+                if np.any((LINE_ALLOWANCE * limit * lines < np.abs(vector)) & (lines > 0)):
+                    return False
+    return True
 
 
-def _is_doubtful(quick: Any, terms: Any) -> np.ndarray:
-    """NaN and infinities are doubtful too: the terms may overflow where their difference does not."""
-    quick, terms = np.asarray(as_dense(quick)), np.asarray(as_dense(terms))
-    return np.asarray(~((quick >= CANCELLED * terms) & np.isfinite(quick)))
-
-
-def _differences(
-    X: Any, U: Any, H: Any, rows: np.ndarray, columns: np.ndarray | None, width: int
-) -> Iterator[tuple[np.ndarray, Dense]]:
-    """The chosen rows and columns of the difference, in dense tiles."""
-    height = max(TILE_CELLS // (width if columns is None else len(columns)), 1)
-    X = _columns(X, columns)
-    U, H = (_columns(U, columns), None) if H is None else (U, _columns(H, columns))
-    for start in range(0, len(rows), height):
-        chosen = rows[start : start + height]
-        model = _rows(U, chosen) if H is None else as_dense(MATMUL.compute(_rows(U, chosen), H))
-        with np.errstate(all="ignore"):
-            yield chosen, _rows(X, chosen) - model
-
-
-def _rows(operand: Any, chosen: np.ndarray) -> Any:
-    if np.isscalar(operand) or operand.shape[0] == 1:
-        return as_dense(operand)
-    return operand.scipy()[chosen].toarray() if isinstance(operand, Sparse) else operand[chosen]
-
-
-def _columns(operand: Any, chosen: np.ndarray | None) -> Any:
-    if chosen is None or np.isscalar(operand) or operand.shape[1] == 1:
-        return operand
+def _size(cells: Any) -> float:
+    """The root of the mean square."""
     return (
-        Sparse.from_scipy(operand.scipy()[:, chosen]) if isinstance(operand, Sparse) else operand[:, chosen]
+        float(largest * np.sqrt(np.mean((cells / largest) ** 2))) if (largest := np.abs(cells).max()) else 0.0
     )

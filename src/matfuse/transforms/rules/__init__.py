@@ -2,10 +2,11 @@
 
 # isort: off
 from matfuse.transforms.rules import identities  # noqa: F401
-from matfuse.transforms.rules import matrix_chains  # noqa: F401
-from matfuse.transforms.rules import cell_chains  # noqa: F401
+from matfuse.transforms.algebra import search  # noqa: F401
 from matfuse.transforms.rules import products  # noqa: F401
 from matfuse.transforms.rules import transposes  # noqa: F401
 from matfuse.transforms.rules import sums  # noqa: F401
-from matfuse.transforms.rules import distances  # noqa: F401
 from matfuse.transforms.rules import slices  # noqa: F401
+from matfuse.transforms.rules import parts  # noqa: F401
+from matfuse.transforms.rules import kronecker  # noqa: F401
+from matfuse.transforms.rules import stored_cells  # noqa: F401

@@ -7,7 +7,7 @@ from matfuse.ir import Kind, Node
 from matfuse.ir.index_maps import WHOLE
 from matfuse.ops.core.view import COMPACT, TRANSPOSE, Slice
 from matfuse.ops.library.diagonals import DIAG, TRACE
-from matfuse.transforms.patterns import Apply, computed
+from matfuse.transforms.patterns import Apply
 from matfuse.transforms.rewriter import Candidate, Rewriter
 from matfuse.transforms.rule import Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
@@ -18,7 +18,6 @@ from matfuse.transforms.rules.vocabulary import (
     diag,
     is_cellwise_matrix,
     is_wide_and_tall,
-    row_sums,
     t,
     total,
 )
@@ -35,11 +34,6 @@ class Cut(NamedTuple):
     @property
     def is_partial(self) -> bool:
         return self.length.facts.kind is not Kind.NOTHING
-
-
-@computed("`{0} %*% {1}` is square")
-def is_square_product(_: Rewriter, A: Node, B: Node) -> bool:
-    return A.shape[0] == B.shape[1] > 1
 
 
 @procedure(IF_CHEAPER, Slice, example="P = exp(A %*% t(B)) + x; R = P[2, 3:5]", general=True)
@@ -77,12 +71,6 @@ def slice_inwards(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
         yield build
 
 
-@rule(IF_CHEAPER, example="R = diag(A %*% B)")
-def diagonal_of_product(A: Matrix, B: Matrix) -> Rewrite:
-    """Only the diagonal is read, so n*n*k multiplications become n*k."""
-    return Rewrite(diag(A @ B), becomes=row_sums(A * t(B)), when=[is_square_product(A, B)])
-
-
 @rule(ALWAYS, example="R = diag(t(A)) + diag(diag(x))")
 def diagonal_unchanged(A: Matrix, v: Column) -> Iterator[Rewrite]:
     """Neither a transpose nor the zeros around it change a diagonal."""
@@ -104,7 +92,7 @@ def diagonal_of_cellwise(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
         yield lambda: rewriter.make(source.op, *map(diagonal, source.inputs))
 
 
-@rule(IF_CHEAPER, example="R = A * trace(A %*% B)")
+@rule(IF_CHEAPER, example="R = A * trace(exp(A %*% B / 99))")
 def trace_as_sum(A: Matrix) -> Rewrite:
-    """The rules for diagonals then apply: `trace(A %*% B)` ends as `sum(A * t(B))`."""
+    """The rule for the diagonal of cellwise work then applies."""
     return Rewrite(Apply(TRACE, A), becomes=total(diag(A)), when=[is_wide_and_tall(A)])

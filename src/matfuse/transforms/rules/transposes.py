@@ -13,10 +13,8 @@ from matfuse.transforms.rule import Rewrite, procedure, rule
 from matfuse.transforms.rules.vocabulary import (
     ALWAYS,
     IF_CHEAPER,
-    LINEAR,
     UNLESS_DEARER,
     Matrix,
-    has_structure,
     is_cellwise_matrix,
     is_full,
     t,
@@ -58,36 +56,18 @@ def aggregate_other_way(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
         yield build
 
 
-@procedure(IF_CHEAPER, MATMUL, example="R = exp(t(A)) %*% x + t(S - colMeans(S)) %*% y")
+@procedure(IF_CHEAPER, MATMUL, example="R = exp(t(A)) %*% x")
 def transpose_across_factor(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
-    """A factor's transposes move up to the product, which reads them for free.
-
-    They move down into a sum or a scaling if the product can then follow them, as in `t(X - r) %*% y`.
-    """
+    """A factor's transposes move up to the product, which reads them for free."""
 
     def build(position: int) -> Node:
-        inputs, factor = list(node.inputs), node.inputs[position]
-        if factor.op is TRANSPOSE:
-            inputs[position] = _flipped(rewriter, factor.inputs[0])
-        else:
-            inputs[position] = rewriter.transposed(rewriter.simplify(_flipped(rewriter, factor)))
+        inputs = list(node.inputs)
+        inputs[position] = rewriter.transposed(rewriter.simplify(_flipped(rewriter, inputs[position])))
         return rewriter.make(MATMUL, *inputs)
 
     for position, factor in enumerate(node.inputs):
-        if factor.op is TRANSPOSE:
-            inner = factor.inputs[0]
-            if inner.op in LINEAR and has_structure(rewriter, inner):
-                yield partial(build, position)
-        elif min(factor.shape) > 1 and is_cellwise_matrix(factor) and _holds(factor, (TRANSPOSE,)):
+        if min(factor.shape) > 1 and is_cellwise_matrix(factor) and _holds(factor, (TRANSPOSE,)):
             yield partial(build, position)
-
-
-@procedure(IF_CHEAPER, MATMUL, example="R = exp(t(A) %*% B / 99) + t(B) %*% A")
-def mirrored_product(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
-    """`t(B) %*% A` is the transpose of a `t(A) %*% B` that is computed anyway."""
-    factors = [n.inputs[0] if n.op is TRANSPOSE else rewriter.existing(TRANSPOSE, n) for n in node.inputs]
-    if factors[0] and factors[1] and (mirror := rewriter.existing(MATMUL, factors[1], factors[0])):
-        yield lambda: rewriter.transposed(mirror)
 
 
 def _holds(node: Node, ops: tuple[object, ...], depth: int = DEEPEST_FLIP) -> bool:

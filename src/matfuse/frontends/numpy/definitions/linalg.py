@@ -21,7 +21,8 @@ from matfuse.frontends.numpy.tensor import Tensor, as_tensor
 from matfuse.ir import Operator
 from matfuse.ir.facts import FLOAT64, INT64
 from matfuse.ops.checks import NotSquareError
-from matfuse.ops.library.linalg.solvers import DETERMINANT, INVERSE, SOLVE
+from matfuse.ops.core.basics import RESULT
+from matfuse.ops.library.linalg.solvers import DETERMINANT, INVERSE, LOG_DETERMINANT, SOLVE
 from matfuse.support.errors import ShapeError
 
 
@@ -95,7 +96,11 @@ def det(a: Tensor) -> Any:
 @defines(np.linalg.slogdet)
 def slogdet(a: Tensor) -> Slogdet:
     require_square("slogdet", a)
-    return Slogdet(*left_to_numpy(np.linalg.slogdet, [a], a.shape[:-2], a.shape[:-2]))
+    _, dtype = result_dtypes(np.linalg.slogdet, ((a.dtype, a.ndim),))
+    if a.dtype.kind == "c" or a.ndim > 2 or not a.size:
+        return Slogdet(*left_to_numpy(np.linalg.slogdet, [a], a.shape[:-2], a.shape[:-2]))
+    both = apply(LOG_DETERMINANT, cast(a.node, FLOAT64))
+    return Slogdet(*[converted(Tensor(apply(RESULT, both, place), (), FLOAT64), dtype) for place in (0, 1)])
 
 
 @defines(np.linalg.cholesky)

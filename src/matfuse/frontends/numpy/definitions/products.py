@@ -26,6 +26,7 @@ from matfuse.ops.core import einsum as core
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.view import TRANSPOSE
+from matfuse.ops.library.linalg.kronecker import KRONECKER
 from matfuse.support.errors import ArgumentError, ShapeError
 
 SUBSCRIPTS = ascii_uppercase + ascii_lowercase  # as NumPy numbers them
@@ -188,11 +189,18 @@ def _parsed(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     return words, wanted.replace("*", batch)
 
 
+def _kronecker_product(a: Tensor, b: Tensor) -> Tensor:
+    shape = tuple([mine * theirs for mine, theirs in zip(a.shape, b.shape)])
+    return Tensor(apply(KRONECKER, a.node, b.node), shape, a.dtype, a.is_sparse or b.is_sparse)
+
+
 @defines(np.kron)
 def kron(a: Any, b: Any) -> Any:
     a, b = as_tensor(a), as_tensor(b)
     ndim = max(a.ndim, b.ndim)
     a = reshaped(a, padded(a.shape, ndim))
+    if ndim in (1, 2) and a.size and b.size:
+        return _as_numbers(_kronecker_product, a, reshaped(b, padded(b.shape, ndim)))
     repeated: Any = a
     for axis, count in enumerate(padded(b.shape, ndim)):
         repeated = np.repeat(repeated, count, axis)

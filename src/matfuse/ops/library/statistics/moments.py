@@ -49,10 +49,18 @@ def _sparse_squared_deviations(X: Sparse, total: Reduce) -> Value:
     return _shaped(squares, X, total)
 
 
+MEAN_WITHIN = Cellwise(
+    "within",
+    lambda m, mean, least, most: m.minimum(m.maximum(mean, least), most),
+    "A mean, held between the extremes of its cells. Only rounding tells it from the mean.",
+    cost=2,
+)
+
+
 def less_mean(apply: Interpreter, X: Any, mean: Any, axis: Axis) -> Any:
     """Rounding can put the mean of equal cells beside them, which would give them a spread."""
     least, most = (apply(AGGREGATES[fold, axis], X) for fold in (MINIMUM, MAXIMUM))
-    return apply(SUBTRACT, X, apply(MINIMUM, apply(MAXIMUM, mean, least), most))
+    return apply(SUBTRACT, X, apply(MEAN_WITHIN, mean, least, most))
 
 
 def _variance(apply: Interpreter, X: Any, total: Reduce) -> Any:

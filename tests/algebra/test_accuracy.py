@@ -1,0 +1,300 @@
+"""Each rewrite that can lose digits, on data for which it would: the long way is taken, and only then."""
+
+import numpy as np
+import precise
+import pytest
+import scipy.sparse as sp
+from optimising import LONG_WAY, Recorder, assert_same_value, same_at_both_levels, through_jit
+from random_formulas import in_long_doubles
+from support import dml_values
+
+import matfuse as mf
+from matfuse.compiler.checked import CheckedStep
+from matfuse.runtime.hot_loops import HotLoop
+from matfuse.values import as_sparse
+
+N = 300
+
+
+def large_mean(random, mean):
+    X, K = random.normal(size=(N, 60)) + mean, random.normal(size=(N, N))
+    S = random.random((N, N)) * (random.random((N, N)) < 0.01)
+    S[:, 7] = random.normal(size=N) + mean
+    U, V = random.normal(size=(2, N, 3)) + np.array([mean, 0, 0]) ** 0.5
+    y = random.normal(size=(N, 1))
+    return {
+        "X": X,
+        "K": K + K.T + mean,
+        "S": sp.csr_array(S),
+        "U": U,
+        "V": V,
+        "y": y - y.mean(),
+        "m": mean + 0 * y,
+    }
+
+
+J = "(np.diag(m[:, 0] * 0 + 1) - 1 / 300)"
+CANCELLING = [
+    "(S - S.mean(0)).T @ y",
+    "(S - S.mean(0)) @ K[:, :3]",
+    "((S - S.mean(0)) ** 2).sum(0)",
+    "(S - S.mean(0)).T @ (S - S.mean(0))",
+    "(U @ V.T).var()",
+    "(U @ V.T - m).sum(1)",
+    "((U @ V.T - m) ** 2).sum(0)",
+    "(K - U @ V.T) @ (y + 3)",
+    f"X.T @ {J} @ X",
+    f"{J} @ K @ {J}",
+    f"np.trace(K @ {J} @ K @ {J})",
+]
+
+
+def errors(text, operands, exact=None):
+    operands = {name: cells for name, cells in operands.items() if name in text}
+    function = eval(f"lambda {', '.join(operands)}: {text}", {"np": np})
+    (got, rules), (written, _) = through_jit(function, operands), through_jit(function, operands, level=0)
+    exact = in_long_doubles(text, operands) if exact is None else exact
+    return precise.error_of(got, exact), precise.error_of(written, exact), rules
+
+
+@pytest.mark.parametrize("mean", [0, 3, 30, 1e3, 1e8])
+@pytest.mark.parametrize("text", CANCELLING)
+def test_a_large_mean_costs_no_digits(text, mean):
+    ours, written, rules = errors(text, large_mean(np.random.default_rng(0), mean))
+    assert {"distribute over a sum", "expand a square"} & rules
+    assert ours <= 100 * written
+    assert mean or LONG_WAY not in rules
+
+
+@pytest.mark.parametrize("mean", [0, 4, 30, 1e3, 1e6])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(U @ V.T).T @ (U @ V.T)",
+        "(U @ V.T) @ (U @ W.T).T",
+        "((U @ V.T) * (U @ W.T)).sum()",
+        "((U @ V.T) * (U @ W.T)).sum(0)",
+        "np.trace((U @ V.T) @ (W @ U.T))",
+    ],
+)
+def test_two_products_that_cancel_within_are_not_both_taken_apart(text, mean):
+    U, V, W = np.random.default_rng(0).normal(size=(3, N, 3))
+    U[:, 0], U[:, 1] = 1, U[:, 1] + mean  # an intercept takes the mean off again
+    V[:, 0], W[:, 0] = V[:, 0] - mean * V[:, 1], W[:, 0] - mean * W[:, 1]
+    ours, written, rules = errors(text, {"U": U, "V": V, "W": W})
+    # As written, a fused multiply-add may by luck spare the one rounding of `mean` that any other order has.
+    assert ours <= max(100 * written, mean * np.finfo(float).eps)
+    assert "reorder products and sums" in rules and (LONG_WAY in rules) == (mean > 10)
+
+
+def test_only_the_doubtful_cells_of_a_vector_are_computed_again(monkeypatch):
+    random, counts, mended = np.random.default_rng(0), [], CheckedStep._mended
+    monkeypatch.setattr(CheckedStep, "_mended", lambda *given: counts.append(len(given[2])) or mended(*given))
+    S = random.random((N, N)) * (random.random((N, N)) < 0.02)
+    S[[5, 77, 200]] = S[5] * (1 + 1e-9 * random.random((3, N)))
+    for text, operands in [
+        ("((S - c) ** 2).sum(1)", {"S": sp.csr_array(S), "c": S[5:6] * (1 + 1e-9)}),
+        ("((S - c) ** 2).sum(0)", {"S": sp.csr_array(S.T), "c": S[5:6].T * (1 + 1e-9)}),
+    ]:
+        got, _ = through_jit(eval(f"lambda S, c: {text}"), operands)
+        np.testing.assert_allclose(got, in_long_doubles(text, operands).astype(float), rtol=1e-13)
+    assert counts == [3, 3]
+
+
+CONJUGATE_GRADIENTS = """
+w = matrix(0, ncol(X), 1); r = t(X) %*% y; p = r; size = sum(r ^ 2)
+for (i in 1:400) if (size > 1e-60) {
+    q = t(X) %*% (X %*% p)
+    step = size / sum(p * q)
+    w = w + step * p; r = r - step * q
+    p = r + p * (sum(r ^ 2) / size); size = sum(r ^ 2)
+}
+"""
+
+
+@pytest.mark.parametrize("condition", [3, 30, 1e3, 1e5])
+def test_a_hoisted_gram_matrix_is_used_only_if_it_is_well_conditioned(condition, monkeypatch):
+    monkeypatch.setattr(HotLoop, "offer", lambda hot, variables, trips, values, done=0: done)
+    random, recorder = np.random.default_rng(0), Recorder()
+    X = np.linalg.qr(random.normal(size=(20000, 8)))[0] @ precise.general(random, 8, condition)
+    inputs = {"X": X, "y": X @ random.normal(size=(8, 1))}
+    long = {name: cells.astype(np.longdouble) for name, cells in inputs.items()}
+    exact = precise.eliminated(long["X"].T @ long["X"], long["X"].T @ long["y"])[0]
+    ours = dml_values(CONJUGATE_GRADIENTS, inputs, ["w"], level=3, observer=recorder)["w"]
+    written = dml_values(CONJUGATE_GRADIENTS, inputs, ["w"], level=0)["w"]
+    assert precise.error_of(ours, exact) <= 100 * precise.error_of(written, exact)
+    assert "keep a Gram matrix for the whole loop" in recorder.rules
+    assert (LONG_WAY in recorder.rules) == (condition > 100)
+
+
+SOLVING = {  # each also in terms of the inverse and the pivots
+    "np.linalg.inv(A) @ B": "I @ B",
+    "B.T @ np.linalg.inv(A) @ B": "B.T @ I @ B",
+    "np.diag(B.T @ np.linalg.solve(A, B))": "np.diag(B.T @ I @ B)",
+    "np.linalg.solve(A.T, np.linalg.solve(A, B))": "I.T @ (I @ B)",
+    "np.trace(np.linalg.inv(A) @ B @ B.T)": "np.trace(I @ B @ B.T)",
+    "np.linalg.slogdet(A)[1]": "np.log(abs(pivots)).sum()",
+    "np.linalg.inv(A).sum(0)": "I.sum(0)",
+}
+KINDS = [precise.general, precise.symmetric, precise.indefinite, precise.nearly_symmetric, precise.lower]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("condition", [1e6, 1e12])
+def test_an_inverse_that_is_applied_is_as_accurate_as_one_that_is_formed(kind, condition):
+    random = np.random.default_rng(0)
+    operands = {"A": kind(random, 260, condition), "B": random.normal(size=(260, 4))}
+    inverse, pivots = precise.eliminated(operands["A"], np.eye(260))
+    known = {"I": inverse, "pivots": pivots}
+    for text, exact in SOLVING.items():
+        ours, written, rules = errors(text, operands, in_long_doubles(exact, operands | known))
+        assert "factorise once" in rules
+        assert ours <= 100 * written, text
+
+
+@pytest.mark.parametrize("condition", [10, 1e4, 1e6])
+def test_a_given_triangular_factor_is_as_accurate_as_its_product(condition):
+    random = np.random.default_rng(0)
+    L = np.linalg.cholesky(precise.symmetric(random, 400, condition**2)) * random.choice([-1, 1], 400)
+    B, long = random.normal(size=(400, 4)), L.astype(np.longdouble)
+    solved, pivots = precise.eliminated(long @ long.T, B.astype(np.longdouble))
+    for text, exact in [
+        ("np.linalg.solve(L @ L.T, B)", solved),
+        ("B.T @ np.linalg.inv(L @ L.T) @ B", B.T @ solved),
+        ("np.linalg.slogdet(L @ L.T)[1]", np.log(abs(pivots)).sum()),
+    ]:
+        ours, written, rules = errors(text, {"L": L, "B": B}, exact)
+        assert "solve with the triangular factor that is given" in rules
+        assert ours <= 100 * written, text
+
+
+@pytest.mark.parametrize("pivot", [0, 1e-12])
+def test_a_singular_product_of_triangular_factors_raises(pivot):
+    L = np.tril(np.random.default_rng(0).normal(size=(400, 400))) / 80 + np.eye(400)
+    L[0, 0], L[1, 1] = 1, pivot
+    with mf.configure(level=3), pytest.raises(np.linalg.LinAlgError, match="singular"):
+        mf.jit(lambda L: np.linalg.inv(L @ L.T) @ L[:, :2])(L)
+
+
+@pytest.mark.parametrize("ridge", [1, 1e-4, 1e-8, 1e-11])
+def test_a_small_system_is_as_accurate_as_the_large_one(ridge):
+    random = np.random.default_rng(0)
+    operands = {
+        "X": random.normal(size=(20, 200)) / 10,
+        "y": random.normal(size=20),
+        "d": np.full(200, ridge),
+    }
+    ours, written, rules = errors("np.linalg.inv(X.T @ X + np.diag(d)) @ X.T @ y", operands)
+    assert "solve a small system (Woodbury)" in rules
+    assert ours <= 100 * written
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[text for text in SOLVING if "det" not in text],
+        "np.linalg.inv(np.diag(A[0] * 0) + B @ B.T) @ B",
+        "np.linalg.inv(A) @ (A @ B)",  # which has solutions
+    ],
+)
+@pytest.mark.parametrize("side", [90, 150])
+def test_a_singular_matrix_raises_what_it_does_as_written(text, side):
+    random, messages = np.random.default_rng(0), []
+    half, B = random.normal(size=(side, 60)), random.normal(size=(side, 4))
+    for level in (0, 3):
+        with mf.configure(level=level), pytest.raises(np.linalg.LinAlgError) as caught:
+            mf.jit(eval(f"lambda A, B: {text}", {"np": np}))(half @ half.T, B)
+        messages.append(caught.value.message)
+    assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+@pytest.mark.parametrize("text", [text for text in CANCELLING if "S" not in text])
+def test_a_cell_that_is_not_finite_spoils_the_same_cells(text, odd):
+    operands = large_mean(np.random.default_rng(0), 0)
+    for name in "XKU":
+        operands[name][3, 1] = odd
+    function = eval(f"lambda {', '.join(operands)}: {text}", {"np": np})
+    with np.errstate(all="ignore"):
+        want = function(**operands)
+    got, _ = through_jit(function, operands)
+    np.testing.assert_allclose(*[np.where(np.isfinite(x), x, np.nan) for x in (got, want)], atol=1e-9)
+    assert not np.isfinite(want).all()
+
+
+@pytest.mark.parametrize("spread", ["var", "rowVars", "colSds"])
+def test_equal_cells_of_a_product_have_no_spread_at_all(spread):
+    inputs, recorder = {"U": np.full((700, 2), 0.1), "V": np.full((900, 2), 0.7)}, Recorder()
+    assert not np.any(dml_values(f"R = {spread}(U %*% t(V))", inputs, ["R"], 3, recorder)["R"])
+    assert LONG_WAY in recorder.rules
+
+
+@pytest.mark.parametrize("divisor", [2.0, 0.0])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(diag(v) / t(d)) %*% A",
+        "rowSums(diag(v) / t(d))",
+        "(D / t(d)) %*% A %*% A",
+        "trace(abs(diag(v) / s) %*% A)",
+        "inv(2 * (diag(v) / s)) %*% A",
+    ],
+)
+def test_the_zeros_of_a_diagonal_matrix_meet_their_divisor(text, divisor):
+    v, d = np.random.default_rng(0).uniform(1, 2, (2, N, 1))
+    d[3] = divisor
+    inputs, recorder = {"v": v, "d": d, "D": np.diag(v[:, 0]), "A": v + v.T, "s": divisor}, Recorder()
+    ours, written = (dml_values(f"R = {text}", inputs, ["R"], level, recorder)["R"] for level in (3, 0))
+    assert_same_value(ours, written)
+    assert "check the accuracy at run time" in recorder.rules
+    assert (LONG_WAY in recorder.rules) == (divisor == 0)
+
+
+@pytest.mark.parametrize("mean", [0, 1e9])
+@pytest.mark.parametrize(
+    "text", ["(S - o @ m) @ y", "(S - np.outer(o, m)).T @ y", "(S.T - (o @ m).T) @ y", "(S - G @ M).T @ y"]
+)
+def test_a_product_that_repeats_a_large_mean_costs_no_digits(text, mean):
+    operands = large_mean(np.random.default_rng(0), mean)
+    S, groups = operands["S"].toarray(), np.eye(30)[np.arange(N) % 30]
+    operands |= {
+        "o": np.ones((N, 1)),
+        "m": S.mean(0)[None],
+        "G": sp.csr_array(groups),
+        "M": groups.T @ S / 10,
+    }
+    ours, written, rules = errors(text, operands)
+    assert "distribute over a sum" in rules
+    assert ours <= 100 * written
+    assert (LONG_WAY in rules) == bool(mean)
+
+
+@pytest.mark.parametrize("shift", [0, 1e8])
+@pytest.mark.parametrize("text", ["({}) @ x", "x.T @ ({})", "({}).T @ x", "(2 * np.kron(A, I) + ({})) @ x"])
+def test_a_shift_that_kronecker_products_share_costs_no_digits(text, shift):
+    random, I = np.random.default_rng(0), np.eye(30)
+    A, B, C = random.normal(size=(3, 30, 30))
+    operands = {"A": A, "B": B + shift * I, "C": C + shift * I, "I": I, "x": random.normal(size=(900, 1))}
+    ours, written, rules = errors(text.format("np.kron(I, B) - np.kron(C, I)"), operands)
+    assert "kronecker_applied" in rules
+    assert ours <= 100 * written
+    assert (LONG_WAY in rules) == bool(shift)
+
+
+def test_a_null_vector_does_not_have_a_sum_of_kronecker_products_formed():
+    A = np.random.default_rng(0).normal(size=(700, 700))  # their sum would take 2 TB
+    operands = {"A": A, "I": np.eye(700), "x": (A @ A).reshape(-1, 1)}
+    got, rules = through_jit(lambda A, I, x: (np.kron(A, I) - np.kron(I, A.T)) @ x, operands)
+    assert abs(got).max() < 1e-9
+    assert LONG_WAY in rules
+
+
+@pytest.mark.parametrize(
+    "text", ["(S - 1) * 1e15 + (S + 2) * v", "t(t(S) - 1) * 1e15 + U %*% t(U * v) + U %*% t(U)"]
+)
+def test_a_mask_leaves_the_digits_of_the_cells_that_it_keeps(text):
+    random = np.random.default_rng(0)
+    S = as_sparse(1.0 * (random.random((1500, 1500)) < 0.01))
+    same_at_both_levels(
+        f"R = exp({text})", {"S": S, "U": random.random((1500, 3)), "v": random.random((1500, 1))}
+    )

@@ -17,8 +17,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 os.environ |= {"MATFUSE_CACHE": "off", "OPENBLAS_NUM_THREADS": "1"}
 
-from fuse import generated, generated_loops
-from fuse.agreement import difference, magnified
+from fuse import generated, generated_formulas, generated_loops
+from fuse.agreement import difference, every_region_paying, magnified
 
 BATCH = 250
 MOST_MEMORY = 1536 << 20
@@ -27,10 +27,13 @@ MOST_SECONDS = 30
 
 def disagrees(seed):
     signal.alarm(MOST_SECONDS)  # a hang ends the batch, which is reported
-    writer = generated_loops if seed % 5 < 2 else generated
+    writer = generated_formulas if seed % 7 == 0 else generated_loops if seed % 5 < 2 else generated
     text = writer.program(seed)
     try:
-        with magnified() if seed % 3 == 0 or seed % 5 == 0 else contextlib.nullcontext():
+        with (
+            magnified() if seed % 3 == 0 or seed % 5 == 0 else contextlib.nullcontext(),
+            every_region_paying() if seed % 7 < 2 else contextlib.nullcontext(),
+        ):
             problem = difference(text, is_hurried=seed % 4 == 0)
     except Exception as error:
         problem = "".join(traceback.format_exception(error.__cause__ or error)[-5:])

@@ -18,6 +18,7 @@ import matfuse as mf
 from matfuse.compiler.python import contractions, folds, nests, scans, scatters, state
 from matfuse.compiler.python.lifting import sweeps, turns, workers
 from matfuse.fusing import activation, payback, watches
+from matfuse.fusing.algebra import regions, survey
 from matfuse.fusing.mode import CompilerFault
 
 # Where NumPy itself promises nothing, and where the contract lets overflow happen elsewhere.
@@ -141,6 +142,18 @@ def magnified():
         mock.patch.multiple(scans, MOST_RECOMPUTED={0: 48}),
         mock.patch.multiple(scatters, UPDATES_PER_CELL=1),
         mock.patch.multiple(state, LARGEST_SMALL=16, MOST_KEPT=600),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def every_region_paying():
+    """Whatever can be a region is one, however small, and whether or not it has a product."""
+    with (
+        mock.patch.multiple(regions, LEAST_SAVED=-1),
+        mock.patch.multiple(regions.Region, is_repaid_by=lambda *_: True),
+        mock.patch.multiple(survey.Survey, is_due=lambda *_: True, is_answered_by=lambda *_: False),
+        mock.patch("matfuse.fusing.engine.algebra_steps", lambda program, _: frozenset(program.steps)),
     ):
         yield
 

@@ -1,6 +1,7 @@
 import pytest
 
 import matfuse as mf
+from matfuse.fusing.algebra.regions import RegionPlan
 from matfuse.fusing.variants import Variant
 
 
@@ -10,6 +11,20 @@ def native_runs(monkeypatch):
     runs, run = [], Variant.run
     monkeypatch.setattr(Variant, "run", lambda self, *rest: runs.append(self) or run(self, *rest))
     return runs
+
+
+@pytest.fixture
+def region_runs(monkeypatch):
+    """The plan of each region that has run in the tensor IR, and whose results were kept."""
+    runs, run = [], RegionPlan.run
+    monkeypatch.setattr(RegionPlan, "run", lambda self, *rest: run(self, *rest) and not runs.append(self))
+    return runs
+
+
+@pytest.fixture
+def without_regions(monkeypatch):
+    """Leaves even large products to machine code."""
+    monkeypatch.setattr("matfuse.fusing.engine.algebra_steps", lambda *_: frozenset())
 
 
 @pytest.fixture

@@ -93,7 +93,7 @@ def test_formulas_fuse_and_run_on_threads(body, stored, compiled, large_buffers)
         ("np.linalg.inv(P[:, :2, None] * P[:, None, 1:] + 2 * np.eye(2))", False),
     ],
 )
-def test_a_product_goes_to_blas_or_to_our_loop_by_its_cost(expression, uses_blas, compiled):
+def test_a_product_goes_to_blas_or_to_our_loop_by_its_cost(expression, uses_blas, compiled, without_regions):
     assert difference(program(f"return {expression}"), strict=True, calls=1) is None
     assert set().union(*compiled[-1].unit.called.values()) == ({"blas"} if uses_blas else set())
 
@@ -233,7 +233,7 @@ def test_a_forked_process_gets_threads_of_its_own(compiled):
         assert pool.apply_async(sum_in_this_process).get(60) == wanted
 
 
-def test_a_later_call_reuses_temporaries_but_never_a_result(compiled):
+def test_a_later_call_reuses_temporaries_but_never_a_result(compiled, without_regions):
     run = mf.fuse(module_of(program("e = np.exp(A)\nreturn (e @ e)[:, :300].copy()")).run)
     arguments = module_of(program("pass")).make()
     first = run(*arguments)

@@ -5,5 +5,6 @@ calls, watches  timing a call, and a loop, as they run in Python
 payback         what may be spent on compiling, and whether the result is faster
 activation      one call, in which machine code and single Python steps take turns
 variants        the compiled forms of each place in a function, and running one
+algebra         large matrix algebra, which goes through the tensor IR instead
 mode, report    what `strict` and `explain` change
 """

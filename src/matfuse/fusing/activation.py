@@ -55,11 +55,14 @@ class Function(Protocol):
     mode: Mode
     source: Source
     hooks: CellType
+    regions: dict[Any, tuple[Any, ...]]
 
     @property
     def program(self) -> Program: ...
     def site(self, first: Step, end: Step) -> Site: ...
     def sibling(self, source: Source) -> Function: ...
+    def turns_of(self, loop: Step) -> float: ...
+    def seconds_per_turn(self, loop: Step) -> float: ...
 
 
 class Scope(NamedTuple):
@@ -81,6 +84,8 @@ class Departure(NamedTuple):
 
 
 class Activation:
+    survey: Any = None  # if it looks for regions
+
     def __init__(self, function: Function, block: Block, scope: Scope, account: Account | None) -> None:
         """With no account, everything is compiled."""
         self.function, self.block, self.scope, self.account = function, block, scope, account
@@ -99,12 +104,7 @@ class Activation:
             step = self._resume(departure, depth) if departure else self.block.first
             is_repeated = False
             while step is not end:
-                if isinstance(step, Loop) and self._is_better_plain(step, is_repeated):
-                    following = self._in_python(step)
-                elif isinstance(step, Loop) or (self.may_enter and isinstance(step, Do | Next)):
-                    following = self._natively(step)
-                else:
-                    following = self._in_python(step)
+                following = self.advance(step, is_repeated)
                 for name in _dead_between(step, following):
                     variables.pop(name, None)
                 step, is_repeated = following, following.number <= step.number
@@ -117,6 +117,14 @@ class Activation:
         if trial:
             trial.has_lost(is_over=True)
         return self.outcome
+
+    def advance(self, step: Step, is_repeated: bool) -> Step:
+        """Takes that step, or many from it on, and gives the one to go on from."""
+        if isinstance(step, Loop) and self._is_better_plain(step, is_repeated):
+            return self._in_python(step)
+        if isinstance(step, Loop) or (self.may_enter and isinstance(step, Do | Next)):
+            return self._natively(step)
+        return self._in_python(step)
 
     def _is_better_plain(self, loop: Loop, is_repeated: bool) -> bool:
         """A loop that keeps leaving machine code goes on in Python, where its watch may put it on trial."""
@@ -154,7 +162,7 @@ class Activation:
             report.add_native(variant.unit, state)
         scopes = [self.scope]
         for frame, variables in zip(exit.frames[1:], exit.restore(state, self.scope.variables)[1:]):
-            scopes.append(_scope_of(values[frame.function], frame.program.source, variables))
+            scopes.append(_scope_of_helper(values[frame.function], frame.program.source, variables))
         departure = Departure(site, variant, exit, scopes, state.error, state.unexpected, was_quick)
         variant.release(memory)
         del found, values, scopes
@@ -297,7 +305,12 @@ def _dead_between(step: Step | None, following: Step, held: tuple[str, ...] = ()
     return tuple(name for name in names if name.startswith(TEMPORARY) and name not in following.live)
 
 
-def _scope_of(helper: FunctionType, source: Source, variables: dict[str, Any]) -> Scope:
+def scope_of(variables: dict[str, Any], closure: FunctionType) -> Scope:
+    cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or ()))
+    return Scope(variables, cells, closure.__globals__)
+
+
+def _scope_of_helper(helper: FunctionType, source: Source, variables: dict[str, Any]) -> Scope:
     cells = dict(zip(helper.__code__.co_freevars, helper.__closure__ or ()))
     for name in source.cells - cells.keys():
         cells[name] = CellType(variables.pop(name)) if name in variables else CellType()

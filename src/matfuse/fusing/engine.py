@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import linecache
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,11 +20,13 @@ from matfuse.frontends.python.lowering import Program, is_variable, program_of
 from matfuse.frontends.python.snippets import BROKE, BUILTINS, HOOKS, Outcome, function_like, twin_code
 from matfuse.frontends.python.source import NoSource, Source, lines_of, source_of
 from matfuse.frontends.python.steps import Block, Loop, Step, key_of
-from matfuse.fusing.activation import Activation, Scope, without_our_frames
+from matfuse.fusing.activation import Activation, Scope, scope_of, without_our_frames
+from matfuse.fusing.algebra.mentions import algebra_steps
+from matfuse.fusing.algebra.survey import LEAST_TURN, Survey
 from matfuse.fusing.calls import Call, Calls, Plain
 from matfuse.fusing.mode import Mode, is_traced
 from matfuse.fusing.payback import ASSUMED_TURNS, TOLERATED, Account
-from matfuse.fusing.variants import Site, Variant
+from matfuse.fusing.variants import Site, Variant, compiling
 from matfuse.fusing.watches import FOREVER, Watch, Watches
 from matfuse.support.settings import Settings
 
@@ -107,6 +110,14 @@ def _hooks_again(
         )
 
 
+@cache
+def _stepping() -> Callable[..., Activation]:
+    """The tensor IR is imported only now, which takes longer than most calls."""
+    with compiling(None):
+        from matfuse.fusing.algebra.stepping import Stepping
+    return Stepping
+
+
 class Engine:
     def __init__(self, engines: Engines, source: Source) -> None:
         self.engines, self.mode, self.source = engines, engines.mode, source
@@ -115,6 +126,8 @@ class Engine:
         self.hooks = CellType(Hooks(self))
         self._sizes: dict[int, Calls] = {}
         self._sites: dict[tuple[Step, Step], Site] = {}
+        self.regions: dict[Any, tuple[Any, ...]] = {}
+        self._surveys: dict[int | Step, Survey] = defaultdict(Survey)  # by the size of a call, or by a loop
         self._preparation = 0.0
         self._is_broken = False
 
@@ -147,21 +160,28 @@ class Engine:
         level = self.mode.level()
         if not level or is_traced():
             return Plain
-        if level == 3:
-            return Call(self, None, True) if self.may_take_over(0) else None
         size = 0
         for argument in arguments:
             if type(argument) is np.ndarray:
                 size += argument.size
             elif type(argument) is int:
                 size += abs(argument)
-        if (account := self._sizes.get(magnitude := size.bit_length() // 2)) is None:
+        magnitude = size.bit_length() // 2
+        if level == 3:
+            survey = self._surveys[magnitude]
+            return Call(self, None, True, survey, survey.is_due(True)) if self.may_take_over(0) else None
+        if (account := self._sizes.get(magnitude)) is None:
             account = self._sizes[magnitude] = Calls(self.turns_of, self.source, magnitude)
             self.watches.clear()  # a loop that was short may now be long
         if account.untimed:
             account.untimed -= 1
             return None
-        return Call(self, account, account.wants_code(size) and self.may_take_over(0))
+        survey, running = self._surveys[magnitude], self.mode.running.activations
+        # A caller that is being searched has asked for this call to be.
+        wants_code, is_due = account.wants_code(size), survey.is_due(bool(running and running[-1].survey))
+        if (wants_code or is_due) and not self.may_take_over(0):
+            wants_code = is_due = False
+        return Call(self, account, wants_code, survey, is_due)
 
     def helper(self, function: Any) -> Any:
         """What to call in its place, so that its loops are watched too."""
@@ -205,10 +225,16 @@ class Engine:
         watch.account.spent = sum(account.spent for account in self._sizes.values() if not account.timed)
         return watch
 
-    def turns_of(self, loop: Step) -> float:
+    def _watch_of(self, loop: Step) -> Watch | None:
         is_own = loop.number < len(steps := self.program.steps) and steps[loop.number] is loop
-        watch = self.watches.all.get(key_of(loop.node, True)) if is_own else None
-        return watch.turns if watch else ASSUMED_TURNS
+        return self.watches.all.get(key_of(loop.node, True)) if is_own else None
+
+    def turns_of(self, loop: Step) -> float:
+        return watch.turns if (watch := self._watch_of(loop)) else ASSUMED_TURNS
+
+    def seconds_per_turn(self, loop: Step) -> float:
+        """In plain Python, or 0 if that is not known."""
+        return watch.account.per_turn if (watch := self._watch_of(loop)) else 0.0
 
     def is_eager(self) -> bool:
         return self.mode.level() == 3
@@ -243,13 +269,18 @@ class Engine:
             watch = self.watches.all[key]
             if account := None if self.is_eager() else watch.account:
                 account.loop = loop
+            survey = self._survey_of_loop(block, scope_of(variables, closure), account) if account else None
         else:
-            account = self.mode.running.activations[-1].account
+            around = self.mode.running.activations[-1]
+            account, survey = around.account, around.survey
+        regions = self.mode.running.regions
         try:
-            outcome = self.run(block, variables, closure, account)
+            outcome = self.run(block, variables, closure, account, survey)
         except BaseException as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
+        if loop and survey:
+            survey.add_stepped(0.0, self.mode.running.regions > regions, 0.0, is_eager=False)
         was_broken = loop and loop.completed and outcome is None and not variables.pop(loop.completed)
         return BROKE if was_broken else outcome
 
@@ -257,17 +288,62 @@ class Engine:
         self, block: Block, variables: dict[str, Any], closure: FunctionType, account: Account
     ) -> Variant | None:
         found = not self.mode.obstacle() and self.site(block.first, block.end).find(
-            _scope(variables, closure), account
+            scope_of(variables, closure), account
         )
         return found[0] if found else None
 
     def run(
-        self, block: Block, variables: dict[str, Any], closure: FunctionType, account: Account | None
+        self,
+        block: Block,
+        variables: dict[str, Any],
+        closure: FunctionType,
+        account: Account | None,
+        survey: Survey | None,
     ) -> Outcome:
-        return Activation(self, block, _scope(variables, closure), account).run()
+        """With a survey, it looks for regions."""
+        if survey is None:
+            return Activation(self, block, scope_of(variables, closure), account).run()
+        return _stepping()(self, block, scope_of(variables, closure), account, survey).run()
 
+    # Matrix algebra
 
-def _scope(variables: dict[str, Any], closure: FunctionType) -> Scope:
-    return Scope(
-        variables, dict(zip(closure.__code__.co_freevars, closure.__closure__ or ())), closure.__globals__
-    )
+    def _mentions_algebra(self, survey: Survey, block: Block, scope: Scope) -> bool:
+        if not survey.steps:
+            with compiling(None):
+                survey.steps = algebra_steps(self.program, scope)
+        return any(block.first.number <= step.number < block.end.number for step in survey.steps)
+
+    def is_worth_searching(self, survey: Survey, block: Block, scope: Scope) -> bool:
+        """Not if machine code that was written for this size has found all the products small."""
+        if self.mode.obstacle():
+            return False
+        is_worth = self._mentions_algebra(survey, block, scope)
+        if is_worth and not survey.searches and len(self._surveys_of_calls()) == 1:
+            site = self.site(block.first, block.end)
+            found = site.find(scope, None) if self.is_eager() else site.matching(scope)
+            is_worth = not (found and found[0].machine_code and survey.is_answered_by(found[0].unit, block))
+        if not is_worth:
+            survey.give_up(survey.rival)
+        return is_worth
+
+    def _survey_of_loop(self, block: Block, scope: Scope, account: Account) -> Survey | None:
+        """If a loop that is handed over in a long first call is to look for regions, or has found some."""
+        survey = self._surveys[block.first]
+        is_stepping = any(each.survey and each.function is self for each in self.mode.running.activations)
+        if survey.is_fruitful and not is_stepping:
+            return survey
+        is_searched = survey.searches or any(each.searches for each in self._surveys_of_calls())
+        if is_stepping or is_searched or account.per_turn < LEAST_TURN or self.mode.obstacle():
+            return None
+        if not survey.repays(account.total):
+            # A loop of unknown length is then handed over again before long.
+            account.is_waiting |= not account.ahead and self._mentions_algebra(survey, block, scope)
+            return None
+        if not self._mentions_algebra(survey, block, scope):
+            return None
+        found = self.site(block.first, block.end).find(scope, account)
+        is_native = found and found[0].machine_code and survey.is_answered_by(found[0].unit, block, math.inf)
+        return None if is_native else survey
+
+    def _surveys_of_calls(self) -> list[Survey]:
+        return [survey for key, survey in [*self._surveys.items()] if type(key) is int]

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from matfuse.compiler.payback import Ledger
 from matfuse.compiler.python.context import Hints
 from matfuse.frontends.python.source import lines_of
 from matfuse.fusing.report import Report
@@ -29,6 +30,8 @@ class CompilerFault(RuntimeWarning):
 class Running(threading.local):
     def __init__(self) -> None:
         self.activations: list[Any] = []
+        self.regions = 0  # how many that pay have been met
+        self.gain = 0.0  # the seconds that their plans promise, less those for planning and for spoilt runs
 
 
 @dataclass(eq=False)
@@ -37,6 +40,7 @@ class Mode:
     is_strict: bool = False
     report: Report | None = None
     hints: Hints = field(default_factory=Hints)
+    ledger: Ledger = field(default_factory=Ledger)
     running: Running = field(default_factory=Running)
     warned: set[CodeType] = field(default_factory=set)
 

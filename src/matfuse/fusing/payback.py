@@ -28,6 +28,7 @@ SECONDS_PER_EXIT = 2e-5
 SECONDS_PER_UNIT, SECONDS_PER_STATEMENT = 0.01, 1.5e-4  # of compiling
 SHARE_IF_CACHED = 0.25  # of that, if the machine code is on disk
 ASSUMED_TURNS = 8  # of a loop that nobody has watched
+MOST_OPTIMISM = 8  # calls are taken to go on for up to so many times as long
 NOISE = 1.08
 
 

@@ -22,13 +22,15 @@ class Line:
     reasons: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
     remarks: set[str] = field(default_factory=set)
+    rewrites: set[str] = field(default_factory=set)
 
     def verdict(self) -> str:
         if self.reasons:
             return f"Python: {'; '.join(sorted(self.reasons))}"
         if self.is_compiled:
             names = ", ".join(f"`{name}`" for name in sorted(self.called))
-            return " ".join(["compiled", *sorted(self.remarks)]) + f", and calls {names}" * bool(names)
+            verdict = " ".join(["compiled", *sorted(self.remarks)]) + f", and calls {names}" * bool(names)
+            return verdict + f": {'; '.join(sorted(self.rewrites))}" * bool(self.rewrites)
         return "Python" if self.is_python else ""
 
 
@@ -47,6 +49,14 @@ class Report:
         line = self._lines[source][step.line]
         line.is_python, line.seconds, self.seconds = True, line.seconds + seconds, self.seconds + seconds
         line.reasons.update(filter(None, [reason]))
+
+    def add_algebra(self, source: Source, number: int, rewrites: set[str] | None, seconds: float) -> None:
+        """A line of a region. It has None for rewrites if it does no work on arrays."""
+        line = self._lines[source][number]
+        line.is_compiled, line.seconds, self.seconds = True, line.seconds + seconds, self.seconds + seconds
+        if rewrites is not None:
+            line.remarks.add("as matrix algebra")
+            line.rewrites |= rewrites
 
     def add_native(self, unit: Unit, state: State) -> None:
         for step, program in unit.covered.items():

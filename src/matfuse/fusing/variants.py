@@ -42,14 +42,17 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def _charged_to(account: Account | None) -> Iterator[None]:
-    start = time.perf_counter()
-    try:
-        yield
-    finally:
-        CLOCK.stopped += (seconds := time.perf_counter() - start)
-        if account:
-            account.spent += seconds
+def compiling(account: Account | None) -> Iterator[None]:
+    """One thread at a time compiles. The clock stands still, and the account is charged."""
+    with _compiling:
+        start = time.perf_counter()
+        try:
+            with collector_paused():
+                yield
+        finally:
+            CLOCK.stopped += (seconds := time.perf_counter() - start)
+            if account:
+                account.spent += seconds
 
 
 @contextmanager
@@ -139,7 +142,7 @@ class Site:
     def find(self, roots: tuple[Any, ...], account: Account | None) -> tuple[Variant, list[Any]] | None:
         """One for these values, with what it reads of them. With no account, compiling is free."""
         try:
-            found = self._matching(roots)
+            found = self.matching(roots)
             is_renewed = bool(found and found[0].is_stale and self.builds < MOST_BUILDS)
             if is_renewed := is_renewed and found is not None and self._wants_code(found[0].unit, account):
                 self.drop(found[0])
@@ -151,7 +154,7 @@ class Site:
             if not (found or is_renewed) and account and account.time_to_look(Work()) <= 2.5 * self._looked:
                 account.is_waiting = True
                 return None
-            with _compiling, _charged_to(account), collector_paused():
+            with compiling(account):
                 start = time.perf_counter()
                 try:
                     self._build(found and found[0], roots, account, is_renewed)
@@ -159,7 +162,7 @@ class Site:
                     assert account
                     account.is_waiting, self._looked = True, time.perf_counter() - start
                     return None
-            return self._matching(roots)
+            return self.matching(roots)
         except Exception as error:
             self.mode.fault(self.program.source.code, error)
             self.builds, self.variants = MOST_BUILDS, []
@@ -185,7 +188,7 @@ class Site:
             hint.is_demoted = True
             self.drop(variant)
 
-    def _matching(self, roots: tuple[Any, ...]) -> tuple[Variant, list[Any]] | None:
+    def matching(self, roots: tuple[Any, ...]) -> tuple[Variant, list[Any]] | None:
         for variant in self.variants:
             if (values := variant.unit.guards.read(roots)) is not None:
                 return variant, values

@@ -27,7 +27,7 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # as the command does: i
 import numpy as np
 
 HERE = Path(__file__).parent
-TABLES = [HERE / "algebra.toml", HERE / "algebra_more.toml"]
+TABLES = [HERE / "algebra.toml", HERE / "algebra_more.toml", HERE / "algebra_neighbours.toml"]
 FORMS = ("textbook", "expert", "numpy")
 SLACK, SECONDS_FOR_COMPILING = 1.3, 0.05
 MOST_MEGABYTES_ON_SPARSE = 500

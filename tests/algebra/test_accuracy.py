@@ -164,7 +164,7 @@ def test_a_given_triangular_factor_is_as_accurate_as_its_product(condition):
         ("np.linalg.slogdet(L @ L.T)[1]", np.log(abs(pivots)).sum()),
     ]:
         ours, written, rules = errors(text, {"L": L, "B": B}, exact)
-        assert "solve with the triangular factor that is given" in rules
+        assert "solve with the triangular factors that are given" in rules
         assert ours <= 100 * written, text
 
 
@@ -248,6 +248,18 @@ def test_the_zeros_of_a_diagonal_matrix_meet_their_divisor(text, divisor):
     assert_same_value(ours, written)
     assert "check the accuracy at run time" in recorder.rules
     assert (LONG_WAY in recorder.rules) == (divisor == 0)
+
+
+@pytest.mark.parametrize("divisor", [2.0, 0.0, np.nan])
+@pytest.mark.parametrize("base", ["diag(v) / s", "diag(v) / t(d)"])
+def test_the_zeros_of_an_updated_matrix_meet_their_divisor(base, divisor):
+    v, d = np.random.default_rng(0).uniform(1, 2, (2, N, 1))
+    d[3] = divisor
+    inputs, recorder = {"v": v, "d": d, "s": divisor}, Recorder()
+    text = f"R = solve({base} + v %*% t(v), v)"
+    ours, written = (dml_values(text, inputs, ["R"], level, recorder)["R"] for level in (3, 0))
+    assert_same_value(ours, written)
+    assert "solve a small system (Woodbury)" in recorder.rules and np.isnan(ours).all() == (divisor != 2)
 
 
 @pytest.mark.parametrize("mean", [0, 1e9])

@@ -6,6 +6,8 @@ from optimising import Recorder, assert_same_value, same_at_both_levels
 from support import dml_values
 
 from matfuse.ir.text import node_text
+from matfuse.ops.library.linalg import factors
+from matfuse.ops.library.linalg.dense_choice import dense_method
 from matfuse.ops.library.linalg.halves import WEIGHTED_GRAM
 from matfuse.values import as_sparse
 
@@ -49,14 +51,32 @@ INPUTS = {
             "FACTORISE_UPDATE",
         ),
         ("R = solve(A, x) * det(t(A) / 2) + det(t(A))", "factorise once", "DETERMINANT_OF"),
-        ("R = H %*% inv(L %*% t(L)) %*% t(H)", "find that L is lower triangular", "FACTORISE_FROM_ROOT"),
-        ("R = inv(L %*% t(L))", "solve with the triangular factor that is given", "INVERSE_OF"),
+        ("R = H %*% inv(L %*% t(L)) %*% t(H)", "find that L is lower triangular", "FACTORISE_CHAIN"),
+        ("R = inv(L %*% t(L))", "solve with the triangular factors that are given", "INVERSE_OF"),
         (
             "R = solve(t(T) %*% T, U) * det(L %*% t(L) / 4)",
             "find that T is upper triangular",
-            "FACTORISE_FROM_ROOT",
+            "FACTORISE_CHAIN",
         ),
-        ("R = solve(t(L) %*% L, U)", "factorise once", "FACTORISE"),
+        ("R = solve(t(L) %*% L, U)", "find that L is lower triangular", "FACTORISE_CHAIN"),
+        ("R = solve(t(2 * L %*% diag(x) %*% T), U)", "find that T is upper triangular", "FACTORISE_CHAIN"),
+        ("R = H %*% inv(L %*% D %*% t(L)) %*% t(H)", "find that D is diagonal", "FACTORISE_CHAIN"),
+        (
+            "R = solve((L * t(exp(x))) %*% t(L) + U %*% t(U), x)",
+            "solve a small system (Woodbury)",
+            "FACTORISE_CHAIN",
+        ),
+        ("R = inv(inv(P) + t(H) %*% H)", "solve a small system (Woodbury)", "FACTORISE_INVERSE"),
+        (
+            "R = solve(inv(A) / 3 + U %*% t(U), x)",
+            "multiply rather than invert an inverse",
+            "FACTORISE_UPDATE",
+        ),
+        ("R = x * det(2 * inv(P))", "multiply rather than invert an inverse", "DETERMINANT_OF"),
+        ("R = solve(A, x) + solve(A + U %*% t(U), x)", "solve a small system (Woodbury)", "FACTORISE_UPDATE"),
+        ("R = solve(t(H) %*% inv(P[1:200, 1:200]) %*% H + D, x)", "factorise once", "FACTORISE_UPDATE"),
+        ("R = x * trace(inv(P))", "factorise once", "DIAGONAL_OF_INVERSE"),
+        ("R = diag(inv(D + U %*% t(U)))", "solve a small system (Woodbury)", "DIAGONAL_OF_INVERSE"),
         ("R = diag(H %*% inv(A) %*% t(H))", "solve rather than invert", "INVERSE_DIAGONAL"),
     ],
 )
@@ -82,6 +102,20 @@ def test_a_loop_factorises_its_matrix_once_and_updates_the_factors():
     recorder = same_at_both_levels(text, INPUTS)
     assert "FACTORISE(A)" in map(node_text, recorder.hoisted)
     assert "FACTORISE_UPDATE" in recorder.operators
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "R = solve(P, x) * det(P / 2) + inv(-P) %*% x + solve(sum(x) * P, x)",
+        "R = x; for (i in 1:9) R = solve(P * (1 / i), R)",
+    ],
+)
+def test_the_multiples_of_a_matrix_share_its_factors(text, monkeypatch):
+    sides = []
+    monkeypatch.setattr(factors, "dense_method", lambda A: sides.append(len(A)) or dense_method(A))
+    assert "take a scalar out of a factorisation" in same_at_both_levels(text, INPUTS).rules
+    assert sides == [N]
 
 
 def test_the_default_level_finds_structure_too():

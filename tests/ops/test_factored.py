@@ -11,73 +11,18 @@ import numpy as np
 import precise
 import pytest
 import scipy.sparse as sp
-from precise import error_of
+from factor_uses import WRITTEN, N, assert_as_accurate, factorise, outcome, uses
 
 from matfuse.backends.reference.variables import is_unshared
 from matfuse.ir import Facts, Kind
 from matfuse.ops.checks import FactorisationError
 from matfuse.ops.library.linalg import factored as ops
-from matfuse.ops.library.linalg import lapack, updates
-from matfuse.ops.library.linalg.solvers import DETERMINANT, INVERSE, LOG_DETERMINANT, SOLVE
+from matfuse.ops.library.linalg import lapack
+from matfuse.ops.library.linalg.conditioning import IS_WELL_CONDITIONED
+from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.ops.signature import facts_of
 from matfuse.plan import cost
 from matfuse.values import Sparse, as_dense, as_sparse
-
-N = 40
-WRITTEN = "as written"
-factorise = ops.FACTORISE.reference
-
-
-def uses(F, A, B):
-    """Each operator, beside the expression that it replaces."""
-    B, sparse_B = np.asfortranarray(B), as_sparse(B)
-    dense, transposed = as_dense(A), Sparse.from_scipy(A.scipy().T) if isinstance(A, Sparse) else A.T
-    solve, form = partial(ops.SOLVE_WITH.reference, F), partial(ops.INVERSE_FORM.reference, F)
-    diagonal = partial(ops.INVERSE_DIAGONAL.reference, F)
-    return {
-        "solve": (lambda: solve(B, False, "solve"), lambda: SOLVE(A, B)),
-        "solve t": (lambda: solve(sparse_B, True, "solve"), lambda: SOLVE(transposed, B)),
-        "inv": (lambda: solve(B[:, :1], False, "inv"), lambda: INVERSE(dense) @ B[:, :1]),
-        "inv t": (lambda: solve(B, True, "inv"), lambda: INVERSE(dense).T @ B),
-        "form": (lambda: form(B, "solve"), lambda: B.T @ SOLVE(A, B)),
-        "diagonal": (lambda: diagonal(B, "inv")[:, 0], lambda: np.diag(B.T @ INVERSE(dense) @ B)),
-        "inverse": (lambda: ops.INVERSE_OF.reference(F), lambda: INVERSE(dense)),
-        "det": (lambda: ops.DETERMINANT_OF.reference(F), lambda: DETERMINANT(dense)),
-        "slogdet": (lambda: ops.LOG_DETERMINANT_OF.reference(F), lambda: LOG_DETERMINANT(dense)),
-    }
-
-
-def exactly(A, B):
-    inverse, pivots = precise.eliminated(A, np.eye(len(A)))
-    X, Y = inverse @ B, inverse.T @ B
-    both = np.sign(pivots).prod(), np.log(abs(pivots)).sum()
-    return [X, Y, X[:, :1], Y, B.T @ X, np.diag(B.T @ X), inverse, pivots.prod(), np.array(both)]
-
-
-def outcome(compute):
-    try:
-        with np.errstate(all="ignore"):
-            return compute()
-    except FactorisationError as error:
-        return error.message
-
-
-def assert_as_accurate(make, names, seeds=4):
-    """`make` gives the factors, their matrix as a program has it and exactly, and a right-hand side.
-
-    Either error may be tiny by luck, so the worst of a few draws are compared.
-    """
-    worst = {}
-    for seed in range(seeds):
-        F, A, exact_A, B = make(np.random.default_rng(seed))
-        assert F.name in names
-        for (use, both), exact in zip(uses(F, A, B).items(), exactly(exact_A, B), strict=True):
-            ours, written = map(outcome, both)
-            if isinstance(ours, str) or isinstance(written, str):
-                assert ours == written
-            elif use != "det" or 1e-300 < abs(exact) < 1e300:
-                worst[use] = np.maximum(worst.get(use, 0), [error_of(ours, exact), error_of(written, exact)])
-    assert worst and not {use: errors for use, errors in worst.items() if not errors[0] <= 100 * errors[1]}
 
 
 def whole(make):
@@ -88,21 +33,12 @@ def whole(make):
     return case
 
 
-def updated(make):
-    def case(random):
-        A, U, V, B = make(random)
-        F = ops.FACTORISE_UPDATE.reference(factorise(A), U, V)
-        A, U, V = map(as_dense, (A, U, V))
-        return F, A + U @ V, A + U.astype(np.longdouble) @ V, B
-
-    return case
-
-
 KINDS = {
     "general": (precise.general, "LU"),
     "symmetric": (precise.symmetric, "Cholesky"),
     "nearly symmetric": (precise.nearly_symmetric, "Cholesky"),
     "not quite symmetric": (partial(precise.nearly_symmetric, ulps=1e3), "LU"),
+    "negative definite": (lambda *given: -precise.symmetric(*given), "Cholesky"),
     "indefinite": (precise.indefinite, "LU"),
     "large mean": (precise.gram_of_large_mean, "Cholesky"),
     "lower": (precise.lower, "triangular"),
@@ -138,74 +74,6 @@ def test_accuracy_with_bad_scaling(kind, axes, spread):
 def test_a_slight_asymmetry_that_adds_up_is_not_ignored():
     A = np.eye(300) + np.triu(np.full((300, 300), 4 * precise.EPSILON), 1) + 1e-30
     assert factorise(A).name == "LU"
-
-
-def ridge(random, small, mean=0):
-    X = random.normal(size=(8, N)) + mean
-    return small * np.eye(N), X.T, X, X.T @ random.normal(size=(8, 3))
-
-
-def mended_diagonal(random, small):
-    """The update makes up for cells of the diagonal that are nearly 0, while others are vast."""
-    U = random.normal(size=(N, 8))
-    return np.diag(np.repeat([small, 1, 1, small**-0.5], [5, 10, 20, 5])), U, U.T, random.normal(size=(N, 3))
-
-
-def mended_general(random, small):
-    A = precise.orthogonal(random, N) * np.where(np.arange(N) < 2, small, 1) @ precise.orthogonal(random, N)
-    return A, random.normal(size=(N, 3)) / 6, random.normal(size=(3, N)) / 6, random.normal(size=(N, 1))
-
-
-def downdate(random, small):
-    A, u = precise.symmetric(random, N, 10), random.normal(size=(N, 1))
-    u *= np.sqrt((1 - small) / (u.T @ np.linalg.solve(A, u)))
-    return A, u, -u.T, random.normal(size=(N, 3))
-
-
-def sparse_update(random, small):
-    U = as_sparse(random.normal(size=(N, 4)) * (random.random((N, 4)) < 0.3))
-    return as_sparse(np.diag(random.uniform(1, 2, N) * small)), U, as_sparse(U.to_dense().T), np.eye(N, 3)
-
-
-@pytest.mark.parametrize("small", [1, 1e-3, 1e-6, 1e-9, 1e-12])
-@pytest.mark.parametrize(
-    "make", [ridge, partial(ridge, mean=30), mended_diagonal, mended_general, downdate, sparse_update]
-)
-def test_accuracy_of_an_update(make, small):
-    names = ["Woodbury"] if small >= 1e-3 else ["Woodbury", "Cholesky", "LU", WRITTEN]
-    assert_as_accurate(updated(lambda random: make(random, small)), names)
-
-
-@pytest.mark.parametrize("A", [2 * np.eye(N), np.diag(np.linspace(1, 2, N)), np.eye(N) + 0.1])
-@pytest.mark.parametrize(("scales", "halves"), [(-0.003, 1), (np.linspace(1, 1 + 1e-9, N), 0)])
-def test_an_update_by_a_multiple_of_a_transpose_takes_a_symmetric_product(A, scales, halves):
-    def make(random):
-        U = random.normal(size=(N, 5))
-        return A, U, U.T * scales, random.normal(size=(N, 3))
-
-    with mock.patch.object(updates, "SYMMETRIC_PRODUCT", side_effect=updates.SYMMETRIC_PRODUCT) as product:
-        assert_as_accurate(updated(make), ["Woodbury"], seeds=3)
-    assert product.call_count == 3 * halves
-
-
-def test_an_update_forms_nothing_large():
-    random, n = np.random.default_rng(0), 200_000
-    d, U, b = random.uniform(1, 2, (n, 1)), random.normal(size=(n, 3)) / 400, random.normal(size=(n, 1))
-    F = factorise(Sparse.from_scipy(sp.diags_array(d[:, 0])))
-    twice = ops.FACTORISE_UPDATE(ops.FACTORISE_UPDATE(F, U, U.T), U[::-1], U.T)
-    x = ops.SOLVE_WITH(twice, b, False, "solve")
-    np.testing.assert_allclose(d * x + (U + U[::-1]) @ (U.T @ x), b, atol=1e-13)
-    small = np.eye(3) + U.T @ ((U + U[::-1]) / d)
-    assert ops.LOG_DETERMINANT_OF(twice)[1] == pytest.approx(np.log(d).sum() + np.log(np.linalg.det(small)))
-    assert twice.name == "Woodbury" and facts_of(twice).bytes < 1e9
-
-
-def test_an_update_of_a_singular_matrix_is_formed():
-    def make(random):
-        U = random.normal(size=(N, 3))
-        return np.diag(np.arange(N, dtype=float)), U, U.T, random.normal(size=(N, 3))
-
-    assert_as_accurate(updated(make), ["Cholesky"])
 
 
 def grid(side):
@@ -290,14 +158,6 @@ def test_a_triangular_matrix_is_tested_by_whichever_use_comes_first(how):
             np.testing.assert_allclose(ours, written, atol=1e-12)
 
 
-def test_an_update_that_makes_a_singular_matrix_raises():
-    u = np.full((64, 1), 1 / 8)
-    F = ops.FACTORISE_UPDATE(factorise(np.eye(64)), u, -u.T)
-    for written in "solve", "inv":
-        with pytest.raises(FactorisationError, match=f"`{written}` was given a singular matrix"):
-            ops.SOLVE_WITH(F, np.eye(64, 1), False, written)
-
-
 @pytest.mark.parametrize("cell", [np.nan, np.inf])
 @pytest.mark.parametrize("make", [precise.symmetric, precise.lower])
 def test_a_non_finite_right_hand_side_spreads_as_written(make, cell):
@@ -343,8 +203,8 @@ def test_factors_keep_their_matrix_from_being_overwritten():
 
 
 def test_factors_are_shared_by_threads_and_sent_to_processes():
-    random = np.random.default_rng(0)
-    F, columns = ops.FACTORISE_UPDATE(factorise(np.eye(N)), *ridge(random, 1)[1:3]), np.eye(N)[:, :, None]
+    U = np.random.default_rng(0).normal(size=(N, 8))
+    F, columns = ops.FACTORISE_UPDATE(factorise(np.eye(N)), U, U.T), np.eye(N)[:, :, None]
     with ThreadPoolExecutor(4) as pool:
         solved = list(pool.map(lambda b: ops.SOLVE_WITH(F, b, False, "inv"), columns))
     sent = pickle.loads(pickle.dumps(F))
@@ -365,7 +225,8 @@ def test_scipys_routines_serve_where_numpys_cannot_be_found():
 @pytest.mark.skipif(lapack._bundled() is None, reason="this NumPy has no OpenBLAS of its own")
 def test_scipy_is_not_imported():
     code = (
-        "import sys, numpy as np; from matfuse.ops.library.linalg.factored import *; A = np.eye(40) + 1;"
+        "import sys, numpy as np; from matfuse.ops.library.linalg.factored import *;"
+        "from matfuse.ops.library.linalg.conditioning import *; A = np.eye(40) + 1;"
         "print(IS_WELL_CONDITIONED(A), round(DETERMINANT_OF(FACTORISE(A))), 'scipy' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["True", "41", "False"]
@@ -394,7 +255,7 @@ def test_reciprocals_raise_for_a_zero(written):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_condition_of_a_gram_matrix(storage, dtype):
     def verdict(G):
-        return ops.IS_WELL_CONDITIONED.reference(storage(G.astype(dtype)))
+        return IS_WELL_CONDITIONED.reference(storage(G.astype(dtype)))
 
     random = np.random.default_rng(0)
     good, scales = precise.symmetric(random, N, 3e3), precise.scales(random, N, 1e9)

@@ -87,11 +87,19 @@ class Form:
 
 
 class Forms:
-    """Makes the forms for one search. `computed(key)` is a node that the block computes in any case."""
+    """Makes the forms for one search. `computed(key)` is a node that the block computes in any case.
+
+    With `keeps_halves`, `t(B) %*% inv(A) %*% B` stays a product of two factors.
+    """
 
     def __init__(
-        self, rewriter: Rewriter, root: Node, computed: Callable[[Key], Node | None] = lambda key: None
+        self,
+        rewriter: Rewriter,
+        root: Node,
+        computed: Callable[[Key], Node | None] = lambda key: None,
+        keeps_halves: bool = False,
     ) -> None:
+        self._keeps_halves = keeps_halves
         self._rewriter, self.traits, self.estimator = rewriter, rewriter.traits, rewriter.estimator
         self.dtype, self._runs, self._computed = (
             root.facts.dtype,
@@ -268,7 +276,9 @@ class Forms:
         for inverse, other in ((a, b), (b, a)):
             if _is_applicable(inverse):
                 ways.append(self._solved(replace(product, how=How.SOLVE, parts=(inverse, other)), 1))
-            elif len(product.axes) == 2 and len(inverse.path) == len(other.path) + 1:
+            elif (
+                len(product.axes) == 2 and len(inverse.path) == len(other.path) + 1 and not self._keeps_halves
+            ):
                 first, *rest = inverse.path_from(inner)
                 if (middle := self._inverses.get(abs(first))) and tuple(rest) == other.path_from(inner):
                     # From `other`'s far axis the path is `t(other)`, the inverse as `first` has it, `other`.

@@ -21,7 +21,7 @@ from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS
 from matfuse.ops.core.view import BROADCAST, SLICE, TRANSPOSE
 from matfuse.ops.library.diagonals import DIAG, TRACE
-from matfuse.ops.library.linalg.factored import RECIPROCALS
+from matfuse.ops.library.linalg.factored import DIAGONAL_OF_INVERSE, RECIPROCALS
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.ops.library.statistics.moments import MEAN_WITHIN
 from matfuse.transforms.rewriter import Rewriter
@@ -357,13 +357,18 @@ class Expansion:
         for node, axes, inverts in term.factors:
             axes = tuple([names.get(axis, axis) for axis in axes]) if names else axes
             if len(axes) == 2 and axes[0] == axes[1]:
-                matrix = self.rewriter.plain(INVERSE, node) if inverts else node
-                node, axes, inverts = self.rewriter.plain(DIAG, matrix), axes[:1], ""
+                node, axes, inverts = self._diagonal_of(node, bool(inverts)), axes[:1], ""
             factors.append(Factor(node, axes, inverts))
         used = {axis for factor in factors for axis in factor.axes}
         for axis, size in term.summed.items():
             coefficient *= size if axis not in used and axis not in names else 1
         return Term(coefficient, tuple(factors), names.get(1) == 0, is_of_square)
+
+    def _diagonal_of(self, node: Node, is_inverted: bool) -> Node:
+        plain = self.rewriter.plain
+        if is_inverted and (factors := self.traits.factorised.get(node)):
+            return plain(DIAGONAL_OF_INVERSE, factors)
+        return plain(DIAG, plain(INVERSE, node) if is_inverted else node)
 
 
 _PRODUCTS = frozenset(

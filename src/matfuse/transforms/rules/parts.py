@@ -18,8 +18,7 @@ from matfuse.ops.core.reduce import ROW_SUMS
 from matfuse.ops.core.reshape import laid_out
 from matfuse.ops.core.view import BROADCAST, COMPACT, TRANSPOSE, Slice
 from matfuse.ops.library.diagonals import DIAG
-from matfuse.ops.library.linalg.factored import FACTORISE, INVERSE_OF, SOLVE_WITH
-from matfuse.ops.library.linalg.solvers import INVERSE
+from matfuse.ops.library.linalg.factored import INVERSE_OF, SOLVE_WITH
 from matfuse.ops.library.sampled import PRODUCT_CELLS
 from matfuse.transforms.rewriter import Candidate, Rewriter
 from matfuse.transforms.rule import procedure
@@ -71,20 +70,20 @@ def cells_inwards(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
 @procedure(
     IF_CHEAPER,
     Primitive,
-    over=[INVERSE, INVERSE_OF],
+    over=[INVERSE_OF],
     example="P = inv(A); Q = inv(B); R = P[, 2:4] + t(Q[5, ])",
 )
 def part_of_inverse(rewriter: Rewriter, node: Node) -> Iterator[Candidate]:
     """A few columns or rows of an inverse are a solve for the same columns of the identity."""
     source = node.inputs[0]
-    if not (isinstance(node.op, Slice | Gather) and source.op in (INVERSE, INVERSE_OF) and node.facts.cells):
+    if not (isinstance(node.op, Slice | Gather) and source.op is INVERSE_OF and node.facts.cells):
         return
 
     def solved(axis: int) -> Node:
         """The lines along the other axis in which the wanted cells lie, as columns."""
         wanted = _laid_out(rewriter, places[axis], (1, places[axis].facts.cells))
         is_wanted = rewriter.make(EQUAL, _counted(rewriter, source, 0), wanted)
-        F = source.inputs[0] if source.op is INVERSE_OF else rewriter.make(FACTORISE, *source.inputs)
+        (F,) = source.inputs
         options = rewriter.literal(axis == 0), rewriter.literal("inv")
         return rewriter.make(SOLVE_WITH, F, rewriter.make(Cast(source.facts.dtype), is_wanted), *options)
 

@@ -11,15 +11,17 @@ from matfuse.ops.library.linalg.methods import (
     GivenTriangular,
     Lu,
     Method,
+    Multiple,
     Tridiagonal,
 )
+from matfuse.ops.library.linalg.solvers import EPSILON
 from matfuse.values import Dense
 from matfuse.values.memory import require_dense
 from matfuse.values.sparse import Cells
 from matfuse.values.structure import bands, is_zero_above
 
 # The asymmetry that rounding explains: as a share of sqrt(A[i, i] * A[j, j]), and of the cells on average.
-MOST_ASYMMETRY, MEAN_ASYMMETRY = 8 * 2.0**-52, 16 * 2.0**-52
+MOST_ASYMMETRY, MEAN_ASYMMETRY = 8 * EPSILON, 16 * EPSILON
 SMALLEST_FOR_CHOLESKY = 16  # below that LU is as fast, and takes no square roots of whole numbers
 SMALLEST_BANDED = 128
 WIDEST_BAND = 1 / 16  # of the rows, on each side of the diagonal
@@ -37,12 +39,14 @@ def dense_method(A: Dense) -> Method | None:
     if len(A) >= SMALLEST_BANDED and is_zero_above(A, width) and is_zero_above(A.T, width):
         return banded_method(len(A), *_cells_in_band(A, width))
     require_dense(*A.shape)
-    if len(A) >= SMALLEST_FOR_CHOLESKY and diagonal.min() > 0:
-        roots = np.sqrt(diagonal)
-        half = _half_if_symmetric(A, roots)
+    is_negative = diagonal.max() < 0  # as a Hessian is at a maximum
+    if len(A) >= SMALLEST_FOR_CHOLESKY and (is_negative or diagonal.min() > 0):
+        roots = np.sqrt(abs(diagonal))
+        half = _half_if_symmetric(A, roots, -1.0 if is_negative else 1.0)
         if half is not None and (cholesky := Cholesky.overwriting(half)):
-            cholesky.largest_line = len(A) * diagonal.max()
-            return cholesky if cholesky.is_sound(roots, roots) else None
+            if not cholesky.is_sound(roots, roots):
+                return None
+            return Multiple(cholesky, -1.0) if is_negative else cholesky
     lu, squares = Lu(A), np.einsum("ij,ij->i", A, A)
     lu.largest_line = float(np.sqrt(len(A) * squares.sum()))
     return lu if lu.is_sound(np.sqrt(squares)) else None
@@ -75,13 +79,13 @@ def _cells_in_band(A: Dense, width: int) -> tuple[Cells, Cells, Cells]:
     return rows, cols, A[rows, cols]
 
 
-def _half_if_symmetric(A: Dense, roots: Cells) -> Dense | None:
-    """A copy of the lower triangle in Fortran's order, which is the upper triangle in C's."""
+def _half_if_symmetric(A: Dense, roots: Cells, sign: float) -> Dense | None:
+    """`sign` times the lower triangle, in Fortran's order, which is the upper triangle in C's."""
     A = A.T if A.flags.f_contiguous else A
     half = np.empty(A.shape)
     for start, stop in bands(len(A)):
         upper, lower = A[start:stop, start:], A[start:, start:stop]
-        half[start:stop, start:] = upper
+        np.multiply(upper, sign, out=half[start:stop, start:])
         if not ((lower == upper.T).all() or _differ_by_rounding(lower, upper.T, 1 / roots[start:])):
             return None
     return half.T

@@ -11,8 +11,8 @@ from matfuse.ir.facts import known_unequal
 from matfuse.ops.checks import dense_like, require_square
 from matfuse.ops.core.contract import inner_mismatch
 from matfuse.ops.definition import operator
-from matfuse.ops.library.linalg.conditioning import IS_WELL_CONDITIONED
-from matfuse.ops.library.linalg.factors import Factors, GivenRoot
+from matfuse.ops.library.linalg.derived import Chained, Inverted, Scaled
+from matfuse.ops.library.linalg.factors import Factors
 from matfuse.ops.library.linalg.lapack import by_rows
 from matfuse.ops.library.linalg.solvers import SPARSE_LU_WORK, singular, solve_facts, stays_sparse
 from matfuse.ops.library.linalg.updates import Updated
@@ -51,14 +51,27 @@ def FACTORISE(A: Matrix) -> Factors:
     return Factors(A)
 
 
+@operator(facts=lambda F, *_: F, work=lambda *_: CALL / 10, is_dense_algebra=True)
+def FACTORISE_MULTIPLE(F: Factors, c: float, divides: bool) -> Factors:
+    """A factorisation of `A * c` or `A / c`, given one of `A`."""
+    return F if c == 1 else Scaled(F, c, divides)
+
+
+@operator(facts=lambda F: F, work=lambda *_: CALL / 10, is_dense_algebra=True)
+def FACTORISE_INVERSE(F: Factors) -> Factors:
+    """A factorisation of `inv(A)`, given one of `A`."""
+    return Inverted(F)
+
+
 @operator(
-    facts=lambda L, _: _factors(require_square("solve", L), L.cells),
-    work=lambda result, L, _: CALL + 30 * L.cells,
+    facts=lambda _, *links: _factors(links[0].rows, links[0].shape[0] ** 2),
+    work=lambda result, _, *links: CALL + 15 * sum(link.cells for link in links),
     is_dense_algebra=True,
+    reads_strides=True,
 )
-def FACTORISE_FROM_ROOT(L: Dense, transposed: bool) -> Factors:
-    """A factorisation of `L %*% t(L)` for a lower triangular `L`, or of `t(L) %*% L` for an upper one."""
-    return GivenRoot(L.T if transposed else L)
+def FACTORISE_CHAIN(kinds: str, *links: Dense) -> Factors:
+    """A factorisation of a product of triangular ("L", "U") and diagonal ("d") matrices."""
+    return Chained(kinds, *links)
 
 
 def _update_facts(F: Facts, U: Facts, V: Facts) -> Facts:
@@ -137,6 +150,16 @@ def INVERSE_OF(F: Factors) -> Dense:
     return F.inverse()
 
 
+@operator(
+    facts=lambda F: Facts.matrix(F.rows, 1),
+    work=lambda result, F: 0.4 * INVERSE_OF.work(dense_like(F), F),
+    is_dense_algebra=True,
+)
+def DIAGONAL_OF_INVERSE(F: Factors) -> Dense:
+    """The diagonal of `inv(A)`, as a column."""
+    return F.inverse_diagonal().reshape(-1, 1)
+
+
 @operator(work=lambda result, F: F.shape[0], reads_part=True)
 def DETERMINANT_OF(F: Factors) -> float:
     """`det(A)`."""
@@ -157,10 +180,3 @@ def RECIPROCALS(v: Dense, written: str) -> Dense:
     if not v.all() or (written == "inv" and np.isinf(reciprocals).any()):
         raise singular(written)
     return reciprocals
-
-
-__all__ = [
-    "DETERMINANT_OF", "FACTORISE", "FACTORISE_FROM_ROOT",
-    "FACTORISE_UPDATE", "INVERSE_DIAGONAL", "INVERSE_FORM", "INVERSE_OF",
-    "IS_WELL_CONDITIONED", "LOG_DETERMINANT_OF", "RECIPROCALS", "SOLVE_WITH",
-]  # fmt: skip

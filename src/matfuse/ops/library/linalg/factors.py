@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from matfuse.ops.core.contract import PRODUCTS
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.library.linalg.dense_choice import dense_method
 from matfuse.ops.library.linalg.halves import SYMMETRIC_PRODUCT
 from matfuse.ops.library.linalg.lapack import by_rows
-from matfuse.ops.library.linalg.methods import Cholesky, Method
+from matfuse.ops.library.linalg.methods import Diagonal, Half, Method
 from matfuse.ops.library.linalg.solvers import (
     DETERMINANT,
     INVERSE,
@@ -25,6 +26,10 @@ from matfuse.values import Dense, Matrix, Sparse, Structured, as_dense
 from matfuse.values.sparse import Cells
 
 NEAR_SINGULAR = 16 * ROUNDING  # a solution this close to failing the test of `solve` is left to `solve`
+
+
+def times(A: Matrix, X: Matrix, transposed: bool = False) -> Dense:
+    return as_dense(PRODUCTS[transposed, False].compute(A, X))
 
 
 class Factors(Structured):
@@ -71,22 +76,36 @@ class Factors(Structured):
 
     def form(self, B: Dense, written: str) -> Dense:
         """`t(B) %*% inv(A) %*% B`."""
-        W = self._whitened(B, written)
         with np.errstate(all="ignore"):
-            if W is not None and np.isfinite((product := as_dense(SYMMETRIC_PRODUCT(W.T, W))).trace()):
+            if (half := self._half(B, written)) and np.isfinite((product := gram_of(half)).trace()):
                 return product
             return B.T @ self.solve(B, False, written)
 
     def form_diagonal(self, B: Dense, written: str) -> Cells:
-        W = self._whitened(B, written)
         with np.errstate(all="ignore"):
-            if W is not None and np.isfinite(squares := np.einsum("ij,ij->j", W, W)).all():
-                return np.asarray(squares)
+            if half := self._half(B, written):
+                W, c = half
+                if np.isfinite(squares := c * np.einsum("ij,ij->j", W, W)).all():
+                    return np.asarray(squares)
             return np.asarray(np.einsum("ij,ij->j", B, self.solve(B, False, written)))
 
     def inverse(self) -> Dense:
         with np.errstate(all="ignore"):
-            return by_rows(self.method.inverse()) if self.method else self._written_inverse
+            if self.method and np.isfinite((inverse := self.method.inverse()).trace()):
+                return by_rows(inverse)
+            return self._inverse_otherwise()
+
+    def inverse_diagonal(self) -> Cells:
+        with np.errstate(all="ignore"):
+            if self.method and np.isfinite(diagonal := self.method.inverse_diagonal()).all():
+                return diagonal
+            return self._inverse_otherwise().diagonal().copy()
+
+    def terms(self, X: Dense, transposed: bool) -> list[Dense]:
+        """New matrices that add up to `A %*% X`, or to `t(A) %*% X`."""
+        if isinstance(self._chosen, Diagonal):
+            return [X * self._chosen.column]
+        return [times(self.matrix, X, transposed)]
 
     def determinant(self) -> float:
         pivots = self._pivots()
@@ -99,7 +118,12 @@ class Factors(Structured):
         return -1.0 if np.count_nonzero(pivots < 0) % 2 else 1.0, float(np.log(abs(pivots)).sum())
 
     def _pivots(self) -> Cells | None:
-        return self.method.pivots() if self.method else None
+        with np.errstate(all="ignore"):
+            pivots = self.method.pivots() if self.method else None
+        return pivots if pivots is not None and np.isfinite(pivots).all() and pivots.all() else None
+
+    def _inverse_otherwise(self) -> Dense:
+        return self._written_inverse
 
     def _solve_otherwise(self, B: Dense, transposed: bool, written: str) -> Dense:
         if written == "inv":
@@ -110,14 +134,14 @@ class Factors(Structured):
     def _written_inverse(self) -> Dense:
         return as_dense(INVERSE.reference(self.matrix))
 
-    def _whitened(self, B: Dense, written: str) -> Dense | None:
-        """`inv(L) %*% B`, if `A = L %*% t(L)` and the whole solution is not needed to test it."""
-        method = self._chosen
-        if not (isinstance(method, Cholesky) and B.size):
+    def _half(self, B: Dense, written: str) -> Half | None:
+        """None also if the whole solution is needed to test it."""
+        method = self.method
+        if not (method and B.size):
             return None
         if written == "solve" and method.condition * method.spread * NEAR_SINGULAR > 1:
             return None
-        return method.root.solve(B)
+        return method.half(B)
 
     def _is_far_from_singular(self, B: Dense, X: Dense, transposed: bool) -> bool:
         """Whether `X` is finite and surely passes the test of `solve`. For a few columns, a few rows tell."""
@@ -148,25 +172,9 @@ class Factors(Structured):
         return f"<{self.shape[0]} x {self.shape[1]} factorisation: {self.name}>"
 
 
-class GivenRoot(Factors):
-    """Of `L %*% t(L)` for a lower triangular `L`. The product is formed only if it is ill-conditioned."""
-
-    def __init__(self, L: Dense) -> None:
-        self.root, self.shape = L, (len(L), len(L))
-        with np.errstate(all="ignore"):
-            diagonal = np.einsum("ij,ij->i", L, L)
-            self._roots, cholesky = np.sqrt(diagonal), Cholesky(L)
-            cholesky.spread, cholesky.largest_line = diagonal.max() / diagonal.min(), len(L) * diagonal.max()
-            is_sound = L.diagonal().all() and cholesky.is_sound(self._roots, self._roots)
-        self._chosen = cholesky if is_sound else None
-
-    @cached_property
-    def matrix(self) -> Matrix:  # type: ignore[override]
-        with np.errstate(all="ignore"):
-            return self.root @ self.root.T
-
-    def _row_sums(self, rows: Cells, transposed: bool) -> Cells:
-        return np.asarray(self._roots[rows] * self._roots.sum())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return GivenRoot, (self.root,)
+def gram_of(half: Half) -> Dense:
+    W, c = half
+    product = as_dense(SYMMETRIC_PRODUCT(W.T, W))
+    if c != 1:
+        product *= c
+    return product

@@ -8,10 +8,14 @@ from functools import lru_cache
 import numpy as np
 
 from matfuse.ops.library.linalg.lapack import blas, copy_by_columns, either_way, integers, lapack, mirrored
+from matfuse.ops.library.linalg.solvers import signed
 from matfuse.values import Dense
 from matfuse.values.sparse import Cells
+from matfuse.values.structure import bands
 
 WORST_CONDITION = 1e10  # beyond it, everything is computed as written
+
+Half = tuple[Dense, float]
 
 
 @lru_cache(maxsize=4)
@@ -31,17 +35,28 @@ class Method:
     stored: float  # the cells that a solve reads
     condition = 1.0  # as estimated, for the scaled matrix
     largest_line = math.inf  # at least the sum of the magnitudes in any row or column
+    spread = math.inf  # at least how many times scaling has lowered the condition number
 
     def solve(self, B: Dense, transposed: bool = False) -> Dense:
-        """A new matrix, in either order."""
+        """A new matrix, in either order. It is NaN if the method cannot find it accurately."""
         raise NotImplementedError
 
     def pivots(self) -> Cells:
-        """Numbers whose product is the determinant."""
+        """Numbers whose product is the determinant. The first `n` are in proportion to the matrix.
+
+        They are NaN if the method cannot find them accurately.
+        """
         raise NotImplementedError
 
     def inverse(self) -> Dense:
         return self.solve(np.eye(self.n).T)
+
+    def inverse_diagonal(self) -> Cells:
+        return self.inverse().diagonal().copy()
+
+    def half(self, B: Dense) -> Half | None:
+        """If it is known to be definite, `W` and `c` with `t(B) %*% inv(A) %*% B = c * t(W) %*% W`."""
+        return None
 
     def is_sound(self, row_sizes: Cells, column_sizes: Cells | float = 1.0) -> bool:
         """Whether the matrix is finite, and well conditioned once divided by these sizes.
@@ -74,7 +89,16 @@ class Diagonal(Method):
         return self.column[:, 0]
 
     def inverse(self) -> Dense:
-        return np.diag(1 / self.column[:, 0])
+        return np.diag(self.inverse_diagonal())
+
+    def inverse_diagonal(self) -> Cells:
+        return 1 / self.pivots()
+
+    def half(self, B: Dense) -> Half | None:
+        least, greatest = self.column.min(), self.column.max()
+        if least == greatest:
+            return B, float(1 / least)
+        return (B / np.sqrt(self.column), 1.0) if least > 0 else None
 
 
 class Triangular(Method):
@@ -85,7 +109,7 @@ class Triangular(Method):
     def __init__(self, A: Dense, lower: bool) -> None:
         self.n, self.stored = len(A), A.size / 2
         self.cells, self.is_transposed = either_way(A)
-        self.half = "UL"[lower != self.is_transposed]
+        self.triangle = "UL"[lower != self.is_transposed]
 
     def solve(self, B: Dense, transposed: bool = False) -> Dense:
         return self.overwrite(copy_by_columns(B), transposed)
@@ -93,9 +117,9 @@ class Triangular(Method):
     def overwrite(self, X: Dense, transposed: bool) -> Dense:
         how = "NT"[transposed != self.is_transposed]
         if X.shape[1] == 1:
-            blas("dtrsv", self.half, how, "N", self.n, self.cells, X[:, 0], 1)
+            blas("dtrsv", self.triangle, how, "N", self.n, self.cells, X[:, 0], 1)
         else:
-            blas("dtrsm", "L", self.half, how, "N", *X.shape, 1.0, self.cells, X)
+            blas("dtrsm", "L", self.triangle, how, "N", *X.shape, 1.0, self.cells, X)
         return X
 
     def pivots(self) -> Cells:
@@ -103,8 +127,11 @@ class Triangular(Method):
 
     def inverse(self) -> Dense:
         inverse = copy_by_columns(self.cells)
-        lapack("dtrtri", self.half, "N", self.n, inverse)
+        lapack("dtrtri", self.triangle, "N", self.n, inverse)
         return inverse.T if self.is_transposed else inverse
+
+    def inverse_diagonal(self) -> Cells:
+        return 1 / self.pivots()
 
 
 class GivenTriangular(Triangular):
@@ -130,28 +157,68 @@ class Cholesky(Method):
     """`A = L %*% t(L)`. Of the array that holds `L`, the upper triangle is not set."""
 
     name = "Cholesky"
-    spread: float  # the largest diagonal cell of `A` over the least
 
-    def __init__(self, L: Dense) -> None:
+    def __init__(self, L: Dense, diagonal: Cells) -> None:
+        """`diagonal` is that of `A`."""
         self.n, self.stored, self.root = len(L), L.size, Triangular(L, lower=True)
+        self.spread, self.largest_line = diagonal.max() / diagonal.min(), len(L) * diagonal.max()
 
     @staticmethod
     def overwriting(A: Dense) -> Cholesky | None:
         """From the lower triangle of a matrix in Fortran's order. None unless it is positive definite."""
-        cholesky = Cholesky(A)
-        cholesky.spread = A.diagonal().max() / A.diagonal().min()
+        cholesky = Cholesky(A, A.diagonal())
         return cholesky if lapack("dpotrf", "L", len(A), A) else None
 
     def solve(self, B: Dense, transposed: bool = False) -> Dense:
         return self.root.overwrite(self.root.solve(B), transposed=True)
 
     def pivots(self) -> Cells:
-        return np.repeat(self.root.pivots(), 2)
+        return self.root.pivots() ** 2
 
     def inverse(self) -> Dense:
         inverse = copy_by_columns(self.root.cells.T if self.root.is_transposed else self.root.cells)
         lapack("dpotri", "L", self.n, inverse)
         return mirrored(inverse).T
+
+    def inverse_diagonal(self) -> Cells:
+        """The squared lengths of the columns of `inv(L)`."""
+        inverse, squares = self.root.inverse(), np.empty(self.n)
+        for start, stop in bands(self.n):
+            parts = np.tril(inverse[start:stop, start:stop]), inverse[stop:, start:stop]
+            squares[start:stop] = sum(np.einsum("ij,ij->j", part, part) for part in parts)
+        return squares
+
+    def half(self, B: Dense) -> Half:
+        return self.root.solve(B), 1.0
+
+
+class Multiple(Method):
+    """Of `c * A`, given a method for `A`."""
+
+    def __init__(self, method: Method, c: float) -> None:
+        self.method, self.c, self.name, self.n, self.stored = method, c, method.name, method.n, method.stored
+        self.condition, self.spread = method.condition, method.spread
+        self.largest_line = abs(c) * method.largest_line
+
+    def solve(self, B: Dense, transposed: bool = False) -> Dense:
+        return self._divided(self.method.solve(B, transposed))
+
+    def pivots(self) -> Cells:
+        pivots = self.method.pivots()
+        return np.concatenate([self.c * pivots[: self.n], pivots[self.n :]])
+
+    def inverse(self) -> Dense:
+        return self._divided(self.method.inverse())
+
+    def inverse_diagonal(self) -> Cells:
+        return self._divided(self.method.inverse_diagonal())
+
+    def half(self, B: Dense) -> Half | None:
+        return (half[0], half[1] / self.c) if (half := self.method.half(B)) else None
+
+    def _divided(self, X: Cells) -> Cells:
+        X /= self.c
+        return X
 
 
 class Lu(Method):
@@ -170,7 +237,7 @@ class Lu(Method):
         return X
 
     def pivots(self) -> Cells:
-        return _signed(self.cells.diagonal(), self.swaps)
+        return signed(self.cells.diagonal(), self.swaps - 1)
 
 
 class Tridiagonal(Method):
@@ -190,7 +257,7 @@ class Tridiagonal(Method):
         return X
 
     def pivots(self) -> Cells:
-        return _signed(self.diagonal, self.swaps)
+        return signed(self.diagonal, self.swaps - 1)
 
 
 class Banded(Method):
@@ -209,9 +276,4 @@ class Banded(Method):
         return X
 
     def pivots(self) -> Cells:
-        return _signed(self.cells[sum(self.widths)], self.swaps)
-
-
-def _signed(pivots: Cells, swaps: Cells) -> Cells:
-    """Each exchange of rows negates the determinant. LAPACK counts rows from 1."""
-    return np.where(swaps == np.arange(1, len(swaps) + 1), pivots, -pivots)
+        return signed(self.cells[sum(self.widths)], self.swaps - 1)

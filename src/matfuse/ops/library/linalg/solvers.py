@@ -9,8 +9,10 @@ from matfuse.ops.definition import operator
 from matfuse.ops.signature import facts_of
 from matfuse.support.errors import ShapeError
 from matfuse.values import Dense, Matrix, Sparse, as_dense
+from matfuse.values.sparse import Cells
 
-ROUNDING = 16 * 2.0**-52  # what a factorisation may lose, relative to its terms
+EPSILON = float(np.finfo(float).eps)
+ROUNDING = 16 * EPSILON  # what a factorisation may lose, relative to its terms
 # Sparse factors fill in, so only a large matrix with few cells in each row gains by staying sparse.
 SMALLEST_SPARSE_SYSTEM = 2000
 DENSEST_SPARSE_SYSTEM = 0.002
@@ -114,8 +116,12 @@ def pivots_of(A: Dense) -> Dense:
     from scipy.linalg import lapack
 
     factors, swaps, _ = lapack.dgetrf(A)
-    pivots: Dense = np.where(swaps == np.arange(len(A)), 1, -1) * factors.diagonal()
-    return pivots
+    return signed(factors.diagonal(), swaps)
+
+
+def signed(pivots: Cells, swaps: Cells) -> Cells:
+    """Each exchange of rows negates the determinant. `swaps` count from 0."""
+    return np.where(swaps == np.arange(len(swaps)), pivots, -pivots)
 
 
 def product_of(numbers: Dense) -> float:

@@ -102,27 +102,58 @@ def test_only_the_doubtful_cells_of_a_vector_are_computed_again(monkeypatch):
 
 
 CONJUGATE_GRADIENTS = """
-w = matrix(0, ncol(X), 1); r = t(X) %*% y; p = r; size = sum(r ^ 2)
-for (i in 1:400) if (size > 1e-60) {
-    q = t(X) %*% (X %*% p)
+w = matrix(0, ncol(X), 1); r = b; p = r; size = sum(r ^ 2)
+for (i in 1:400) if (size > 1e-60) {{
+    q = {}
     step = size / sum(p * q)
     w = w + step * p; r = r - step * q
     p = r + p * (sum(r ^ 2) / size); size = sum(r ^ 2)
-}
+}}
 """
+GRAMS = {
+    "t(X) %*% (X %*% p)": "X.T @ X",
+    "t(t(p) %*% t(X) %*% X)": "X.T @ X",
+    "T %*% (t(T) %*% p)": "X.T @ X",
+    "t(X) %*% (v * (X %*% p))": "X.T @ (v * X)",
+    "t(X / v) %*% (X %*% p)": "X.T @ (X / v)",
+    "t(S) %*% (S %*% p)": "X.T @ X",
+    "t(X) %*% (X %*% p) / 7 + t(Z) %*% (Z %*% p)": "X.T @ X / 7 + Z.T @ Z",
+    "d * (t(X) %*% (X %*% (d * p)))": "d * (X.T @ X) * d.T",
+}
+
+
+def iterated(text, exact, condition):
+    """The errors of a solution by conjugate gradients, rewritten and as written, and what was done."""
+    random, recorder = np.random.default_rng(0), Recorder()
+    mixing = precise.general(random, 8, condition)
+    X, Z = (np.linalg.qr(random.normal(size=(20000, 8)))[0] @ mixing for _ in range(2))
+    v, d = random.uniform(1, 2, (len(X), 1)), random.uniform(1, 2, (8, 1))
+    inputs = {"X": X, "Z": Z, "T": X.T.copy(), "S": as_sparse(X), "v": v, "d": d}
+    G = in_long_doubles(exact, {"X": X, "Z": Z, "v": v, "d": d})
+    inputs["b"] = (G @ random.normal(size=(8, 1))).astype(float)
+    solution, script = precise.eliminated(G, inputs["b"])[0], CONJUGATE_GRADIENTS.format(text)
+    ours = dml_values(script, inputs, ["w"], level=3, observer=recorder)["w"]
+    written = dml_values(script, inputs, ["w"], level=0)["w"]
+    return precise.error_of(ours, solution), precise.error_of(written, solution), recorder
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    monkeypatch.setattr(HotLoop, "offer", lambda hot, variables, trips, values, done=0: done)
+
+
+@pytest.mark.parametrize("condition", [3, 1e3, 1e5])
+@pytest.mark.parametrize("text", GRAMS)
+def test_a_hoisted_gram_matrix_is_accurate_at_any_condition(text, condition, interpreted):
+    ours, written, recorder = iterated(text, GRAMS[text], condition)
+    assert ours <= 100 * written
+    assert "keep a Gram matrix for the whole loop" in recorder.rules and LONG_WAY not in recorder.rules
 
 
 @pytest.mark.parametrize("condition", [3, 30, 1e3, 1e5])
-def test_a_hoisted_gram_matrix_is_used_only_if_it_is_well_conditioned(condition, monkeypatch):
-    monkeypatch.setattr(HotLoop, "offer", lambda hot, variables, trips, values, done=0: done)
-    random, recorder = np.random.default_rng(0), Recorder()
-    X = np.linalg.qr(random.normal(size=(20000, 8)))[0] @ precise.general(random, 8, condition)
-    inputs = {"X": X, "y": X @ random.normal(size=(8, 1))}
-    long = {name: cells.astype(np.longdouble) for name, cells in inputs.items()}
-    exact = precise.eliminated(long["X"].T @ long["X"], long["X"].T @ long["y"])[0]
-    ours = dml_values(CONJUGATE_GRADIENTS, inputs, ["w"], level=3, observer=recorder)["w"]
-    written = dml_values(CONJUGATE_GRADIENTS, inputs, ["w"], level=0)["w"]
-    assert precise.error_of(ours, exact) <= 100 * precise.error_of(written, exact)
+def test_the_gram_matrix_of_a_computed_one_must_be_well_conditioned(condition, interpreted):
+    ours, written, recorder = iterated("t(X + Z) %*% ((X + Z) %*% p)", "(X + Z).T @ (X + Z)", condition)
+    assert ours <= 100 * written
     assert "keep a Gram matrix for the whole loop" in recorder.rules
     assert (LONG_WAY in recorder.rules) == (condition > 100)
 

@@ -18,7 +18,7 @@ from matfuse.ir import Facts, Kind
 from matfuse.ops.checks import FactorisationError
 from matfuse.ops.library.linalg import factored as ops
 from matfuse.ops.library.linalg import lapack
-from matfuse.ops.library.linalg.conditioning import IS_WELL_CONDITIONED
+from matfuse.ops.library.linalg.grams import IS_WELL_CONDITIONED
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.ops.signature import facts_of
 from matfuse.plan import cost
@@ -226,7 +226,7 @@ def test_scipys_routines_serve_where_numpys_cannot_be_found():
 def test_scipy_is_not_imported():
     code = (
         "import sys, numpy as np; from matfuse.ops.library.linalg.factored import *;"
-        "from matfuse.ops.library.linalg.conditioning import *; A = np.eye(40) + 1;"
+        "from matfuse.ops.library.linalg.grams import *; A = np.eye(40) + 1;"
         "print(IS_WELL_CONDITIONED(A), round(DETERMINANT_OF(FACTORISE(A))), 'scipy' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["True", "41", "False"]

@@ -14,6 +14,7 @@ from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.linalg.factored import INVERSE_DIAGONAL, INVERSE_FORM, INVERSE_OF, SOLVE_WITH
+from matfuse.ops.library.linalg.grams import GRAM_COORDINATES, GRAM_IMAGES
 from matfuse.ops.library.linalg.halves import SYMMETRIC_PRODUCT, TRIANGULAR_PRODUCT, WEIGHTED_GRAM
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.transforms.algebra.forms import Form, How, Key
@@ -90,7 +91,7 @@ class Building:
             is_row = wanted[0] != form.axes[0] and form.how in (How.MAP, How.PRODUCT)
             return (UNIT, *form.axes) if is_row else form.axes
         is_flexible = form.how in (How.MAP, How.PRODUCT, How.SYMMETRIC_PRODUCT, How.TRIANGULAR_PRODUCT)
-        if form.how is How.SOLVE:
+        if form.how in (How.SOLVE, How.GRAM_PRODUCT):
             (unknowns,) = set(form.axes) & set(form.parts[0].axes)
             return unknowns, form.other(unknowns)
         return wanted if is_flexible and form.axes else form.axes
@@ -134,6 +135,10 @@ class Building:
         if how is How.SOLVE:
             inner = parts[0].other(axes[0])
             return [(parts[1], (inner, *axes[1:]))]
+        if how is How.GRAM_PRODUCT:
+            gram, other, X, *weights = parts
+            data = [(X, (0, 1)), *[(w, w.axes) for w in weights]]
+            return [(gram, gram.axes), (other, (gram.other(axes[0]), *axes[1:])), *data]
         if how in (How.INVERSE_FORM, How.INVERSE_DIAGONAL):
             return [(parts[1], parts[1].axes[:: 1 if form.detail == "0" else -1])]
         if how is How.MAP:
@@ -155,6 +160,10 @@ class Building:
             return self._by_halves(*operands)
         if how is How.TRIANGULAR_PRODUCT:
             return self._by_triangle(self._arguments(form, axes), operands)
+        if how is How.GRAM_PRODUCT:
+            G, P, X, w = (*operands, literal(None))[:4]
+            C = make(GRAM_COORDINATES, G)
+            return make(MATMUL, make(GRAM_IMAGES, G, C, X, w), make(MATMUL, C, P))
         if how is How.DIAGONAL:
             (cells,), size = operands, literal(form.facts.shape[0])
             return make(DIAG, cells if cells.facts.is_tensor else make(BROADCAST, cells, size, literal(1)))

@@ -25,7 +25,7 @@ from matfuse.ops.core.reduce import MIN, SUM, Reduce
 from matfuse.ops.core.view import TRANSPOSE, Slice, View
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.guards import KEEPS_DIGITS, VALUE, Checked, Daring
-from matfuse.ops.library.linalg.conditioning import IS_WELL_CONDITIONED
+from matfuse.ops.library.linalg.grams import IS_WELL_CONDITIONED
 from matfuse.ops.library.linalg.solvers import SOLVE
 from matfuse.transforms.algebra.building import Building
 from matfuse.transforms.algebra.forms import Form

@@ -30,6 +30,7 @@ SMALLEST_HALVED = 192  # side. Kernels halve the smaller symmetric products them
 FEWEST_COLUMNS_FOR_HALVES = 16
 SHARE_BY_HALVES = 0.6
 SOLVING_SLOWDOWN = 1.5  # against a product with the inverse
+EIGENVECTOR_WORK = 30  # times the cube of the side
 
 Key = tuple[int, Path]  # a rank and a path
 
@@ -43,6 +44,7 @@ class How(Enum):
     PRODUCT = auto()
     SYMMETRIC_PRODUCT = auto()
     TRIANGULAR_PRODUCT = auto()
+    GRAM_PRODUCT = auto()  # of a hoisted Gram matrix and an operand; then come its data, and any weights
     SOLVE = auto()
     INVERSE_FORM = auto()  # `t(B) %*% inv(A) %*% B`
     INVERSE_DIAGONAL = auto()  # the diagonal of that
@@ -65,6 +67,7 @@ class Form:
     grams: tuple[
         Form, ...
     ] = ()  # the hoisted Gram matrices that it multiplies by, unless the user wrote them
+    hides_gram: bool = False  # it is one of those, scaled or added to
     price: float = 0.0  # of having it stored
     is_stored: bool = False  # already
 
@@ -109,6 +112,8 @@ class Forms:
         self.written: set[Key] = set()  # the products as the user has bracketed them
         self.estimates: dict[Node, Form] = {}  # for the factors that are computed only if they stay whole
         self._inverses: dict[int, Form] = {}  # by their links
+        self._variables: dict[int, Node] = {}  # likewise the local matrices,
+        self._weights: dict[int, Form] = {}  # and the vectors that have scaled a matrix
         self.may_form_grams, self.checks_grams = True, True
         self.count = 0
 
@@ -116,6 +121,8 @@ class Forms:
         node, axes, inverts = factor
         form = self.given(node, axes)
         if not inverts:
+            if node.is_variable and len(axes) == 2 and not node.facts.remote:
+                self._variables[form.path[0]] = node
             return form
         if inverts == "/":
             form.path = (self.traits.scale((node, inverts)),)
@@ -198,6 +205,8 @@ class Forms:
         facts, seconds = _operation(op, a.facts_along(axes), b.facts_along(axes))
         result = Form(How.MAP, axes, facts, self._map_path(op, a, b, axes), min(a.runs, b.runs), (a, b))
         result.detail, result.streaming, result.sampling = op, seconds, seconds / max(facts.stored, 1)
+        if op is not MULTIPLY or len(a.axes) + len(b.axes) < 4:
+            result.hides_gram = any(part.hides_gram or self._is_new_gram(part) for part in (a, b))
         is_twin = a.key == b.key and a.axes == b.axes
         for part in (a,) if is_twin else (a, b):
             is_sampled = facts.sparse and not part.facts.sparse and len(part.axes) == 2
@@ -218,6 +227,7 @@ class Forms:
             shorter, longer = sorted((a, b), key=lambda part: (len(part.axes), len(part.path), part.path))
             if len(shorter.axes) == 1 and len(longer.path) < LONGEST_PATH:
                 scale = self.traits.scaling(shorter.path)
+                self._weights[scale[0]] = shorter
                 return scale + longer.path if shorter.axes[0] == axes[0] else longer.path + scale
 
         def operands(first: int | None) -> tuple[object, ...]:
@@ -246,11 +256,15 @@ class Forms:
             return self.given(node, axes)
         elif len(axes) == 2 and (node := self._computed((2, mirrored(path)))):
             return self.given(node, axes[::-1])
-        grams = tuple(filter(self._is_new_gram, (a, b)))
+        if self.checks_grams and (a.hides_gram or b.hides_gram):
+            return None  # another order multiplies by the Gram matrix itself, and sees to its accuracy
+        grams = tuple(filter(self._is_new_gram, (a, b))) if self.checks_grams else ()
         if grams and not (self.may_form_grams and all(map(_is_tall, grams))):
             return None
         facts, seconds = _operation(MATMUL, a.facts_along(axes[:1]), b.facts_along((inner,)))
         plain = Form(How.PRODUCT, axes, facts, path, min(a.runs, b.runs), (a, b), grams=grams)
+        if len(grams) == 1 and (data := self._data_of(grams[0])):
+            return self._by_gram(plain, grams[0], data, seconds)
         ways = [way for way in self._solves(plain, inner) if way]
         is_dense = not (a.facts.sparse or b.facts.sparse)
         is_wide = is_dense and min(*facts.shape, a.size(inner)) >= FEWEST_COLUMNS_FOR_HALVES
@@ -269,6 +283,26 @@ class Forms:
         self._read(plain, larger, streams=plain.how is How.PRODUCT, samples=False)
         self._read(plain, smaller, streams=False, samples=False)
         return min([*ways, self._priced(plain)], key=lambda way: way.price)
+
+    def _data_of(self, gram: Form) -> tuple[Form, ...]:
+        """The `X` and any `w` of `t(X) %*% diag(w) %*% X`, if the loop repays applying them to a basis."""
+        first, *middle, last = gram.path
+        node, side = self._variables.get(last) or self._variables.get(first), gram.facts.shape[0]
+        if node is None or gram.facts.sparse or len(middle) > 1 or not self._weights.keys() >= {*middle}:
+            return ()
+        X = self.given(node, (0, 1) if last in self._variables else (1, 0))
+        worst = cost.seconds(0, 4 * X.facts.stored * side + EIGENVECTOR_WORK * side**3)
+        is_repaid = worst < gram.runs * cost.reading_seconds(X.facts)
+        return (X, *[self._weights[link] for link in middle]) if is_repaid else ()
+
+    def _by_gram(self, product: Form, gram: Form, data: tuple[Form, ...], seconds: float) -> Form:
+        """Two small products, which need no check since they are accurate at any condition."""
+        other = product.parts[product.parts[0] is gram]
+        form = replace(product, how=How.GRAM_PRODUCT, parts=(gram, other, *data), grams=())
+        form.streaming = 2 * seconds + cost.reading_seconds(gram.facts)
+        self._read(form, gram, streams=False, samples=False)
+        self._read(form, other, streams=False, samples=False)
+        return self._priced(form)
 
     def _solves(self, product: Form, inner: int) -> list[Form | None]:
         """The ways to a product that apply an inverse without forming it."""
@@ -318,7 +352,7 @@ class Forms:
     def _is_new_gram(self, form: Form) -> bool:
         """An iteration that multiplies by `t(X) %*% X`, not by each in turn, squares the condition number."""
         path = form.path
-        if not (self.checks_grams and len(form.axes) == 2 and len(path) > 1 and path == mirrored(path)):
+        if not (len(form.axes) == 2 and len(path) > 1 and path == mirrored(path)):
             return False
         if self.dtype.kind != "f" or form.runs <= self._runs:
             return False

@@ -43,6 +43,7 @@ MOST_LOOKED_AT = 200  # nodes, for those that the block computes anyway
 MENTIONS = {
     How.SYMMETRIC_PRODUCT: "compute half of a symmetric product",
     How.TRIANGULAR_PRODUCT: "skip the zeros of a triangular factor",
+    How.GRAM_PRODUCT: "keep a Gram matrix for the whole loop",
     How.SOLVE: "solve rather than invert",
     How.INVERSE_FORM: "solve rather than invert",
     How.INVERSE_DIAGONAL: "solve rather than invert",
@@ -241,7 +242,7 @@ class Search:
             for node, is_open in expansion.choices.items()
         )
         said += ["take out a common factor"] * (not self.planner.has_factored.isdisjoint(building.forms))
-        said += ["keep a Gram matrix for the whole loop"] * bool(variant.form.grams)
+        said += [MENTIONS[How.GRAM_PRODUCT]] * bool(variant.form.grams)
         for words in dict.fromkeys(said or ["reorder products and sums"]):
             mention(words)
 

@@ -1,4 +1,9 @@
-"""Whether a Gram matrix can stand in for its data without losing many digits."""
+"""How a Gram matrix `G = t(X) %*% X` can stand in for its data without losing many digits.
+
+The error of `G %*% p` is in proportion to `|X|^2 |p|`, and that of `t(X) %*% (X %*% p)` to `|X| |X p|`. They
+are alike unless `X` shrinks `p`. So either `G` must be well conditioned, or the directions that `X` shrinks
+must go through `X` itself. Each needs to only once, and a loop then combines their images.
+"""
 
 import numpy as np
 
@@ -6,12 +11,18 @@ from matfuse.ir import Facts
 from matfuse.ops.checks import require_square
 from matfuse.ops.definition import operator
 from matfuse.ops.library.linalg.methods import Cholesky, probe
-from matfuse.values import Dense, Sparse, Tensor
+from matfuse.values import Dense, Sparse, Tensor, as_dense
 from matfuse.values.memory import require_dense
+from matfuse.values.sparse import Cells
 
 WORST_GRAM_CONDITION = 1e4
 POWER_STEPS = 8
 LARGEST_MADE_DENSE = 4096  # rows of a sparse matrix
+CELLS_AT_ONCE = 1 << 17  # of `X`, so that they are still in cache for the second product
+
+
+def _square_like(G: Facts, *_: Facts) -> Facts:
+    return Facts.tensor(G.sizes, G.dtype)
 
 
 def _verdict_facts(G: Facts) -> Facts:
@@ -43,6 +54,54 @@ def IS_WELL_CONDITIONED(G: Tensor) -> bool:
         bound = _largest_eigenvalue(scaled) / WORST_GRAM_CONDITION
         np.fill_diagonal(scaled, 1 - bound)
         return bool(np.isfinite(bound)) and Cholesky.overwriting(scaled.T) is not None
+
+
+@operator(facts=_square_like, work=IS_WELL_CONDITIONED.work, is_dense_algebra=True)
+def GRAM_COORDINATES(G: Tensor) -> Tensor:
+    """The `C` for which `C %*% p` has the coordinates of `p` along the eigenvectors of `G`, once scaled.
+
+    A well-conditioned matrix needs only the scaling.
+    """
+    G = as_dense(G)
+    scales, vectors = _scales(G), np.eye(len(G))
+    if np.isfinite(G).all() and not IS_WELL_CONDITIONED(G):
+        used = np.ix_(*[G.any(axis=0)] * 2)
+        vectors[used] = np.linalg.eigh((G / scales / scales[:, None])[used])[1]
+    return np.multiply(vectors.T, scales, order="C").astype(G.dtype, copy=False)
+
+
+@operator(
+    facts=_square_like,
+    work=lambda result, G, *_: 2 * G.cells * G.shape[0],
+    is_dense_algebra=True,
+    reads_strides=True,
+)
+def GRAM_IMAGES(G: Tensor, C: Tensor, X: Tensor, w: Tensor | None) -> Tensor:
+    """`G %*% inv(C)`, as accurately as `t(X) %*% (w * (X %*% inv(C)))`."""
+    G = as_dense(G)
+    with np.errstate(all="ignore"):
+        scales = _scales(G)[:, None].astype(G.dtype)
+        basis = as_dense(C).T / scales / scales
+        images = np.asarray(G @ basis, order="C")
+        lengths = np.linalg.norm(images / scales, axis=0)
+        if (is_weak := (lengths * WORST_GRAM_CONDITION < lengths.max(initial=0)) & G.any(axis=0)).any():
+            images[:, is_weak] = _through(X, None if w is None else as_dense(w), basis[:, is_weak])
+    return images
+
+
+def _scales(G: Dense) -> Cells:
+    """Powers of two, which round nothing, near the roots of the diagonal."""
+    return np.asarray(np.ldexp(1.0, np.frexp(G.diagonal())[1] // 2))
+
+
+def _through(X: Tensor, w: Dense | None, P: Dense) -> Dense:
+    """`t(X) %*% (w * (X %*% P))`, a few rows at a time."""
+    rows, total = X.scipy() if isinstance(X, Sparse) else X, np.zeros_like(P)
+    count = max(CELLS_AT_ONCE // len(P), len(P))
+    for start in range(0, X.shape[0], count):
+        Y = (part := rows[start : start + count]) @ P
+        total += part.T @ (Y if w is None else Y * w[start : start + count])
+    return total
 
 
 def _is_dominant(G: Sparse) -> bool:

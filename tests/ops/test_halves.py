@@ -1,6 +1,7 @@
 """Products by halves, and the tests of structure that allow them."""
 
 import numpy as np
+import precise
 import pytest
 from clusters import inline_cluster, recording_collections, spread
 
@@ -41,6 +42,17 @@ def test_a_symmetric_product_is_exactly_symmetric():
     X = RANDOM.normal(size=(300, 50))
     product = SYMMETRIC_PRODUCT(X, (X * RANDOM.normal(size=50)).T)
     assert product.flags.c_contiguous and (product == product.T).all()
+
+
+@pytest.mark.parametrize("condition", [10, 1e4, 1e8])
+def test_the_error_of_an_ill_conditioned_operand_is_not_scattered(condition):
+    random = np.random.default_rng(0)
+    S, A, b = precise.symmetric(random, 40, condition), random.normal(size=(200, 40)) / 9, np.ones((200, 1))
+    exact = precise.eliminated(A @ precise.eliminated(S, A.T)[0] + np.eye(200), b)[0]
+    products = SYMMETRIC_PRODUCT(A, solved := np.linalg.solve(S, A.T)), A @ solved
+    ours, written = (precise.error_of(np.linalg.solve(M + np.eye(200), b), exact) for M in products)
+    assert ours <= 100 * written
+    assert (products[0] == products[0].T).all() == (condition == 10)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)

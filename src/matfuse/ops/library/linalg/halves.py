@@ -14,6 +14,7 @@ from matfuse.values.sparse import Cells
 
 STRIP = 144  # rows of a symmetric result that are computed at once, as far as the diagonal
 ROWS_AT_ONCE = 1024  # so that they are still in cache when BLAS reads them
+MOST_ASYMMETRY = 32  # roundings
 PRECISIONS = {np.dtype(np.float32): "s", np.dtype(np.float64): "d"}
 
 
@@ -35,10 +36,13 @@ def _symmetric_work(result: Facts, A: Facts, B: Facts) -> float:
     working_copies=0,
 )
 def SYMMETRIC_PRODUCT(A: Tensor, B: Tensor) -> Tensor:
-    """`A %*% B`, which is known to be symmetric. One triangle is computed, and copied to the other."""
+    """`A %*% B`, which is symmetric in exact arithmetic. One triangle is computed, and copied to the other.
+
+    An operand that comes from an ill-conditioned system leaves it far from symmetric. Such an error does
+    little harm to a later solve, unless copying scatters it. So then both triangles are computed.
+    """
     if isinstance(A, Sparse) or isinstance(B, Sparse):
-        product = MATMUL.compute(A, B)
-        return product if isinstance(product, Sparse) else mirrored(product)
+        return MATMUL.compute(A, B)
     require_dense(len(A), len(A), dtype=A.dtype)
     result = np.empty((len(A), len(A)), A.dtype)
     if A.dtype in PRECISIONS and A.size and is_transpose_of(A, B):
@@ -47,11 +51,20 @@ def SYMMETRIC_PRODUCT(A: Tensor, B: Tensor) -> Tensor:
         mirrored(result.T)  # OpenBLAS takes half as long again for the other triangle
         return result
     A, B = _for_blas(A), _for_blas(B)
+    strips = [slice(start, start + STRIP) for start in range(0, len(A), STRIP)]
     with np.errstate(all="ignore"):
-        for start in range(0, len(A), STRIP):
-            stop = start + STRIP
-            np.matmul(A[start:stop], B[:, :stop], out=result[start:stop, :stop])
-    return mirrored(result)
+        for rows in strips:
+            np.matmul(A[rows], B[:, : rows.stop], out=result[rows, : rows.stop])
+        if all(_is_symmetric_but_for_rounding(result[rows, rows]) for rows in strips):
+            return mirrored(result)
+        for rows in strips:
+            np.matmul(A[rows], B[:, rows.stop :], out=result[rows, rows.stop :])
+    return result
+
+
+def _is_symmetric_but_for_rounding(square: Cells) -> bool:
+    roots, rounding = np.sqrt(abs(square).max(axis=1)), np.finfo(np.result_type(square, np.float32)).eps
+    return bool((abs(square - square.T) <= MOST_ASYMMETRY * rounding * roots * roots[:, None]).all())
 
 
 @operator(

@@ -125,3 +125,8 @@ def through_jit(function, operands, level=3):
         result = mf.jit(function)(**operands)
         computation._shared_executable.cache_clear()
     return result.toarray() if Sparse.is_scipy(result) else result, recorder.rules
+
+
+def gram(product, data):
+    """What a loop keeps of a Gram matrix."""
+    return [f"GRAM_COORDINATES({product})", f"GRAM_IMAGES({product}, GRAM_COORDINATES({product}), {data})"]

@@ -42,7 +42,7 @@ class Formulas:
                 return sp.csr_array(noise * (self.numbers.random((rows, cols)) < 0.03))
             case "symmetric":
                 return (noise + noise.T) / rows**0.5 / 4 + 2 * np.eye(rows)
-            case "lower":
+            case "lower" | "root":
                 return np.tril(noise) / rows**0.5 / 4 + 2 * np.eye(rows)
             case "diagonal":
                 return np.diag(self.numbers.uniform(1, 2, rows))
@@ -58,7 +58,19 @@ class Formulas:
         if depth <= 0 or chance.random() < 0.4:
             return base
         U = self.operand("full", n, chance.choice(self.sizes))
-        return chance.choice([f"({base} + {U} @ {U}.T / 3)", f"({U} @ {U}.T + 2 * np.eye({n}))"])
+        L, d = self.operand("root", n, n), self.operand("positive", n, 1)
+        ways = [
+            lambda: f"{base} + {U} @ {U}.T / 3",
+            lambda: f"{U} @ {U}.T + 2 * np.eye({n})",
+            lambda: f"np.linalg.inv({self.regular(n, depth - 1)}) + {U} @ {U}.T / 9",
+            lambda: f"{U} @ np.linalg.inv({self.regular(self.operands[U].shape[1], 0)}) @ {U}.T + {base}",
+            lambda: f"np.diag({d}[:, 0]) + np.full_like({L}, 0.3)",
+            lambda: chance.choice(["-3 * {}", "{} / {}.sum()"]).format(self.regular(n, depth - 1), d),
+            lambda: chance.choice(["{0} @ {0}.T", "({0} * {1}.T) @ {0}.T", "2 * {0}.T @ ({0} * {1})"]).format(
+                L, d
+            ),
+        ]
+        return f"({chance.choice(ways)()})"
 
     def matrix(self, rows, cols, depth):
         chance, made = self.chance, self._made.setdefault((rows, cols), [])
@@ -86,13 +98,21 @@ class Formulas:
             middle = chance.choice(["", f"np.linalg.inv({self.regular(k, 1)}) @ ", f"{M(k, k)} @ "])
             return f"{B}.T @ {middle}{B}"
 
+        def outer():
+            r, c = self.operand("positive", rows, 1), self.operand("positive", 1, cols)
+            return chance.choice(["({} @ {})", "np.sqrt({} * {} / 3)", "(2 / ({1}.T @ {0}.T)).T"]).format(
+                r, c
+            )
+
         ways = [
             *[lambda: f"{M(rows, k)} @ {M(k, cols)}"] * 6,
             *[lambda: f"{M()} {chance.choice('+-')} {spread()}"] * 3,
             lambda: f"{spread()} - {M()}",
+            lambda: "{0} @ {1} - {0} @ {2}".format(M(rows, k), M(k, cols), M(k, cols)),
             *[lambda: f"{M()} * {spread()}"] * 2,
             lambda: f"{M()} / {self.operand('positive', *chance.choice([(rows, 1), (1, cols), (1, 1)]))}",
             lambda: f"{M()} / 3",
+            lambda: f"{M()} / {outer()}",
             lambda: f"-{M()}",
             lambda: f"{M()} ** 2",
             lambda: f"np.tanh({M()})",
@@ -130,6 +150,7 @@ class Formulas:
             lambda: f"({self.matrix(rows, cols, depth)} ** 2).mean()",
             lambda: f"{self.matrix(rows, cols, depth)}.var()",
             lambda: f"np.trace({self.matrix(rows, rows, depth)}) / {rows}",
+            lambda: f"np.trace(np.linalg.inv({self.regular(rows, depth)})) / {rows}",
             lambda: f"np.linalg.slogdet({self.regular(rows, depth)})[1] / {rows}",
         ]
         return f"({chance.choice(ways)()})"
@@ -190,8 +211,9 @@ class HardFormulas(Formulas):
         if kind == "symmetric":
             make = self.chance.choice([precise.symmetric, precise.indefinite, precise.nearly_symmetric])
             return make(numbers, rows, self.condition) if trouble < 0.7 else cells
-        if kind == "lower":
-            return precise.lower(numbers, rows, self.condition) if trouble < 0.5 else cells
+        if kind in ("lower", "root"):  # a root is multiplied by itself
+            condition = self.condition ** (0.5 if kind == "root" else 1)
+            return precise.lower(numbers, rows, condition) if trouble < 0.5 else cells
         if kind == "diagonal":
             return cells / precise.scales(numbers, rows, self.condition) if trouble < 0.5 else cells
         if kind != "full":

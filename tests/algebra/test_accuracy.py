@@ -293,6 +293,20 @@ def test_the_zeros_of_an_updated_matrix_meet_their_divisor(base, divisor):
     assert "solve a small system (Woodbury)" in recorder.rules and np.isnan(ours).all() == (divisor != 2)
 
 
+@pytest.mark.parametrize(("cell", "sign"), [(2.0, 1), (2.0, -1), (-2.0, 1), (0.0, 1), (np.nan, 1)])
+@pytest.mark.parametrize("divisor", ["sqrt(v %*% t(d))", "t(d %*% t(v) / 3)"])
+def test_an_outer_product_that_divides_gives_what_it_does_as_written(divisor, cell, sign):
+    random = np.random.default_rng(0)
+    v, d = random.uniform(1, 2, (2, N, 1))
+    d[3] = cell
+    inputs = {"v": sign * v, "d": sign * d, "S": as_sparse(1.0 * (random.random((N, N)) < 0.01))}
+    text, recorder = f"R = ((S - 1) / {divisor}) %*% v", Recorder()
+    ours, written = (dml_values(text, inputs, ["R"], level, recorder)["R"] for level in (3, 0))
+    assert_same_value(ours, written)
+    is_sound = cell > 0 < sign if "sqrt" in divisor else abs(cell) > 0
+    assert "distribute over a sum" in recorder.rules and (LONG_WAY in recorder.rules) != is_sound
+
+
 @pytest.mark.parametrize("mean", [0, 1e9])
 @pytest.mark.parametrize(
     "text", ["(S - o @ m) @ y", "(S - np.outer(o, m)).T @ y", "(S.T - (o @ m).T) @ y", "(S - G @ M).T @ y"]

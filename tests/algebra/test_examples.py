@@ -59,6 +59,17 @@ LAWS = {
     "(A %*% B %*% x) * (A %*% B %*% x)": "(A %*% (B %*% x)) ^ 2",
     "C / (A %*% B %*% x)": "C / (A %*% (B %*% x))",
     "sqrt(diag(x)) %*% A %*% inv(diag(y) ^ 2)": "A * sqrt(x) / t(y ^ 2)",
+    "((U %*% t(V)) / (x %*% t(y))) %*% V": "U %*% (t(V / y) %*% V) / x",
+    "t(A) %*% rowSums(B %*% C / t(2 / (x %*% t(y))))": "t(A) %*% (B %*% (C %*% x) * y) / 2",
+    "((S - x %*% t(y)) / sqrt(x %*% t(y) / 5)) %*% V": (
+        "(S %*% (V / sqrt(y)) - x %*% (t(sqrt(y)) %*% V)) / sqrt(x / 5)"
+    ),
+    "x * sum((S - x %*% t(y) / 99) ^ 2 / (x %*% t(y) / 99))": (
+        "x * (99 * sum((S ^ 2 %*% (1 / y)) / x) - 2 * sum(S) + sum(x) * sum(y) / 99)"
+    ),
+    "rowSums(cbind(A %*% B, x))": "A %*% rowSums(B) + x",
+    "x * sum(rbind(B %*% C, A))": "x * (sum(B %*% rowSums(C)) + sum(A))",
+    "colSums(cbind(x, A %*% B))": "cbind(colSums(x), colSums(A) %*% B)",
     "rowSums(inv(A))": "solve(A, matrix(1, nrow(A), 1))",
 }
 

@@ -75,6 +75,7 @@ INPUTS = {
         ("R = x * det(2 * inv(P))", "multiply rather than invert an inverse", "DETERMINANT_OF"),
         ("R = solve(A, x) + solve(A + U %*% t(U), x)", "solve a small system (Woodbury)", "FACTORISE_UPDATE"),
         ("R = solve(t(H) %*% inv(P[1:200, 1:200]) %*% H + D, x)", "factorise once", "FACTORISE_UPDATE"),
+        ("R = solve(D + matrix(0.3, 1000, 1000), x)", "solve a small system (Woodbury)", "FACTORISE_UPDATE"),
         ("R = x * trace(inv(P))", "factorise once", "DIAGONAL_OF_INVERSE"),
         ("R = diag(inv(D + U %*% t(U)))", "solve a small system (Woodbury)", "DIAGONAL_OF_INVERSE"),
         ("R = diag(H %*% inv(A) %*% t(H))", "solve rather than invert", "INVERSE_DIAGONAL"),

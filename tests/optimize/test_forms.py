@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from optimising import LARGE, large_block, rewritten
+from optimising import LARGE, gram, large_block, rewritten
 
 from matfuse.ir import Builder, Facts
 from matfuse.ir.graph import reachable
@@ -91,10 +91,10 @@ def test_shared_product_vanishes_when_every_reader_can_do_without():
 @pytest.mark.parametrize(
     ("text", "trips", "hoisted"),
     [
-        ("R = t(T) %*% (T %*% p)", 30, ["t(T) %*% T"]),
+        ("R = t(T) %*% (T %*% p)", 30, gram("t(T) %*% T", "T")),
         ("R = t(T) %*% (T %*% p)", 2, []),
-        ("R = t(T) %*% (T %*% p - z)", 30, ["t(T) %*% T", "t(T) %*% z"]),
-        ("R = t(T) %*% (w * (T %*% p))", 30, ["t(T * w) %*% T"]),
+        ("R = t(T) %*% (T %*% p - z)", 30, [*gram("t(T) %*% T", "T"), "t(T) %*% z"]),
+        ("R = t(T) %*% (w * (T %*% p))", 30, gram("t(T * w) %*% T", "T, w")),
         ("R = t(T) %*% (tanh(T %*% p) - z)", 30, []),
         ("R = exp(A) %*% (x * s)", 5, ["exp(A) %*% x"]),
         ("R = ((X != 0) * (U %*% t(tanh(V * s)) - X)) %*% V", 30, []),

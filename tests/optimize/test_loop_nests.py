@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from optimising import assert_same_value, rewritten, same_at_both_levels
+from optimising import assert_same_value, gram, rewritten, same_at_both_levels
 from support import dml_values
 
 from matfuse.compiler.observer import Observer
@@ -146,7 +146,7 @@ def test_work_that_leaves_two_loops_fails_in_its_turn(level, capsys):
     ("outer", "hoisted"),
     [
         (None, []),
-        (Loop(frozenset("T"), 50), ["t(T) %*% T", "IS_WELL_CONDITIONED(t(T) %*% T)"]),
+        (Loop(frozenset("T"), 50), gram("t(T) %*% T", "T")),
         (Loop(frozenset(), 50), []),
     ],
     ids=["alone", "unchanged", "changed"],

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Hashable, Mapping
 from enum import IntEnum
 
 from matfuse.ir import Node
-from matfuse.ops.core.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, SQUARE, SUBTRACT
+from matfuse.ops.core.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, SQRT, SQUARE, SUBTRACT
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM
@@ -22,6 +23,7 @@ POLYNOMIAL = frozenset({*SUMS, NEGATE, MULTIPLY, DIVIDE, SQUARE, TRANSPOSE})
 PRODUCTS = (MATMUL, SOLVE, MULTIPLY, DIVIDE, NEGATE, TRANSPOSE)
 REDUCTIONS = (SUM, ROW_SUMS, COL_SUMS, TRACE)
 LONGEST_PATH = 16
+MOST_SEPARATED = 6  # operators between a matrix and the vectors that it is a product of
 
 # A path names a value whatever the order of its products. It is a chain of matrices, in which a vector stands
 # for its diagonal matrix. A vector's own path is multiplied by ones on the right, and a scalar's on both
@@ -51,6 +53,7 @@ class Traits:
         self.written: dict[Node, Node] = {}  # for what the search has made, the node that it stands for
         self.work: dict[Node, float] = {}  # of the products that it is a polynomial in
         self.promising_terms: dict[Node, int] = {}  # how many of a sum's terms hold anything
+        self.separable: dict[Node, int] = {}  # products of a column and a row, with how many operators
         self.factorised: dict[Node, Node] = {}
         self.links: set[Node] = set()  # each is only part of its reader's chain
         self.unsearched: set[Node] = set()  # the links that no search has yet opened
@@ -74,6 +77,8 @@ class Traits:
                 divisors |= self.divisors.get(source, {})
             if node.op is DIVIDE and not node.inputs[1].value:
                 divisors[node.inputs[1]] = None
+        if rank_of(node) == 2 and (count := self._separable_operators(node)) <= MOST_SEPARATED:
+            self.separable[node] = int(count)
         self.holds[node] = self._holds(node)
         if node.op in SUMS:
             counts = [self.promising_terms.get(term, bool(self.holds.get(term))) for term in node.inputs]
@@ -86,6 +91,8 @@ class Traits:
     def stands_for(self, new: Node, old: Node) -> None:
         self.written.setdefault(new, old)
         self.holds[new], self.work[new] = self.holds.get(old, 0), self.work.get(old, 0.0)
+        if old in self.separable:
+            self.separable[new] = self.separable[old]
         if old in self.structure:
             self.structure[new], self.divisors[new] = self.structure[old], self.divisors.get(old, {})
 
@@ -164,6 +171,12 @@ class Traits:
             is_symmetric = op is BROADCAST and inputs[0].facts.cells == 1
         return Structure.SYMMETRIC if is_symmetric else None
 
+    def _separable_operators(self, node: Node) -> float:
+        is_outer = node.op is MATMUL and node.inputs[0].shape[1] == 1
+        if not (is_outer or node.op in (MULTIPLY, DIVIDE, TRANSPOSE, SQRT)) or node.facts.sparse:
+            return math.inf
+        return 1 + sum([self.separable.get(x, math.inf) for x in node.inputs if rank_of(x) == 2])
+
     def _holds(self, node: Node) -> int:
         op, holds = node.op, Holds.INVARIANT * (node in self._invariant)
         if op in (MATMUL, SOLVE, INVERSE):
@@ -174,7 +187,8 @@ class Traits:
         has_zeros = self.structure.get(node) not in (None, Structure.SYMMETRIC)
         if node.facts.sparse or op is BROADCAST or has_zeros:
             holds |= Holds.ZEROS_OR_COPIES
-        if op not in POLYNOMIAL or (op is DIVIDE and rank_of(node.inputs[1]) == 2):
+        is_quotient = op is DIVIDE and rank_of(node.inputs[1]) == 2 and node.inputs[1] not in self.separable
+        if op not in POLYNOMIAL or is_quotient:
             return holds
         full = [source for source in node.inputs if op is TRANSPOSE or source.shape == node.shape]
         if not full:

@@ -7,7 +7,8 @@ distributing    `(X - m) %*% V` loses the digits that `X` and `m` share. A sampl
 squaring        `sum((X - P) ^ 2)` loses twice as many. The result must not be far below its own terms
 two products    `t(P) %*% Q` by the factors of both loses the digits that each does. A sample must not cancel
 Gram matrices   a loop that keeps `t(X) %*% X` meets the square of the condition number, which must be small
-dividing late   the zeros of a sparse or diagonal factor would hide a `0 / 0`, so the divisor must have none
+dividing late   the zeros of a sparse or diagonal factor would hide a `0 / 0`, so the divisor must have none.
+                Nor may a factor of one such as `sqrt(r %*% c)` be negative
 
 If a check fails, the value is computed the long way: as it was written, with less daring rewrites.
 """
@@ -51,7 +52,7 @@ def daring_of(expansion: Expansion, form: Form) -> Daring:
         return Daring.SAFE
     if form.grams or expansion.magnitude or _last_summands(expansion, form):
         return Daring.BOLD
-    is_doubtful = _doubtful_sums(expansion) or expansion.divisors or expansion.meeting
+    is_doubtful = _doubtful_sums(expansion) or expansion.divisors or expansion.rooted or expansion.meeting
     return Daring.CAUTIOUS if is_doubtful else Daring.SAFE
 
 
@@ -66,9 +67,10 @@ def checked(
         conditions.append(_everywhere(rewriter, holds))
         masks = [holds] * (holds.facts.cells > 1)
     conditions += [make(IS_WELL_CONDITIONED, building.along(gram, gram.axes)) for gram in form.grams]
-    for divisor in expansion.divisors:
-        zero = rewriter.number(0, divisor.facts.dtype)
-        conditions.append(_everywhere(rewriter, make(GREATER, make(ABS, divisor), zero)))
+    sizes = [make(ABS, divisor) for divisor in expansion.divisors if divisor not in expansion.rooted]
+    for positive in [*sizes, *expansion.rooted]:
+        zero = rewriter.number(0, positive.facts.dtype)
+        conditions.append(_everywhere(rewriter, make(GREATER, positive, zero)))
     conditions += [_product_keeps_digits(rewriter, opened, product) for product in expansion.meeting]
     if last := [(sign, building.along(part, (0, 1))) for sign, part in _last_summands(expansion, form)]:
         conditions.append(

@@ -136,7 +136,8 @@ def _links(rewriter: Rewriter, A: Node, depth: int) -> Links | None:
 def _of_update(rewriter: Rewriter, A: Node, depth: int) -> Node | None:
     """Of `base + U %*% V`, if `U` is thin and `base` is sparse, loop-invariant, or needs no new factors."""
     root, estimator = rewriter.traits.written.get(A, A), rewriter.estimator
-    if not ((sums := _outer_sums(rewriter, A)) and rewriter.traits.holds.get(root, 0) & Holds.PRODUCT):
+    may_be_thin = rewriter.traits.holds.get(root, 0) & (Holds.PRODUCT | Holds.ZEROS_OR_COPIES)
+    if not (may_be_thin and (sums := _outer_sums(rewriter, A))):
         return None
     planner, side = Planner(Forms(rewriter, root, keeps_halves=True), daring=Daring.SAFE), A.shape[0]
     others, halves = [], []

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from matfuse.ir import Node
 from matfuse.ir.facts import FLOAT64
-from matfuse.ops.core.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, SQUARE, SUBTRACT
+from matfuse.ops.core.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, SQRT, SQUARE, SUBTRACT
 from matfuse.ops.core.basics import AS_SCALAR
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS
@@ -86,7 +86,7 @@ class TooManyTerms(Exception):
 
 
 class Expansion:
-    """The normal form of `root`, with the sums and squares in `distributed` multiplied out."""
+    """The normal form of `root`, with the sums, squares and quotients in `distributed` taken apart."""
 
     def __init__(
         self, rewriter: Rewriter, root: Node, distributed: Container[Node], opens_shared: bool
@@ -95,10 +95,11 @@ class Expansion:
         self._distributed, self._opens_shared = distributed, opens_shared
         self.terms: list[Term] = []
         self.magnitude: list[Term] = []  # of the squares, were none of their terms to cancel
-        self.choices: dict[Node, bool] = {}  # the sums and squares that it met, and whether it opened each
+        self.choices: dict[Node, bool] = {}  # the sums, squares and quotients, and whether it opened each
         self.opened: set[Node] = set()
         self.squared: set[Node] = set()
         self.divisors: dict[Node, None] = {}  # of zeros that the terms leave out, which would hide a `0 / 0`
+        self.rooted: dict[Node, None] = {}  # factors whose roots it takes apart, as if they were positive
         self.meeting: dict[Node, None] = {}  # thin products that it has opened, and multiplies by other such
         self.degree = 0  # the most sums that were multiplied together
         self.has_met_shared = False
@@ -234,14 +235,17 @@ class Expansion:
                 return True
             if op is SQUARE and self.traits.written.get(node.inputs[0], node.inputs[0]).op not in _EXPANDED:
                 return False
-            if may_pay and self._may_open(item.node):
-                return self.choices.setdefault(item.node, item.node in self._distributed)
-            return False
+            return bool(may_pay) and self._is_chosen(item.node)
         if op is MULTIPLY and not holds and all(source.shape == node.shape for source in node.inputs):
             return item.node is self.root or rank_of(node) < 2
         if op is DIVIDE and rank_of(node.inputs[1]) >= max(rank_of(node), 1):
-            return False
+            return node.inputs[1] in self.traits.separable and self._is_chosen(item.node)
         return op in _PRODUCTS and self._may_open(item.node)
+
+    def _is_chosen(self, node: Node) -> bool:
+        if node is self.root:
+            return True
+        return self._may_open(node) and self.choices.setdefault(node, node in self._distributed)
 
     def _open(self, term: Partial, item: Pending) -> None:
         node, row, col, depth = item
@@ -276,13 +280,33 @@ class Expansion:
             term.equal += [] if row is None or col is None else [(row, col)]
             push(first, row, row if node.shape[1] == 1 else None)
         elif op is DIVIDE:
-            self._keep(term, _operand(item, others[0]), "/")
-            term.divided += [] if row is None or col is None or row == col else [(others[0], row, col)]
+            if others[0] in self.traits.separable:
+                self._separate(term, _operand(item, others[0]), inverts=True, roots=0)
+            else:
+                self._keep(term, _operand(item, others[0]), "/")
+                term.divided += [] if row is None or col is None or row == col else [(others[0], row, col)]
             term.pending.append(_operand(item, first))
         else:
             term.coefficient *= -1 if op is NEGATE else 1
             sources = [*others, first] if op is MULTIPLY else [first] * (1 + (op is SQUARE))
             term.pending += [_operand(item, source) for source in sources]
+
+    def _separate(self, term: Partial, item: Pending, inverts: bool, roots: int) -> None:
+        """A divisor such as `sqrt(r %*% c / n)` gives a factor for each of its vectors and scalars."""
+        node, row, col, _ = item
+        if rank_of(node) < 2:
+            self.divisors |= {node: None} if not node.value else {}
+            self.rooted |= {node: None} if roots else {}
+            for _ in range(roots):
+                node = self.rewriter.plain(SQRT, node)
+            self._keep(term, item._replace(node=node), "/" * inverts)
+            return
+        self.opened.add(node)
+        written = self.traits.written.get(node, node)
+        item = item._replace(row=col, col=row) if written.op is TRANSPOSE else item
+        for at, source in enumerate(written.inputs):
+            is_below = written.op is DIVIDE and at == 1
+            self._separate(term, _operand(item, source), inverts != is_below, roots + (written.op is SQRT))
 
     def _invert(self, term: Partial, item: Pending, written: str) -> None:
         node, row, col, _ = item

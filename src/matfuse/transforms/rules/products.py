@@ -1,4 +1,4 @@
-"""Matrix products of transposes, and of matrices that are joined."""
+"""Matrix products of transposes, and products and sums of matrices that are joined."""
 
 from collections.abc import Iterator
 
@@ -9,11 +9,14 @@ from matfuse.transforms.rules.vocabulary import (
     ALWAYS,
     IF_CHEAPER,
     Matrix,
+    col_sums,
     gives_vector,
     is_smaller,
     ncol,
+    row_sums,
     rows,
     t,
+    total,
 )
 
 
@@ -30,3 +33,12 @@ def product_by_blocks(A: Matrix, B: Matrix, C: Matrix) -> Iterator[Rewrite]:
     yield Rewrite(beside @ C, becomes=A @ rows(C, 0, split) + B @ rows(C, split, ncol(B)))
     yield Rewrite(t(beside) @ C, becomes=Apply(RBIND, t(A) @ C, t(B) @ C), when=[is_smaller(C, A)])
     yield Rewrite(below @ C, becomes=Apply(RBIND, A @ C, B @ C), when=[is_smaller(C, A)])
+
+
+@rule(IF_CHEAPER, example="R = colSums(rbind(A %*% B, C %*% B))")
+def sum_by_blocks(A: Matrix, B: Matrix) -> Iterator[Rewrite]:
+    """Nor are they copied only to be added up, and each may then have a cheaper sum."""
+    for join, along, across in ((CBIND, row_sums, col_sums), (RBIND, col_sums, row_sums)):
+        yield Rewrite(across(Apply(join, A, B)), becomes=Apply(join, across(A), across(B)))
+        for add in (along, total):
+            yield Rewrite(add(Apply(join, A, B)), becomes=add(A) + add(B))

@@ -127,7 +127,7 @@ class Woodbury(Method):
     def _is_accurate(self, B: Dense, X: Dense, transposed: bool) -> bool:
         """Judged by one random mixture of the columns, each scaled to a unit solution."""
         weights = np.copysign(1, probe(B.shape[1])) / _heights(X)[:, None]
-        return bool(self._refine(B @ weights, X @ weights, transposed)[0] <= LOSS_ALLOWED * EPSILON)
+        return bool(self._refine(B @ weights, X @ weights, transposed)[0] <= LOSS_ALLOWED * self._rounding)
 
 
 class Updated(Derived):

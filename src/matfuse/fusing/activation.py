@@ -311,10 +311,10 @@ def scope_of(variables: dict[str, Any], closure: FunctionType) -> Scope:
 
 
 def _scope_of_helper(helper: FunctionType, source: Source, variables: dict[str, Any]) -> Scope:
-    cells = dict(zip(helper.__code__.co_freevars, helper.__closure__ or ()))
-    for name in source.cells - cells.keys():
-        cells[name] = CellType(variables.pop(name)) if name in variables else CellType()
-    return Scope(variables, cells, helper.__globals__)
+    scope = scope_of(variables, helper)
+    for name in source.cells - scope.cells.keys():
+        scope.cells[name] = CellType(variables.pop(name)) if name in variables else CellType()
+    return scope
 
 
 def _throw(error: BaseException) -> None:

@@ -100,9 +100,9 @@ class Formulas:
 
         def outer():
             r, c = self.operand("positive", rows, 1), self.operand("positive", 1, cols)
-            return chance.choice(["({} @ {})", "np.sqrt({} * {} / 3)", "(2 / ({1}.T @ {0}.T)).T"]).format(
-                r, c
-            )
+            forms = ["({0} @ {1})", "np.sqrt({0} * {1} / 3)", "(2 / ({1}.T @ {0}.T)).T"]
+            forms += ["({0} @ {1} @ {2})", "({0} @ {1} * 2 + {0} @ {1})"]  # only once they are rewritten
+            return chance.choice(forms).format(r, c, self.operand("positive", cols, cols))
 
         ways = [
             *[lambda: f"{M(rows, k)} @ {M(k, cols)}"] * 6,

@@ -91,8 +91,8 @@ class Traits:
     def stands_for(self, new: Node, old: Node) -> None:
         self.written.setdefault(new, old)
         self.holds[new], self.work[new] = self.holds.get(old, 0), self.work.get(old, 0.0)
-        if old in self.separable:
-            self.separable[new] = self.separable[old]
+        if (written := self.written[new]) in self.separable:
+            self.separable[new] = self.separable[written]
         if old in self.structure:
             self.structure[new], self.divisors[new] = self.structure[old], self.divisors.get(old, {})
 
@@ -170,6 +170,13 @@ class Traits:
         else:
             is_symmetric = op is BROADCAST and inputs[0].facts.cells == 1
         return Structure.SYMMETRIC if is_symmetric else None
+
+    def as_outer_product(self, node: Node) -> Node:
+        """The operation that makes it separable: as written, or else as the search has rewritten it."""
+        written = self.written.get(node, node)
+        operation = written if written in self.separable else node
+        assert self._separable_operators(operation) < math.inf
+        return operation
 
     def _separable_operators(self, node: Node) -> float:
         is_outer = node.op is MATMUL and node.inputs[0].shape[1] == 1

@@ -302,11 +302,11 @@ class Expansion:
             self._keep(term, item._replace(node=node), "/" * inverts)
             return
         self.opened.add(node)
-        written = self.traits.written.get(node, node)
-        item = item._replace(row=col, col=row) if written.op is TRANSPOSE else item
-        for at, source in enumerate(written.inputs):
-            is_below = written.op is DIVIDE and at == 1
-            self._separate(term, _operand(item, source), inverts != is_below, roots + (written.op is SQRT))
+        outer = self.traits.as_outer_product(node)
+        item = item._replace(row=col, col=row) if outer.op is TRANSPOSE else item
+        for at, source in enumerate(outer.inputs):
+            is_below = outer.op is DIVIDE and at == 1
+            self._separate(term, _operand(item, source), inverts != is_below, roots + (outer.op is SQRT))
 
     def _invert(self, term: Partial, item: Pending, written: str) -> None:
         node, row, col, _ = item

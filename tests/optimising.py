@@ -129,4 +129,4 @@ def through_jit(function, operands, level=3):
 
 def gram(product, data):
     """What a loop keeps of a Gram matrix."""
-    return [f"GRAM_COORDINATES({product})", f"GRAM_IMAGES({product}, GRAM_COORDINATES({product}), {data})"]
+    return [f"GRAM({product}, {data}, TRUE)"]

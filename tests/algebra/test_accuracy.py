@@ -150,6 +150,29 @@ def test_a_hoisted_gram_matrix_is_accurate_at_any_condition(text, condition, int
     assert "keep a Gram matrix for the whole loop" in recorder.rules and LONG_WAY not in recorder.rules
 
 
+@pytest.mark.parametrize(
+    "p",
+    ["seq(1, 20) == i %% 20 + 1", "(seq(1, 20) == i %% 20 + 1) * 0.3", "round(i * sign(seq(1, 20) - 10.5))"],
+)
+def test_a_gram_matrix_of_dependent_columns_keeps_exact_zeros(p, interpreted):
+    a, b = np.random.default_rng(0).integers([[10], [2]], size=(2, 20000))
+    X = np.hstack([np.eye(10)[a], np.eye(10)[(a + b) % 10]])
+    text = f"R = 0; for (i in 1:200) R = R + sum(t(X) %*% (X %*% ({p})) != 0)"
+    assert "keep a Gram matrix for the whole loop" in same_at_both_levels(text, {"X": X}).rules
+
+
+def test_weights_that_cancel_on_the_diagonal_cost_a_gram_matrix_no_digits(interpreted):
+    random, recorder = np.random.default_rng(0), Recorder()
+    X = np.hstack([np.ones((20000, 1)), random.normal(size=(20000, 7))])
+    y, p = X[:, 1:2] ** 2 + X[:, 2:3], random.normal(size=(8, 1))
+    inputs = {"X": X, "w": y - y.mean(), "p": p}
+    text = "R = p; for (i in 1:200) R = t(X) %*% (w * (X %*% abs(p * i)))"
+    exact = in_long_doubles("X.T @ (w * (X @ abs(p * 200)))", inputs)
+    ours, written = (dml_values(text, inputs, ["R"], level, recorder)["R"] for level in (3, 0))
+    assert precise.error_of(ours, exact) <= 100 * precise.error_of(written, exact)
+    assert "keep a Gram matrix for the whole loop" in recorder.rules
+
+
 @pytest.mark.parametrize("condition", [3, 30, 1e3, 1e5])
 def test_the_gram_matrix_of_a_computed_one_must_be_well_conditioned(condition, interpreted):
     ours, written, recorder = iterated("t(X + Z) %*% ((X + Z) %*% p)", "(X + Z).T @ (X + Z)", condition)
@@ -305,6 +328,25 @@ def test_an_outer_product_that_divides_gives_what_it_does_as_written(divisor, ce
     assert_same_value(ours, written)
     is_sound = cell > 0 < sign if "sqrt" in divisor else abs(cell) > 0
     assert "distribute over a sum" in recorder.rules and (LONG_WAY in recorder.rules) != is_sound
+
+
+@pytest.mark.parametrize(
+    "divisor",
+    [
+        "v %*% t(d) * 2 + v %*% t(d)",
+        "v %*% t(d) %*% diag(v)",
+        "v %*% t(d) %*% A",
+        "t(A %*% (v %*% t(d)))",
+        "solve(A + 1000 * diag(v), v %*% t(d))",
+    ],
+)
+@pytest.mark.parametrize("text", ["(v %*% t(v) / E) %*% d", "((S - E) / E) %*% v", "sum((S - E) ^ 2 / E)"])
+def test_a_divisor_that_only_the_search_has_made_an_outer_product(text, divisor):
+    random = np.random.default_rng(0)
+    (v, d), A = random.uniform(1, 2, (2, 1200, 1)), random.random((1200, 1200))
+    same_at_both_levels(
+        f"E = {divisor}; R = {text}", {"v": v, "d": d, "A": A, "S": as_sparse(A * (A < 0.01))}
+    )
 
 
 @pytest.mark.parametrize("mean", [0, 1e9])

@@ -14,7 +14,7 @@ from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS, SUM
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.linalg.factored import INVERSE_DIAGONAL, INVERSE_FORM, INVERSE_OF, SOLVE_WITH
-from matfuse.ops.library.linalg.grams import GRAM_COORDINATES, GRAM_IMAGES
+from matfuse.ops.library.linalg.grams import APPLY_GRAM, GRAM
 from matfuse.ops.library.linalg.halves import SYMMETRIC_PRODUCT, TRIANGULAR_PRODUCT, WEIGHTED_GRAM
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.transforms.algebra.forms import Form, How, Key
@@ -162,8 +162,7 @@ class Building:
             return self._by_triangle(self._arguments(form, axes), operands)
         if how is How.GRAM_PRODUCT:
             G, P, X, w = (*operands, literal(None))[:4]
-            C = make(GRAM_COORDINATES, G)
-            return make(MATMUL, make(GRAM_IMAGES, G, C, X, w), make(MATMUL, C, P))
+            return make(APPLY_GRAM, make(GRAM, G, X, w, literal(form.detail == "images")), P)
         if how is How.DIAGONAL:
             (cells,), size = operands, literal(form.facts.shape[0])
             return make(DIAG, cells if cells.facts.is_tensor else make(BROADCAST, cells, size, literal(1)))

@@ -60,7 +60,7 @@ class Form:
     runs: float  # of the block, over which it stays unchanged
     parts: tuple[Form, ...] = ()
     node: Node | None = None
-    detail: Operator | str | None = None  # a map's operator, or how an inverse was written
+    detail: Operator | str | None = None  # a map's operator, how an inverse was written, or an option
     stored: Mapping[Hashable, float] = field(default_factory=dict)  # the seconds of what it stores on the way
     streaming: float = 0.0  # the seconds that it then takes to give a kernel all its cells
     sampling: float = 0.0  # or one of them
@@ -263,8 +263,8 @@ class Forms:
             return None
         facts, seconds = _operation(MATMUL, a.facts_along(axes[:1]), b.facts_along((inner,)))
         plain = Form(How.PRODUCT, axes, facts, path, min(a.runs, b.runs), (a, b), grams=grams)
-        if len(grams) == 1 and (data := self._data_of(grams[0])):
-            return self._by_gram(plain, grams[0], data, seconds)
+        if len(grams) == 1 and (applied := self._by_gram(plain, grams[0], seconds)):
+            return applied
         ways = [way for way in self._solves(plain, inner) if way]
         is_dense = not (a.facts.sparse or b.facts.sparse)
         is_wide = is_dense and min(*facts.shape, a.size(inner)) >= FEWEST_COLUMNS_FOR_HALVES
@@ -284,22 +284,22 @@ class Forms:
         self._read(plain, smaller, streams=False, samples=False)
         return min([*ways, self._priced(plain)], key=lambda way: way.price)
 
-    def _data_of(self, gram: Form) -> tuple[Form, ...]:
-        """The `X` and any `w` of `t(X) %*% diag(w) %*% X`, if the loop repays applying them to a basis."""
-        first, *middle, last = gram.path
-        node, side = self._variables.get(last) or self._variables.get(first), gram.facts.shape[0]
-        if node is None or gram.facts.sparse or len(middle) > 1 or not self._weights.keys() >= {*middle}:
-            return ()
+    def _by_gram(self, product: Form, gram: Form, seconds: float) -> Form | None:
+        """If it is `t(X) %*% diag(w) %*% X` for a local variable, a product that sees to its own accuracy."""
+        (first, *middle, last), side = gram.path, gram.facts.shape[0]
+        node, other = (
+            self._variables.get(last) or self._variables.get(first),
+            product.parts[product.parts[0] is gram],
+        )
+        if node is None or len(middle) > 1 or not self._weights.keys() >= {*middle}:
+            return None
         X = self.given(node, (0, 1) if last in self._variables else (1, 0))
-        worst = cost.seconds(0, 4 * X.facts.stored * side + EIGENVECTOR_WORK * side**3)
-        is_repaid = worst < gram.runs * cost.reading_seconds(X.facts)
-        return (X, *[self._weights[link] for link in middle]) if is_repaid else ()
-
-    def _by_gram(self, product: Form, gram: Form, data: tuple[Form, ...], seconds: float) -> Form:
-        """Two small products, which need no check since they are accurate at any condition."""
-        other = product.parts[product.parts[0] is gram]
-        form = replace(product, how=How.GRAM_PRODUCT, parts=(gram, other, *data), grams=())
-        form.streaming = 2 * seconds + cost.reading_seconds(gram.facts)
+        if gram.facts.sparse or other.facts.cells > X.facts.stored:
+            return None
+        parts = gram, other, X, *[self._weights[link] for link in middle]
+        form = replace(product, how=How.GRAM_PRODUCT, parts=parts, grams=(), streaming=seconds)
+        imaging = cost.seconds(0, 4 * X.facts.stored * side + EIGENVECTOR_WORK * side**3)  # at worst
+        form.detail = "images" if imaging < gram.runs * cost.reading_seconds(X.facts) else None
         self._read(form, gram, streams=False, samples=False)
         self._read(form, other, streams=False, samples=False)
         return self._priced(form)

@@ -1,28 +1,114 @@
 """How a Gram matrix `G = t(X) %*% X` can stand in for its data without losing many digits.
 
 The error of `G %*% p` is in proportion to `|X|^2 |p|`, and that of `t(X) %*% (X %*% p)` to `|X| |X p|`. They
-are alike unless `X` shrinks `p`. So either `G` must be well conditioned, or the directions that `X` shrinks
-must go through `X` itself. Each needs to only once, and a loop then combines their images.
+are alike unless `X` shrinks `p`. So either `G` must be well conditioned, or a `p` that shrinks must go
+another way.
 """
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, Kind
 from matfuse.ops.checks import require_square
+from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.definition import operator
 from matfuse.ops.library.linalg.methods import Cholesky, probe
-from matfuse.values import Dense, Sparse, Tensor, as_dense
+from matfuse.values import Dense, Sparse, Structured, Tensor, as_dense
 from matfuse.values.memory import require_dense
 from matfuse.values.sparse import Cells
 
 WORST_GRAM_CONDITION = 1e4
 POWER_STEPS = 8
 LARGEST_MADE_DENSE = 4096  # rows of a sparse matrix
-CELLS_AT_ONCE = 1 << 17  # of `X`, so that they are still in cache for the second product
+CELLS_AT_ONCE = 1 << 17
 
 
-def _square_like(G: Facts, *_: Facts) -> Facts:
-    return Facts.tensor(G.sizes, G.dtype)
+class Gram(Structured):
+    """`t(X) %*% diag(w) %*% X`, with the data for the products that it would lose digits in."""
+
+    kind = "factorisation"
+
+    def __init__(self, G: Dense, X: Tensor, w: Dense | None, keeps_images: bool) -> None:
+        self.G, self.X, self.w, self.keeps_images = G, X, w, keeps_images
+        self.shape, self.dtype = (len(G), len(G)), G.dtype
+        is_indefinite = w is not None and w.min() < 0  # then the diagonal does not bound the other cells
+        squares = self._squares() if is_indefinite else G.diagonal()
+        self.used = squares != 0
+        # Powers of two round nothing.
+        self.scales = np.ldexp(1.0, np.frexp(squares)[1] // 2).astype(G.dtype)[:, None]
+        size = len(G) if is_indefinite else _largest_eigenvalue(G / self.scales / self.scales.T)
+        limits = np.finfo(G.dtype)
+        is_in_range = np.isfinite(G).all() and (squares[self.used] > limits.tiny / limits.eps).all()
+        self.weakest = size / WORST_GRAM_CONDITION if is_in_range else np.nan
+
+    def times(self, P: Dense) -> Dense:
+        product: Dense = self.G @ P
+        scaled = (P * self.scales)[self.used]
+        if (abs((P * product).sum(axis=0)) >= self.weakest * (scaled * scaled).sum(axis=0)).all():
+            return product
+        # Whole numbers and zeros may give exact results, which no other basis would.
+        is_whole = P[self.used] % 1 == 0
+        if not (self.keeps_images and self.weakest > 0 and np.isfinite(scaled).all()) or is_whole.any():
+            return self._through_data(P)
+        images, vectors = self._images
+        return np.asarray(images @ (vectors.T @ scaled))
+
+    @cached_property
+    def _images(self) -> tuple[Dense, Dense]:
+        """Of the eigenvectors of the scaled matrix, and those. The weak ones go through the data."""
+        values, vectors = np.linalg.eigh((self.G / self.scales / self.scales.T)[np.ix_(self.used, self.used)])
+        basis = np.zeros((len(self.G), len(values)), self.dtype)
+        basis[self.used] = vectors / self.scales[self.used]
+        images, is_weak = self.G @ basis, abs(values) < self.weakest
+        images[:, is_weak] = self._through_data(basis[:, is_weak])
+        return images, vectors
+
+    def _through_data(self, P: Dense) -> Dense:
+        total = np.zeros(P.shape, self.dtype)
+        for rows, weights in self._pieces():
+            total += rows.T @ (weights * (rows @ P))
+        return total
+
+    def _squares(self) -> Cells:
+        return np.asarray(sum((rows * rows).T @ abs(weights) for rows, weights in self._pieces()))[:, 0]
+
+    def _pieces(self) -> Iterator[tuple[Any, Any]]:
+        """Rows and their weights, so few that they are still in cache for a second product."""
+        X, (height, side) = self.X, self.X.shape
+        cells, stored = (X.scipy(), X.nnz) if isinstance(X, Sparse) else (X, X.size)
+        count = max(CELLS_AT_ONCE * height // max(stored, 1), side)
+        for start in range(0, height, count):
+            yield cells[start : start + count], 1 if self.w is None else self.w[start : start + count]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Gram, (self.G, self.X, self.w, self.keeps_images)
+
+
+@operator(
+    facts=lambda G, *_: Facts(Kind.FACTORS, G.sizes, G.dtype, False),
+    work=lambda result, G, *_: 10 * POWER_STEPS * G.cells,
+    is_dense_algebra=True,
+    reads_strides=True,
+)
+def GRAM(G: Tensor, X: Tensor, w: Tensor | None, keeps_images: bool) -> Gram:
+    """`G`, which is `t(X) %*% diag(w) %*% X`, ready to be applied."""
+    with np.errstate(all="ignore"):
+        return Gram(as_dense(G), X, None if w is None else as_dense(w), keeps_images)
+
+
+@operator(
+    facts=lambda G, P: Facts.tensor(P.sizes, P.dtype),
+    work=lambda result, G, P: MATMUL.work(result, Facts.tensor(G.sizes, G.dtype), result),
+    is_dense_algebra=True,
+    reads_strides=True,
+)
+def APPLY_GRAM(G: Gram, P: Tensor) -> Tensor:
+    """`G %*% P`, as accurately as `t(X) %*% (w * (X %*% P))`."""
+    with np.errstate(all="ignore"):
+        return np.ascontiguousarray(G.times(as_dense(P)))
 
 
 def _verdict_facts(G: Facts) -> Facts:
@@ -54,54 +140,6 @@ def IS_WELL_CONDITIONED(G: Tensor) -> bool:
         bound = _largest_eigenvalue(scaled) / WORST_GRAM_CONDITION
         np.fill_diagonal(scaled, 1 - bound)
         return bool(np.isfinite(bound)) and Cholesky.overwriting(scaled.T) is not None
-
-
-@operator(facts=_square_like, work=IS_WELL_CONDITIONED.work, is_dense_algebra=True)
-def GRAM_COORDINATES(G: Tensor) -> Tensor:
-    """The `C` for which `C %*% p` has the coordinates of `p` along the eigenvectors of `G`, once scaled.
-
-    A well-conditioned matrix needs only the scaling.
-    """
-    G = as_dense(G)
-    scales, vectors = _scales(G), np.eye(len(G))
-    if np.isfinite(G).all() and not IS_WELL_CONDITIONED(G):
-        used = np.ix_(*[G.any(axis=0)] * 2)
-        vectors[used] = np.linalg.eigh((G / scales / scales[:, None])[used])[1]
-    return np.multiply(vectors.T, scales, order="C").astype(G.dtype, copy=False)
-
-
-@operator(
-    facts=_square_like,
-    work=lambda result, G, *_: 2 * G.cells * G.shape[0],
-    is_dense_algebra=True,
-    reads_strides=True,
-)
-def GRAM_IMAGES(G: Tensor, C: Tensor, X: Tensor, w: Tensor | None) -> Tensor:
-    """`G %*% inv(C)`, as accurately as `t(X) %*% (w * (X %*% inv(C)))`."""
-    G = as_dense(G)
-    with np.errstate(all="ignore"):
-        scales = _scales(G)[:, None].astype(G.dtype)
-        basis = as_dense(C).T / scales / scales
-        images = np.asarray(G @ basis, order="C")
-        lengths = np.linalg.norm(images / scales, axis=0)
-        if (is_weak := (lengths * WORST_GRAM_CONDITION < lengths.max(initial=0)) & G.any(axis=0)).any():
-            images[:, is_weak] = _through(X, None if w is None else as_dense(w), basis[:, is_weak])
-    return images
-
-
-def _scales(G: Dense) -> Cells:
-    """Powers of two, which round nothing, near the roots of the diagonal."""
-    return np.asarray(np.ldexp(1.0, np.frexp(G.diagonal())[1] // 2))
-
-
-def _through(X: Tensor, w: Dense | None, P: Dense) -> Dense:
-    """`t(X) %*% (w * (X %*% P))`, a few rows at a time."""
-    rows, total = X.scipy() if isinstance(X, Sparse) else X, np.zeros_like(P)
-    count = max(CELLS_AT_ONCE // len(P), len(P))
-    for start in range(0, X.shape[0], count):
-        Y = (part := rows[start : start + count]) @ P
-        total += part.T @ (Y if w is None else Y * w[start : start + count])
-    return total
 
 
 def _is_dominant(G: Sparse) -> bool:

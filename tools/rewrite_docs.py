@@ -59,8 +59,9 @@ The same costs give algebra across iterations. In a long loop over a tall `X`:
 | `X %*% (w + step * d)` | `a + step * b` | `a = X %*% w`, `b = X %*% d` |
 | `solve(A, r)` | two triangular solves | the factors of `A` |
 
-Each of these is [checked for accuracy](algebra.md#accuracy). If `X` is badly conditioned, or the residual
-`X %*% w - y` is under 1/30 of `y`, an iteration reads `X` as it was written.
+Each of these is [checked for accuracy](algebra.md#accuracy). If the residual `X %*% w - y` is under 1/30 of
+`y`, an iteration reads `X` as it was written. For a badly conditioned `X`, see
+[Gram matrices](algebra.md#gram-matrices-in-loops).
 
 ## Whole programs
 

@@ -204,7 +204,7 @@ class HardFormulas(Formulas):
     def __init__(self, chance, sizes):
         super().__init__(chance, sizes)
         self.mean, self.condition = 10.0 ** chance.choice([1, 2, 4, 8]), 10.0 ** chance.choice([2, 4, 8, 12])
-        self._last = {}
+        self._last, self._last_sparse = {}, {}
 
     def cells(self, kind, rows, cols):
         cells, trouble, numbers = super().cells(kind, rows, cols), self.chance.random(), self.numbers
@@ -216,6 +216,8 @@ class HardFormulas(Formulas):
             return precise.lower(numbers, rows, condition) if trouble < 0.5 else cells
         if kind == "diagonal":
             return cells / precise.scales(numbers, rows, self.condition) if trouble < 0.5 else cells
+        if sp.issparse(cells):
+            return self._sparse_cells(cells, trouble)
         if kind != "full":
             return cells
         if trouble < 0.4:
@@ -225,7 +227,16 @@ class HardFormulas(Formulas):
         elif trouble < 0.8:
             left, values, right = np.linalg.svd(cells, full_matrices=False)
             cells = left * np.geomspace(1, 1 / self.condition, len(values)) @ right
+        elif trouble < 0.9 and (rows, cols) in self._last_sparse:
+            cells = cells + self._last_sparse[rows, cols]
         self._last[rows, cols] = cells
+        return cells
+
+    def _sparse_cells(self, cells, trouble):
+        if trouble < 0.5 and cells.shape in self._last_sparse:
+            return self._last_sparse[cells.shape] + cells / self.mean
+        cells.data[:2] *= self.mean if trouble > 0.7 else 1
+        self._last_sparse[cells.shape] = cells
         return cells
 
 

@@ -87,6 +87,45 @@ def test_two_products_that_cancel_within_are_not_both_taken_apart(text, mean):
     assert "reorder products and sums" in rules and (LONG_WAY in rules) == (mean > 10)
 
 
+@pytest.mark.parametrize("size", [1, 1e9])
+@pytest.mark.parametrize("cells", [1, 40])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(Q - S) @ y",
+        "(2 * S - Q - S + 1) @ y",
+        "(Q - S - U @ V.T) @ V",
+        "(K - S - U @ V.T) @ V",
+        "((K - S) * (U @ V.T)).sum()",
+        "(Q.T - S.T - U @ V.T).sum(0)",
+        "(L - np.diag(d) - U @ V.T) @ y",
+    ],
+)
+def test_outliers_that_a_sparse_matrix_takes_off_cost_no_digits(text, cells, size):
+    random, side = np.random.default_rng(0), 600
+    noise, S, d = random.normal(size=(side, side)), np.zeros((side, side)), np.zeros(side)
+    S.flat[random.choice(S.size, cells)], d[:cells] = size * random.uniform(1, 2, (2, cells))
+    U, V = random.normal(size=(2, side, 3))
+    Q = sp.csr_array(S + noise * (random.random(S.shape) < 0.01))
+    operands = {"S": sp.csr_array(S), "Q": Q, "K": noise + S, "L": noise + np.diag(d), "U": U, "V": V}
+    ours, written, rules = errors(text, operands | {"y": noise[:, :1]} | ({"d": d} if "L" in text else {}))
+    assert ours <= 100 * written
+    assert "distribute over a sum" in rules and (LONG_WAY in rules) == (size > 1)
+
+
+@pytest.mark.parametrize("change", [1, 1e-9])
+def test_sparse_matrices_that_are_nearly_equal_cost_no_digits(change):
+    random = np.random.default_rng(0)
+    Q = sp.random_array((1500, 1500), density=0.002, format="csr", rng=random)
+    S = sp.csr_array((Q.data + change * random.normal(size=Q.nnz), Q.indices, Q.indptr), Q.shape)
+    ours, written, rules = errors(
+        "(Q - S + c) @ y",
+        {"Q": Q, "S": S, "y": random.normal(size=1500), "c": change / 1e3 * np.ones((1, 1))},
+    )
+    assert ours <= 100 * written
+    assert "distribute over a sum" in rules and (LONG_WAY in rules) == (change < 1)
+
+
 def test_only_the_doubtful_cells_of_a_vector_are_computed_again(monkeypatch):
     random, counts, mended = np.random.default_rng(0), [], CheckedStep._mended
     monkeypatch.setattr(CheckedStep, "_mended", lambda *given: counts.append(len(given[2])) or mended(*given))
@@ -241,6 +280,28 @@ def test_a_small_system_is_as_accurate_as_the_large_one(ridge):
     ours, written, rules = errors("np.linalg.inv(X.T @ X + np.diag(d)) @ X.T @ y", operands)
     assert "solve a small system (Woodbury)" in rules
     assert ours <= 100 * written
+
+
+@pytest.mark.parametrize("mean", [0, 1e7])
+@pytest.mark.parametrize(
+    ("base", "is_kept_whole"),
+    [
+        ("K - m", True),
+        ("(K - c) / 3 + diag(o)", True),
+        ("K - m * sign(i)", False),
+        ("(K - c * sign(i)) / 3", False),
+        ("K - o %*% c", False),
+    ],
+)
+def test_an_update_that_takes_off_a_large_mean_costs_no_digits(base, is_kept_whole, mean, interpreted):
+    random, recorder = np.random.default_rng(0), Recorder()
+    K, U = random.normal(size=(N, N)) / 80 + np.eye(N) + mean, random.normal(size=(N, 3)) / 20
+    inputs = {"K": K, "U": U, "m": mean + 0.001, "c": K[:1] / 9 + mean * 8 / 9, "o": np.ones((N, 1))}
+    text = f"R = o; for (i in 1:30) R = R + solve({base} + U %*% t(U) * i, o)"
+    ours, written = (dml_values(text, inputs, ["R"], level, recorder)["R"] for level in (3, 0))
+    assert precise.error_of(ours, written) < 1e-12
+    assert "solve a small system (Woodbury)" in recorder.rules
+    assert (LONG_WAY in recorder.rules) == (mean > 0 and not is_kept_whole)
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_data_that_is_not_finite_spoils_the_product(cell):
         assert not np.isfinite(applied(X, None, np.full((SIDE, 1), 0.5))[0]).any()
 
 
-@pytest.mark.parametrize("scale", [1e-158, 1e160])
+@pytest.mark.parametrize("scale", [1e-200, 1e-158, 1e160])
 def test_data_whose_squares_are_out_of_range_is_multiplied_as_written(scale):
     X, p = graded(np.random.default_rng(0), 10) * scale, np.full((SIDE, 1), 0.3 / scale)
     with np.errstate(all="ignore"):

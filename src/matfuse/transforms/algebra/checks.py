@@ -10,29 +10,46 @@ Gram matrices   a loop that keeps `t(X) %*% X` meets the square of the condition
 dividing late   the zeros of a sparse or diagonal factor would hide a `0 / 0`, so the divisor must have none.
                 Nor may a factor of one such as `sqrt(r %*% c)` be negative
 
+A matrix that is factorised by its terms, for Woodbury's identity, is checked like any distributed sum.
 If a check fails, the value is computed the long way: as it was written, with less daring rewrites.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Set
+from collections.abc import Container, Iterator, Set
 
 from matfuse.ir import Builder, Node
+from matfuse.ir.facts import INT64
 from matfuse.ir.flat import FlatGraph
-from matfuse.ops.core.arithmetic import ABS, AT_LEAST, DIVIDE, GREATER, MULTIPLY, NEGATE, SQUARE, SUBTRACT
+from matfuse.ops.core.arg_extreme import ArgExtreme
+from matfuse.ops.core.arithmetic import (
+    ABS,
+    AT_LEAST,
+    DIVIDE,
+    GREATER,
+    MAXIMUM,
+    MULTIPLY,
+    NEGATE,
+    SQUARE,
+    SUBTRACT,
+)
+from matfuse.ops.core.concat import RBIND
 from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.gather import Gather
+from matfuse.ops.core.iota import Iota
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.reduce import MIN, SUM, Reduce
-from matfuse.ops.core.view import TRANSPOSE, Slice, View
+from matfuse.ops.core.reduce import MIN, ROW_SUMS, SUM, Reduce
+from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Slice, View
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.guards import KEEPS_DIGITS, VALUE, Checked, Daring
+from matfuse.ops.library.linalg.factored import FACTORISE
 from matfuse.ops.library.linalg.grams import IS_WELL_CONDITIONED
 from matfuse.ops.library.linalg.solvers import SOLVE
 from matfuse.transforms.algebra.building import Building
 from matfuse.transforms.algebra.forms import Form
 from matfuse.transforms.algebra.terms import Expansion
 from matfuse.transforms.rewriter import Rewriter
-from matfuse.transforms.traits import REDUCTIONS, SUMS, rank_of
+from matfuse.transforms.traits import REDUCTIONS, SUMS, Holds, rank_of
 
 # How many times larger than a result its terms may be. Each is about the growth of the error that it allows.
 MOST_CANCELLED, MOST_CANCELLED_IN_A_SQUARE = 30.0, 100.0
@@ -41,10 +58,12 @@ MOST_CANCELLED_IN_EACH = 8.0  # of the sums or products that are multiplied toge
 SAMPLED_SIDE, SAMPLED_LINES, SAMPLED_OF_A_PRODUCT = 8, 16, 2
 DEEPEST_SAMPLED = 8
 MOST_RECOMPUTED = 100  # nodes that the long way computes again, so that the quick way need not store them
+CHECKED = "check the accuracy at run time"
 
 Summands = list[tuple[int, Node]]  # with their signs
 LongWay = tuple[FlatGraph, dict[str, Node]]  # with the operands that its variables name
 Part = range | None  # of an axis; None is all of it
+Sample = tuple[Part | Node, Part]  # its rows may also be listed, if it has all the columns
 
 
 def daring_of(expansion: Expansion, form: Form) -> Daring:
@@ -67,10 +86,7 @@ def checked(
         conditions.append(_everywhere(rewriter, holds))
         masks = [holds] * (holds.facts.cells > 1)
     conditions += [make(IS_WELL_CONDITIONED, building.along(gram, gram.axes)) for gram in form.grams]
-    sizes = [make(ABS, divisor) for divisor in expansion.divisors if divisor not in expansion.rooted]
-    for positive in [*sizes, *expansion.rooted]:
-        zero = rewriter.number(0, positive.facts.dtype)
-        conditions.append(_everywhere(rewriter, make(GREATER, positive, zero)))
+    conditions += _divisors_are_sound(expansion)
     conditions += [_product_keeps_digits(rewriter, opened, product) for product in expansion.meeting]
     if last := [(sign, building.along(part, (0, 1))) for sign, part in _last_summands(expansion, form)]:
         conditions.append(
@@ -78,13 +94,26 @@ def checked(
         )
     limit = MOST_CANCELLED if expansion.degree < 2 else MOST_CANCELLED_IN_EACH
     for node in _doubtful_sums(expansion):
-        summands = expansion.summands(node)
-        conditions += [
-            _keeps_digits(rewriter, opened, summands, each, limit) for each in _samples(expansion, node)
-        ]
-    factors = {factor.node for term in expansion.terms for factor in term.factors}
-    long_way = _long_way(rewriter, expansion.root, opened, factors)
+        conditions += _sum_keeps_digits(expansion, node, limit)
+    long_way = _long_way(rewriter, expansion.root, opened, _factors_of(expansion))
     return _or_else(rewriter, quick, conditions, long_way, daring_of(expansion, form), masks)
+
+
+def checked_factors(expansion: Expansion, A: Node, quick: Node) -> Node:
+    """`quick` factorises `A` by its terms. The long way forms `A` as written, and factorises that."""
+    rewriter, root = expansion.rewriter, expansion.root
+    conditions = _divisors_are_sound(expansion)
+    for node in [*[root] * (root.op in SUMS), *_doubtful_sums(expansion)]:
+        summands = [summand for _, summand in expansion.summands(node)]
+        given = [each for each in summands if _is_given(rewriter, each)]
+        exact = [each for each in summands if each in given or _is_repeated(expansion, each)]
+        if len(exact) > 1 and not all(map(rewriter.traits.is_diagonal, given)):
+            conditions += _sum_keeps_digits(expansion, node, MOST_CANCELLED)
+    if not conditions:
+        return quick
+    formed = rewriter.plain(FACTORISE, A)
+    long_way = _long_way(rewriter, formed, {A, *expansion.opened}, _factors_of(expansion))
+    return _or_else(rewriter, quick, conditions, long_way, Daring.CAUTIOUS, [])
 
 
 def checked_sum(rewriter: Rewriter, root: Node, opened: Set[Node], quick: Node, summands: Summands) -> Node:
@@ -103,7 +132,7 @@ def _or_else(
 ) -> Node:
     graph, given = long_way
     op = Checked(graph, tuple(given), len(conditions), Daring(daring - 1), bool(masks))
-    rewriter.mention("check the accuracy at run time")
+    rewriter.mention(CHECKED)
     return rewriter.plain(op, quick, *conditions, *given.values(), *masks)
 
 
@@ -111,8 +140,29 @@ def _everywhere(rewriter: Rewriter, holds: Node) -> Node:
     return rewriter.make(MIN, holds) if holds.facts.is_tensor else holds
 
 
+def _factors_of(expansion: Expansion) -> set[Node]:
+    return {factor.node for term in expansion.terms for factor in term.factors}
+
+
+def _divisors_are_sound(expansion: Expansion) -> list[Node]:
+    rewriter, make = expansion.rewriter, expansion.rewriter.make
+    sizes = [make(ABS, divisor) for divisor in expansion.divisors if divisor not in expansion.rooted]
+    return [
+        _everywhere(rewriter, make(GREATER, positive, rewriter.number(0, positive.facts.dtype)))
+        for positive in [*sizes, *expansion.rooted]
+    ]
+
+
+def _sum_keeps_digits(expansion: Expansion, node: Node, limit: float) -> list[Node]:
+    rewriter, opened, summands = expansion.rewriter, expansion.opened, expansion.summands(node)
+    given = [(sign, summand) for sign, summand in summands if _is_given(rewriter, summand)]
+    samples: list[tuple[Summands, Sample]] = [(summands, each) for each in _samples(expansion, node)]
+    samples += [(given, (rows, None)) for rows in _heavy_rows(rewriter, [summand for _, summand in given])]
+    return [_keeps_digits(rewriter, opened, terms, sample, limit) for terms, sample in samples]
+
+
 def _keeps_digits(
-    rewriter: Rewriter, opened: Container[Node], summands: Summands, sample: tuple[Part, Part], limit: float
+    rewriter: Rewriter, opened: Container[Node], summands: Summands, sample: Sample, limit: float
 ) -> Node:
     signs = "".join(["+" if sign > 0 else "-" for sign, _ in summands])
     with rewriter.searching(Daring.SAFE):
@@ -193,6 +243,35 @@ def _samples(expansion: Expansion, whole: Node) -> list[tuple[Part, Part]]:
     return samples or [_spaced_cells(whole)]
 
 
+def _heavy_rows(rewriter: Rewriter, given: list[Node]) -> Iterator[Node]:
+    """Spaced cells miss most of a sparse or diagonal summand, so its heaviest row is sampled too.
+
+    Two more rows go with it, since one that cancels among many alike does no harm.
+    """
+    make, is_diagonal = rewriter.make, rewriter.traits.is_diagonal
+    # The last can cancel only against the others, so the dearest to read is spared.
+    for matrix in sorted(given, key=lambda node: (not is_diagonal(node), node.facts.stored))[:-1]:
+        if is_diagonal(matrix):
+            weights = make(ABS, make(DIAG, matrix))
+        elif matrix.facts.sparse:
+            weights = make(ROW_SUMS, make(ABS, matrix))
+        else:
+            continue
+        third = rewriter.literal(matrix.shape[0] // 3)
+        spaced = rewriter.plain(Iota(INT64), third, third, rewriter.literal(2))
+        yield rewriter.plain(RBIND, rewriter.plain(ArgExtreme(MAXIMUM, 0), weights), spaced)
+
+
+def _is_given(rewriter: Rewriter, summand: Node) -> bool:
+    """Whether it is a matrix whose cells may be exact, and are not all alike."""
+    is_rounded = rewriter.traits.holds.get(summand, 0) & Holds.PRODUCT and not summand.facts.sparse
+    return rank_of(summand) == 2 and summand.op is not BROADCAST and not is_rounded
+
+
+def _is_repeated(expansion: Expansion, summand: Node) -> bool:
+    return rank_of(summand) < 2 or summand.op is BROADCAST or _may_repeat(expansion, summand)
+
+
 def _may_repeat(expansion: Expansion, summand: Node) -> bool:
     """Any other product is rounded as written, and so has lost the digits that distributing would."""
     node = summand
@@ -213,9 +292,11 @@ def _spaced(size: int, count: int) -> Part:
     return range(step // 2, size, step)[:count] if step > 1 else None
 
 
-def _sampled(rewriter: Rewriter, opened: Container[Node], whole: Node, rows: Part, cols: Part) -> Node:
+def _sampled(rewriter: Rewriter, opened: Container[Node], whole: Node, rows: Part | Node, cols: Part) -> Node:
     """Some of its cells, computed from as little as can be."""
     make, written = rewriter.make, rewriter.traits.written
+    if isinstance(rows, Node):
+        return make(Gather((0,)), whole, rows)
 
     def part(node: Node, rows: Part, cols: Part, depth: int) -> Node:
         rows, cols = [cut if size > 1 else None for cut, size in zip((rows, cols), node.shape)]

@@ -11,11 +11,10 @@ import math
 from functools import partial, reduce
 
 from matfuse.ir import Kind, Node, Operator
-from matfuse.ops.core.arithmetic import ABS, ADD, DIVIDE, MULTIPLY, NEGATE
+from matfuse.ops.core.arithmetic import DIVIDE, MULTIPLY, NEGATE
 from matfuse.ops.core.basics import AS_SCALAR
 from matfuse.ops.core.concat import CBIND, RBIND
 from matfuse.ops.core.contract import MATMUL
-from matfuse.ops.core.reduce import MIN
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.guards import Daring
@@ -30,6 +29,7 @@ from matfuse.ops.library.linalg.factored import (
 from matfuse.ops.library.linalg.solvers import INVERSE
 from matfuse.transforms.algebra import forms
 from matfuse.transforms.algebra.building import UNIT, Building
+from matfuse.transforms.algebra.checks import CHECKED, checked_factors
 from matfuse.transforms.algebra.forms import Forms
 from matfuse.transforms.algebra.planning import Infeasible, Planner
 from matfuse.transforms.algebra.terms import Expansion, TooManyTerms
@@ -60,7 +60,7 @@ def factorised(rewriter: Rewriter, A: Node) -> Node | None:
         return None
     part = factors = _factors(rewriter, A, 0)
     while part.facts.kind is Kind.FACTORS:
-        rewriter.mention(MENTIONS[part.op])
+        rewriter.mention(MENTIONS.get(part.op, CHECKED))
         part = part.inputs[0]
     return factors
 
@@ -162,11 +162,9 @@ def _of_update(rewriter: Rewriter, A: Node, depth: int) -> Node | None:
     factors = _factors(rewriter, building.whole(base, A), depth)
     if not (is_cheap or _is_at_hand(rewriter, factors)):
         return None
-    for divisor in expansion.divisors:
-        factors = _spoilt_by_zero(rewriter, factors, divisor)
     U = reduce(partial(rewriter.make, CBIND), [building.along(U, (0, _inner(U.axes))) for U, _ in halves])
     V = reduce(partial(rewriter.make, RBIND), [building.along(V, (_inner(V.axes), 1)) for _, V in halves])
-    return rewriter.plain(FACTORISE_UPDATE, factors, U, V)
+    return checked_factors(expansion, A, rewriter.plain(FACTORISE_UPDATE, factors, U, V))
 
 
 def _is_at_hand(rewriter: Rewriter, factors: Node) -> bool:
@@ -176,23 +174,15 @@ def _is_at_hand(rewriter: Rewriter, factors: Node) -> bool:
     return factors.op is not FACTORISE or rewriter.uses[factors] > 0
 
 
-def _spoilt_by_zero(rewriter: Rewriter, factors: Node, divisor: Node) -> Node:
-    """The zeros of a sparse or diagonal term never meet its divisor, so the scale `1 + 0 / divisor` does."""
-    make, literal = rewriter.make, rewriter.literal
-    least = make(MIN, make(ABS, divisor)) if divisor.facts.is_tensor else divisor
-    scale = make(ADD, literal(1.0), make(DIVIDE, literal(0.0), least))
-    return rewriter.plain(FACTORISE_MULTIPLE, factors, scale, literal(False))
-
-
 def _outer_sums(rewriter: Rewriter, A: Node) -> set[Node]:
-    """Those that only scalars multiply."""
-    sums, pending = set[Node](), [A]
+    """Those that only scalars multiply. One that a loop keeps is best left whole, as the base."""
+    sums, pending, runs = set[Node](), [A], rewriter.estimator.unchanged_for
     while pending and len(sums) <= MOST_UPDATES:
         written = rewriter.traits.written.get(node := pending.pop(), node)
         tensors = [source for source in written.inputs if source.facts.cells > 1]
         if written.op in SUMS or (written.op in (MULTIPLY, DIVIDE, NEGATE, TRANSPOSE) and len(tensors) == 1):
             sums.update([node] * (written.op in SUMS))
-            pending += [source for source in tensors if source not in sums]
+            pending += [source for source in tensors if source not in sums and runs(source) <= runs(A)]
     return sums
 
 

@@ -111,10 +111,8 @@ class Expansion:
         rows, cols = root.shape
         whole = Pending(root, 0 if rows > 1 else None, 1 if cols > 1 else None)
         if root.op in SUMS:
-            partials = [
-                Partial([_operand(whole, node)], Fraction(sign))
-                for sign, node in self._flattened(root, Holds.PRODUCT)
-            ][::-1]
+            summands = self._summands[root] = self._flattened(root, Holds.PRODUCT)
+            partials = [Partial([_operand(whole, node)], Fraction(sign)) for sign, node in reversed(summands)]
         else:
             partials = [Partial([whole])]
         self.steps -= len(partials)
@@ -123,7 +121,7 @@ class Expansion:
         self.terms, self.magnitude = combined(self.terms), combined(self.magnitude)
 
     def summands(self, node: Node) -> list[tuple[int, Node]]:
-        """Those of a distributed sum, with their signs."""
+        """Those of the root or of a distributed sum, with their signs."""
         if node not in self._summands:
             self._summands[node] = self._flattened(node, ~0)
         return self._summands[node]

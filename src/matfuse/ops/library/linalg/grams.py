@@ -42,7 +42,7 @@ class Gram(Structured):
         size = len(G) if is_indefinite else _largest_eigenvalue(G / self.scales / self.scales.T)
         limits = np.finfo(G.dtype)
         is_in_range = np.isfinite(G).all() and (squares[self.used] > limits.tiny / limits.eps).all()
-        self.weakest = size / WORST_GRAM_CONDITION if is_in_range else np.nan
+        self.weakest = size / WORST_GRAM_CONDITION if is_in_range and not self._has_underflowed() else np.nan
 
     def times(self, P: Dense) -> Dense:
         product: Dense = self.G @ P
@@ -72,6 +72,11 @@ class Gram(Structured):
             total += rows.T @ (weights * (rows @ P))
         return total
 
+    def _has_underflowed(self) -> bool:
+        """Whether a column that is not zero has a square that is."""
+        pieces = () if self.used.all() else self._pieces()
+        return any((abs(rows[:, ~self.used]).T @ (weights != 0)).any() for rows, weights in pieces)
+
     def _squares(self) -> Cells:
         return np.asarray(sum((rows * rows).T @ abs(weights) for rows, weights in self._pieces()))[:, 0]
 
@@ -80,8 +85,9 @@ class Gram(Structured):
         X, (height, side) = self.X, self.X.shape
         cells, stored = (X.scipy(), X.nnz) if isinstance(X, Sparse) else (X, X.size)
         count = max(CELLS_AT_ONCE * height // max(stored, 1), side)
+        weights = np.broadcast_to(self.dtype.type(1), (height, 1)) if self.w is None else self.w
         for start in range(0, height, count):
-            yield cells[start : start + count], 1 if self.w is None else self.w[start : start + count]
+            yield cells[start : start + count], weights[start : start + count]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Gram, (self.G, self.X, self.w, self.keeps_images)

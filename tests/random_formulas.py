@@ -40,6 +40,8 @@ class Formulas:
                 return self.numbers.uniform(1, 2, (rows, cols))
             case "sparse" if min(rows, cols) > 1:
                 return sp.csr_array(noise * (self.numbers.random((rows, cols)) < 0.03))
+            case "gappy":
+                return noise * (self.numbers.random((rows, cols)) < 0.6)
             case "symmetric":
                 return (noise + noise.T) / rows**0.5 / 4 + 2 * np.eye(rows)
             case "lower" | "root":
@@ -98,6 +100,11 @@ class Formulas:
             middle = chance.choice(["", f"np.linalg.inv({self.regular(k, 1)}) @ ", f"{M(k, k)} @ "])
             return f"{B}.T @ {middle}{B}"
 
+        def masked():
+            X = self.operand(chance.choice(["sparse", "gappy"]), rows, cols)
+            level = self.operand("level", *chance.choice([(rows, 1), (1, cols), (1, 1)]))
+            return f"({X} != 0) * ({X} - {level})"
+
         def outer():
             r, c = self.operand("positive", rows, 1), self.operand("positive", 1, cols)
             forms = ["({0} @ {1})", "np.sqrt({0} * {1} / 3)", "(2 / ({1}.T @ {0}.T)).T"]
@@ -110,6 +117,7 @@ class Formulas:
             lambda: f"{spread()} - {M()}",
             lambda: "{0} @ {1} - {0} @ {2}".format(M(rows, k), M(k, cols), M(k, cols)),
             *[lambda: f"{M()} * {spread()}"] * 2,
+            masked,
             lambda: f"{M()} / {self.operand('positive', *chance.choice([(rows, 1), (1, cols), (1, 1)]))}",
             lambda: f"{M()} / 3",
             lambda: f"{M()} / {outer()}",
@@ -216,6 +224,8 @@ class HardFormulas(Formulas):
             return precise.lower(numbers, rows, condition) if trouble < 0.5 else cells
         if kind == "diagonal":
             return cells / precise.scales(numbers, rows, self.condition) if trouble < 0.5 else cells
+        if kind in ("gappy", "level"):
+            return cells + self.mean * (cells != 0)
         if sp.issparse(cells):
             return self._sparse_cells(cells, trouble)
         if kind != "full":
@@ -235,7 +245,10 @@ class HardFormulas(Formulas):
     def _sparse_cells(self, cells, trouble):
         if trouble < 0.5 and cells.shape in self._last_sparse:
             return self._last_sparse[cells.shape] + cells / self.mean
-        cells.data[:2] *= self.mean if trouble > 0.7 else 1
+        if trouble > 0.7:
+            cells.data[:2] *= self.mean
+        elif trouble > 0.3:
+            cells.data += self.mean
         self._last_sparse[cells.shape] = cells
         return cells
 

@@ -10,8 +10,9 @@ from support import dml_values
 
 import matfuse as mf
 from matfuse.compiler.checked import CheckedStep
+from matfuse.ops.library.guards import KEEPS_DIGITS
 from matfuse.runtime.hot_loops import HotLoop
-from matfuse.values import as_sparse
+from matfuse.values import as_dense, as_sparse
 
 N = 300
 
@@ -124,6 +125,38 @@ def test_sparse_matrices_that_are_nearly_equal_cost_no_digits(change):
     )
     assert ours <= 100 * written
     assert "distribute over a sum" in rules and (LONG_WAY in rules) == (change < 1)
+
+
+@pytest.mark.parametrize("mean", [2, 1e8])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "colSums(P * (S - (c + i)))",
+        "(P * (S - m - i)) %*% V",
+        "(M * (X - (m + i))) %*% V",
+        "t(M) %*% (w * (y - c - i))",
+        "t(w) %*% (Y - c - i)",
+        "sum(w * (y - (c + i)))",
+    ],
+)
+def test_a_mask_that_keeps_only_cells_near_a_large_mean_costs_no_digits(text, mean, interpreted):
+    random, side = np.random.default_rng(0), 900
+    cells, chance = random.normal(size=(side, side)) + mean, random.random((side, side))
+    P, M = 1.0 * (chance < 0.02), 1.0 * (chance < 0.4)
+    inputs = {"P": as_sparse(P), "S": as_sparse(P * cells), "M": M, "X": M * cells, "w": M[:, :1].copy()}
+    inputs |= {"Y": inputs["w"] * cells, "y": inputs["w"] * cells[:, :1], "V": chance[:, :3].copy()}
+    inputs |= {"c": mean + 0.5, "m": mean + chance[:, 1:2]}
+    text, recorder = f"R = 0; for (i in 1:20) R = R + sqrt(abs({text}))", Recorder()
+    ours, written = (as_dense(dml_values(text, inputs, ["R"], level, recorder)["R"]) for level in (3, 0))
+    assert precise.error_of(ours, written) < 1e-12
+    assert "distribute over a sum" in recorder.rules and (LONG_WAY in recorder.rules) == (mean > 2)
+
+
+@pytest.mark.parametrize("mean", [0, 3, 10, 20])
+@pytest.mark.parametrize("shape", [(8, 8), (16, 500)])
+def test_cells_that_cancel_by_chance_seldom_fail_a_check(shape, mean):
+    samples = np.random.default_rng(0).normal(size=(500, *shape)) + mean
+    assert sum(not KEEPS_DIGITS(30.0, True, "+-", cells, mean + 0.1) for cells in samples) <= 2
 
 
 def test_only_the_doubtful_cells_of_a_vector_are_computed_again(monkeypatch):

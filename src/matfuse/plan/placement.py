@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from matfuse.ir import Facts, Kind, Operator
+from matfuse.ir import Builder, Facts, Kind, Node, Operator
 from matfuse.ops.core.contract import Contract
 from matfuse.ops.definition import Builtin
 from matfuse.plan.steps import Fused, Step
@@ -86,6 +86,18 @@ def operation_memory(
         ]
         working = sum(densified) + op.working_copies * max([largest, *densified])
     return (sum(sizes) if held is None else held) + made + working
+
+
+def fits_nowhere(node: Node, settings: Settings) -> bool:
+    """Whether it would break the budget here, and has no way to run on partitions."""
+    op = node.op
+    if settings.mode == "singlenode" or op.distributed or op.is_cellwise or not op.reads_cells:
+        return False
+    if node.facts.is_opaque or node.index_maps:
+        return False
+    held = sum([bytes_of(source.facts) for source in set(node.inputs)])
+    needs = operation_memory(op, node.facts, [source.facts for source in node.inputs], held)
+    return needs > settings.memory and op.expand(Builder(), *node.inputs) is None
 
 
 def step_memory(step: Step) -> float:

@@ -6,11 +6,13 @@ distributing a product in order to regroup it, is taken too.
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import AbstractContextManager, contextmanager
 from enum import Enum
 from fractions import Fraction
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +23,10 @@ from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.library.guards import Daring
-from matfuse.plan import cost
+from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
+from matfuse.plan import cost, placement
+from matfuse.support import settings
+from matfuse.support.errors import LimitError
 from matfuse.transforms.estimate import Estimator
 from matfuse.transforms.results import Firing, Loop
 from matfuse.transforms.traits import Traits, is_link
@@ -107,7 +112,9 @@ class Rewriter(Builder):
             readers, is_kept = graph.readers[old], old in roots or old in self._kept
             node = self._copy(old, tuple([new[source] for source in old.inputs]))
             if node.inputs and not node.facts.is_opaque:
-                node = self._visit(node, [] if is_kept else readers)
+                # A solver is not left to a reader that comes after an effect, since it may raise.
+                is_due = old.op in (SOLVE, INVERSE) and _has_effect_before(graph, old, readers)
+                node = self._visit(node, [] if is_kept or is_due else readers)
             new[old] = node
             self._count(node, len(readers) + is_kept)
             for source in set(old.inputs):
@@ -121,8 +128,11 @@ class Rewriter(Builder):
         return self.finish(outputs, [new[node] for node in graph.checks])
 
     def add(self, op: Operator, *inputs: Node) -> Node:
-        """What is built on a node that failed, as one does on a dtype that it lacks, fails too."""
+        """A node fails on a dtype that it lacks, or if it would break the budget. So do its readers."""
+        known = len(self._interned)
         node = super().add(op, *inputs)
+        if len(self._interned) > known and placement.fits_nowhere(node, settings.current()):
+            self.failures[node] = LimitError("the rewritten form would need too much memory")
         for source in inputs if self.failures else ():
             if source in self.failures:
                 self.failures[node] = self.failures[source]
@@ -159,6 +169,13 @@ class Rewriter(Builder):
         before, self.may_search, self.daring = (self.may_search, self.daring), may_search, daring
         yield
         self.may_search, self.daring = before
+
+    @contextmanager
+    def in_place_of(self, node: Node) -> Iterator[None]:
+        """The errors of what is built inside it point at that node's source."""
+        before, self.span = self.span, self.spans.get(node, self.span)
+        yield
+        self.span = before
 
     def transposed(self, node: Node) -> Node:
         """The transpose as a factor of a product, where it costs nothing and so is best left alone."""
@@ -313,6 +330,13 @@ class Rewriter(Builder):
             uses[node] = before + change
             if change and (before == 0 or before + change == 0):
                 pending += [(source, 1 if before == 0 else -1) for source in set(node.inputs)]
+
+
+def _has_effect_before(graph: Graph, node: Node, readers: list[Node]) -> bool:
+    after = bisect(graph.effects, node.serial, key=attrgetter("serial"))
+    return any(
+        effect.serial < reader.serial for effect in graph.effects[after : after + 1] for reader in readers
+    )
 
 
 def _is_in_matrix_algebra(node: Node) -> bool:

@@ -55,6 +55,7 @@ class Traits:
         self.promising_terms: dict[Node, int] = {}  # how many of a sum's terms hold anything
         self.separable: dict[Node, int] = {}  # products of a column and a row, with how many operators
         self.factorised: dict[Node, Node] = {}
+        self.solvers: dict[Node, Node] = {}  # for each matrix, its latest solve or inverse as written
         self.links: set[Node] = set()  # each is only part of its reader's chain
         self.unsearched: set[Node] = set()  # the links that no search has yet opened
         self._paths: dict[Node, Path] = {}

@@ -186,6 +186,8 @@ class Arrays:
         viewed = [each for each in traced if any(_shares(part, samples[each]) for part in leaves_of(sample))]
         if is_container(sample) and (viewed or function in functions.ARITHMETIC):
             raise Unknown
+        if viewed and functions.home_of(function) == "scipy.linalg":  # not a view: it overwrites its operand
+            raise Unknown
         if viewed and is_outside and not sparse:
             return self._viewed(real, given)
         self.writes += function is operator.setitem or sample is None or bool(viewed)

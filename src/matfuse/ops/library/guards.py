@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from matfuse.values import Sparse, Value
 
 VALUE = "%value"  # what the long way assigns
 LINE_ALLOWANCE = 4  # a line of a sample has few cells, so it may seem to cancel that many times more
+
+CELL_ALLOWANCE = 10  # and a single cell that many
+FEW_CELLS, TIMES_EXPECTED = 2, 4  # what chance explains is the sum of these
 
 
 class Daring(IntEnum):
@@ -64,11 +68,12 @@ class Checked(Operator):
         return f"checked({', '.join([texts[node] for node in inputs[: 1 + self.conditions]])})"
 
 
-@operator(work=lambda result, limit, signs, *terms: len(terms) * max(term.cells for term in terms))
-def KEEPS_DIGITS(limit: float, signs: str, *terms: Value) -> bool:
+@operator(work=lambda result, limit, by_cell, signs, *terms: len(terms) * max(term.cells for term in terms))
+def KEEPS_DIGITS(limit: float, by_cell: bool, signs: str, *terms: Value) -> bool:
     """Whether a sum of terms, which may broadcast, is at least `1 / limit` of the largest of them.
 
-    That is asked of the whole, and of each row or column along which a vector is repeated.
+    That is asked of the whole, and of each row or column along which a vector is repeated. With `by_cell`,
+    no more cells may cancel than chance explains, since a mask or weights may keep only those.
     """
     with np.errstate(all="ignore"):
         cells = [
@@ -84,7 +89,21 @@ def KEEPS_DIGITS(limit: float, signs: str, *terms: Value) -> bool:
                 # A line of zeros, as of a constant column less its mean, has no digits to lose.
                 if np.any((LINE_ALLOWANCE * limit * lines < np.abs(vector)) & (lines > 0)):
                     return False
-    return True
+        return not (by_cell and _many_cancel(total, cells, limit))
+
+
+def _many_cancel(total: Any, terms: list[Any], limit: float) -> bool:
+    """By chance, the share of cells that keep less than `r` of their terms is under `limit * r`.
+
+    A cell does not count if it is 0 in every term that does not broadcast, as a missing one is.
+    """
+    fullest = [np.abs(term) for term in terms if term.shape == total.shape] or [np.abs(total)]
+    sizes = reduce(np.maximum, fullest)
+    counted = (sizes > 0) & (total != 0)
+    kept = np.abs(total[counted]) / sizes[counted]
+    least = np.sort(kept[kept < 1 / (CELL_ALLOWANCE * limit)])
+    expected = len(kept) * limit * least
+    return bool((np.arange(1, len(least) + 1) > FEW_CELLS + TIMES_EXPECTED * expected).any())
 
 
 def _size(cells: Any) -> float:

@@ -169,7 +169,10 @@ class Building:
         if how is How.RECIPROCAL:
             assert form.node
             return make(DIVIDE, literal(1.0), form.node)
-        return self._inverted(form, axes, operands)
+        inverse = form.parts[0] if form.parts else form
+        assert inverse.node
+        with self._rewriter.in_place_of(self._rewriter.traits.solvers[inverse.node]):
+            return self._inverted(form, inverse, axes, operands)
 
     def _by_halves(self, A: Node, B: Node) -> Node:
         transposed = self._rewriter.transposed
@@ -191,9 +194,8 @@ class Building:
                 return self._make(TRIANGULAR_PRODUCT, *operands, literal(side), literal(is_lower))
         raise AssertionError("neither operand is triangular")
 
-    def _inverted(self, form: Form, axes: Axes, operands: list[Node]) -> Node:
+    def _inverted(self, form: Form, inverse: Form, axes: Axes, operands: list[Node]) -> Node:
         make, literal, transposed = self._make, self._rewriter.literal, self._rewriter.transposed
-        inverse = form.parts[0] if form.parts else form
         A, written = inverse.node, literal(str(inverse.detail))
         assert A is not None
         factors = self._factorised(A)

@@ -58,6 +58,7 @@ MOST_CANCELLED_IN_EACH = 8.0  # of the sums or products that are multiplied toge
 SAMPLED_SIDE, SAMPLED_LINES, SAMPLED_OF_A_PRODUCT = 8, 16, 2
 DEEPEST_SAMPLED = 8
 MOST_RECOMPUTED = 100  # nodes that the long way computes again, so that the quick way need not store them
+OPERAND = "%operand"
 CHECKED = "check the accuracy at run time"
 
 Summands = list[tuple[int, Node]]  # with their signs
@@ -104,10 +105,8 @@ def checked_factors(expansion: Expansion, A: Node, quick: Node) -> Node:
     rewriter, root = expansion.rewriter, expansion.root
     conditions = _divisors_are_sound(expansion)
     for node in [*[root] * (root.op in SUMS), *_doubtful_sums(expansion)]:
-        summands = [summand for _, summand in expansion.summands(node)]
-        given = [each for each in summands if _is_given(rewriter, each)]
-        exact = [each for each in summands if each in given or _is_repeated(expansion, each)]
-        if len(exact) > 1 and not all(map(rewriter.traits.is_diagonal, given)):
+        given = [summand for _, summand in _given_summands(expansion, node)]
+        if _may_be_exact(expansion, node) and not all(map(rewriter.traits.is_diagonal, given)):
             conditions += _sum_keeps_digits(expansion, node, MOST_CANCELLED)
     if not conditions:
         return quick
@@ -154,20 +153,31 @@ def _divisors_are_sound(expansion: Expansion) -> list[Node]:
 
 
 def _sum_keeps_digits(expansion: Expansion, node: Node, limit: float) -> list[Node]:
-    rewriter, opened, summands = expansion.rewriter, expansion.opened, expansion.summands(node)
-    given = [(sign, summand) for sign, summand in summands if _is_given(rewriter, summand)]
+    rewriter, summands, given = expansion.rewriter, expansion.summands(node), _given_summands(expansion, node)
+    by_cell = _may_be_exact(expansion, node)
     samples: list[tuple[Summands, Sample]] = [(summands, each) for each in _samples(expansion, node)]
-    samples += [(given, (rows, None)) for rows in _heavy_rows(rewriter, [summand for _, summand in given])]
-    return [_keeps_digits(rewriter, opened, terms, sample, limit) for terms, sample in samples]
+    matrices = [each for _, each in given]
+    matrices.sort(key=lambda each: (not rewriter.traits.is_diagonal(each), each.facts.stored))
+    if by_cell and len(given) == 1 and node in expansion.choices.keys() - expansion.unmasked:
+        given = summands  # a mask may keep only the stored cells
+    else:
+        matrices = matrices[:-1]  # the last can cancel only against the others
+    samples += [(given, (rows, None)) for rows in _heavy_rows(rewriter, matrices)]
+    return [_keeps_digits(rewriter, expansion.opened, *each, limit, by_cell) for each in samples]
 
 
 def _keeps_digits(
-    rewriter: Rewriter, opened: Container[Node], summands: Summands, sample: Sample, limit: float
+    rewriter: Rewriter,
+    opened: Container[Node],
+    summands: Summands,
+    sample: Sample,
+    limit: float,
+    by_cell: bool = False,
 ) -> Node:
     signs = "".join(["+" if sign > 0 else "-" for sign, _ in summands])
     with rewriter.searching(Daring.SAFE):
         samples = [_sampled(rewriter, opened, summand, *sample) for _, summand in summands]
-    return rewriter.make(KEEPS_DIGITS, rewriter.literal(limit), rewriter.literal(signs), *samples)
+    return rewriter.make(KEEPS_DIGITS, *map(rewriter.literal, (limit, by_cell, signs)), *samples)
 
 
 def _product_keeps_digits(rewriter: Rewriter, opened: Container[Node], product: Node) -> Node:
@@ -198,11 +208,12 @@ def _last_summands(expansion: Expansion, form: Form) -> list[tuple[int, Form]]:
 
 
 def _doubtful_sums(expansion: Expansion) -> list[Node]:
-    """A sparse matrix and a constant cannot cancel, since most cells are that constant."""
+    """A sparse matrix and a constant cannot cancel, since most cells are that constant, unless masked."""
 
     def is_safe(node: Node) -> bool:
         tensors = [summand for _, summand in expansion.summands(node) if summand.facts.cells > 1]
-        return len(tensors) == 1 and len(expansion.summands(node)) == 2 and bool(tensors[0].facts.sparse)
+        is_shifted = len(tensors) == 1 and len(expansion.summands(node)) == 2
+        return is_shifted and bool(tensors[0].facts.sparse) and node in expansion.unmasked
 
     written = expansion.traits.written
     return [
@@ -243,33 +254,42 @@ def _samples(expansion: Expansion, whole: Node) -> list[tuple[Part, Part]]:
     return samples or [_spaced_cells(whole)]
 
 
-def _heavy_rows(rewriter: Rewriter, given: list[Node]) -> Iterator[Node]:
+def _heavy_rows(rewriter: Rewriter, matrices: list[Node]) -> Iterator[Node]:
     """Spaced cells miss most of a sparse or diagonal summand, so its heaviest row is sampled too.
 
     Two more rows go with it, since one that cancels among many alike does no harm.
     """
     make, is_diagonal = rewriter.make, rewriter.traits.is_diagonal
-    # The last can cancel only against the others, so the dearest to read is spared.
-    for matrix in sorted(given, key=lambda node: (not is_diagonal(node), node.facts.stored))[:-1]:
+    for matrix in matrices:
         if is_diagonal(matrix):
             weights = make(ABS, make(DIAG, matrix))
         elif matrix.facts.sparse:
             weights = make(ROW_SUMS, make(ABS, matrix))
         else:
             continue
-        third = rewriter.literal(matrix.shape[0] // 3)
-        spaced = rewriter.plain(Iota(INT64), third, third, rewriter.literal(2))
+        third = matrix.shape[0] // 3
+        spaced = rewriter.plain(Iota(INT64), *map(rewriter.literal, (third, max(third, 1), 2)))
         yield rewriter.plain(RBIND, rewriter.plain(ArgExtreme(MAXIMUM, 0), weights), spaced)
 
 
-def _is_given(rewriter: Rewriter, summand: Node) -> bool:
-    """Whether it is a matrix whose cells may be exact, and are not all alike."""
-    is_rounded = rewriter.traits.holds.get(summand, 0) & Holds.PRODUCT and not summand.facts.sparse
-    return rank_of(summand) == 2 and summand.op is not BROADCAST and not is_rounded
+def _given_summands(expansion: Expansion, whole: Node) -> Summands:
+    """The matrices whose cells may be exact, and are not all alike."""
+
+    def is_given(node: Node) -> bool:
+        is_rounded = expansion.traits.holds.get(node, 0) & Holds.PRODUCT and not node.facts.sparse
+        return rank_of(node) == 2 and node.op is not BROADCAST and not is_rounded
+
+    return [(sign, summand) for sign, summand in expansion.summands(whole) if is_given(summand)]
 
 
-def _is_repeated(expansion: Expansion, summand: Node) -> bool:
-    return rank_of(summand) < 2 or summand.op is BROADCAST or _may_repeat(expansion, summand)
+def _may_be_exact(expansion: Expansion, whole: Node) -> bool:
+    """Whether two of its summands may cancel with no loss as it is written."""
+
+    def is_rounded(node: Node) -> bool:
+        is_product = expansion.traits.holds.get(node, 0) & Holds.PRODUCT and node.shape == whole.shape
+        return bool(is_product) and not (node.facts.sparse or _may_repeat(expansion, node))
+
+    return sum([not is_rounded(summand) for _, summand in expansion.summands(whole)]) > 1
 
 
 def _may_repeat(expansion: Expansion, summand: Node) -> bool:
@@ -296,7 +316,7 @@ def _sampled(rewriter: Rewriter, opened: Container[Node], whole: Node, rows: Par
     """Some of its cells, computed from as little as can be."""
     make, written = rewriter.make, rewriter.traits.written
     if isinstance(rows, Node):
-        return make(Gather((0,)), whole, rows)
+        return make(Gather((0,)), whole, rows) if whole.shape[0] > 1 else whole
 
     def part(node: Node, rows: Part, cols: Part, depth: int) -> Node:
         rows, cols = [cut if size > 1 else None for cut, size in zip((rows, cols), node.shape)]
@@ -343,7 +363,11 @@ def _long_way(rewriter: Rewriter, root: Node, opened: Set[Node], factors: Contai
             else:
                 given[source] = None
     build, new = Builder(), dict[Node, Node]()
-    names = {node.name or f"%operand{place}": node for place, node in enumerate(given)}
+    # The variables of a long way may themselves be numbered operands.
+    names = {
+        node.name if node.name and not node.name.startswith(OPERAND) else f"{OPERAND}{place}": node
+        for place, node in enumerate(given)
+    }
     for name, node in names.items():
         new[node] = build.variable(name, node.facts)
     for node in sorted(inside, key=lambda node: (written.get(node) or node).serial):

@@ -104,6 +104,7 @@ class Expansion:
         self.degree = 0  # the most sums that were multiplied together
         self.has_met_shared = False
         self.sums_both_ways = False  # over the rows and the columns of a sum that it has distributed
+        self.unmasked: set[Node] = set()  # distributed sums of which some term meets no matrix cell by cell
         self._places = defaultdict[Node, set[frozenset[Axis]]](set)  # the axes of each distributed sum
         self.steps = 0
         self._summands: dict[Node, list[tuple[int, Node]]] = {}
@@ -266,9 +267,9 @@ class Expansion:
             term.opened += [] if inner is None else [Opened(node, (row, col), inner)]
         elif op is SOLVE:
             push(others[0], inner := new_axis(first.shape[1]), col)
-            self._invert(term, Pending(first, row, inner), "solve")
+            self._invert(term, Pending(first, row, inner), node)
         elif op is INVERSE:
-            self._invert(term, Pending(first, row, col), "inv")
+            self._invert(term, Pending(first, row, col), node)
         elif op is TRACE:
             push(first, inner := new_axis(first.shape[0]), inner)
         elif op in REDUCTIONS:
@@ -306,21 +307,22 @@ class Expansion:
             is_below = outer.op is DIVIDE and at == 1
             self._separate(term, _operand(item, source), inverts != is_below, roots + (outer.op is SQRT))
 
-    def _invert(self, term: Partial, item: Pending, written: str) -> None:
-        node, row, col, _ = item
+    def _invert(self, term: Partial, item: Pending, solver: Node) -> None:
+        (node, row, col, _), written = item, "solve" if solver.op is SOLVE else "inv"
         if row is not None and col is not None and self.traits.is_diagonal(node):
             self._take_as_diagonal(node)
             cells = self.rewriter.make(DIAG, node)
             term.equal.append((row, col))
-            term.factors.append(
-                Factor(self.rewriter.plain(RECIPROCALS, cells, self.rewriter.literal(written)), (row,))
-            )
+            with self.rewriter.in_place_of(solver):
+                reciprocals = self.rewriter.plain(RECIPROCALS, cells, self.rewriter.literal(written))
+            term.factors.append(Factor(reciprocals, (row,)))
         elif row is None or col is None:
             self._keep(term, item._replace(node=self.rewriter.plain(INVERSE, node)))
         else:
             is_flipped = node.op is TRANSPOSE
             node, axes = (node.inputs[0], (col, row)) if is_flipped else (node, (row, col))
             term.factors.append(Factor(node, axes, written))
+            self.traits.solvers[node] = solver
 
     def _take_as_diagonal(self, node: Node) -> None:
         self.divisors |= self.traits.divisors.get(node, {})
@@ -362,8 +364,10 @@ class Expansion:
                 self.meeting[a.node] = None
         distributed = [each for each in term.opened if each.node in self._summands]
         self.degree = max(self.degree, len(distributed))
+        matrices = [{names.get(axis, axis) for axis in factor.axes} for factor in term.factors if distributed]
         for each in distributed:
             self._places[each.node].add(frozenset(place(each)))
+            self.unmasked.update([each.node] * ({*place(each)} not in matrices))
             self.sums_both_ways |= all(axis is not None and axis > 1 for axis in place(each))
         self.terms.append(self._named(term, names, bool(pairs)))
         sums = [(a.choice, b.choice) for a, b in pairs if a.node in self._summands]
@@ -389,7 +393,8 @@ class Expansion:
     def _diagonal_of(self, node: Node, is_inverted: bool) -> Node:
         plain = self.rewriter.plain
         if is_inverted and (factors := self.traits.factorised.get(node)):
-            return plain(DIAGONAL_OF_INVERSE, factors)
+            with self.rewriter.in_place_of(self.traits.solvers[node]):
+                return plain(DIAGONAL_OF_INVERSE, factors)
         return plain(DIAG, plain(INVERSE, node) if is_inverted else node)
 
 

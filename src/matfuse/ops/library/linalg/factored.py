@@ -45,19 +45,19 @@ def _factorise_work(result: Facts, A: Facts) -> float:
     return CALL + A.stored * (SPARSE_LU_WORK if result.stored > A.stored else 200)
 
 
-@operator(facts=_factorise_facts, work=_factorise_work, is_dense_algebra=True)
+@operator(facts=_factorise_facts, work=_factorise_work, is_dense_algebra=True, working_copies=0)
 def FACTORISE(A: Matrix) -> Factors:
     """The cheapest factorisation that a square matrix allows."""
     return Factors(A)
 
 
-@operator(facts=lambda F, *_: F, work=lambda *_: CALL / 10, is_dense_algebra=True)
+@operator(facts=lambda F, *_: F, work=lambda *_: CALL / 10, is_dense_algebra=True, working_copies=0)
 def FACTORISE_MULTIPLE(F: Factors, c: float, divides: bool) -> Factors:
     """A factorisation of `A * c` or `A / c`, given one of `A`."""
     return F if c == 1 else Scaled(F, c, divides)
 
 
-@operator(facts=lambda F: F, work=lambda *_: CALL / 10, is_dense_algebra=True)
+@operator(facts=lambda F: F, work=lambda *_: CALL / 10, is_dense_algebra=True, working_copies=0)
 def FACTORISE_INVERSE(F: Factors) -> Factors:
     """A factorisation of `inv(A)`, given one of `A`."""
     return Inverted(F)

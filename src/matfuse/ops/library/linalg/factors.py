@@ -123,7 +123,7 @@ class Factors(Structured):
         return pivots if pivots is not None and np.isfinite(pivots).all() and pivots.all() else None
 
     def _inverse_otherwise(self) -> Dense:
-        return self._written_inverse
+        return self._written_inverse.copy()  # the caller may write to it
 
     def _solve_otherwise(self, B: Dense, transposed: bool, written: str) -> Dense:
         if written == "inv":

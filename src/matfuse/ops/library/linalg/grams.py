@@ -98,6 +98,7 @@ class Gram(Structured):
     work=lambda result, G, *_: 10 * POWER_STEPS * G.cells,
     is_dense_algebra=True,
     reads_strides=True,
+    working_copies=0,
 )
 def GRAM(G: Tensor, X: Tensor, w: Tensor | None, keeps_images: bool) -> Gram:
     """`G`, which is `t(X) %*% diag(w) %*% X`, ready to be applied."""

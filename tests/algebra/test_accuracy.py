@@ -10,6 +10,7 @@ from support import dml_values
 
 import matfuse as mf
 from matfuse.compiler.checked import CheckedStep
+from matfuse.ops.checks import FactorisationError
 from matfuse.ops.library.guards import KEEPS_DIGITS
 from matfuse.runtime.hot_loops import HotLoop
 from matfuse.values import as_dense, as_sparse
@@ -86,6 +87,38 @@ def test_two_products_that_cancel_within_are_not_both_taken_apart(text, mean):
     # As written, a fused multiply-add may by luck spare the one rounding of `mean` that any other order has.
     assert ours <= max(100 * written, mean * np.finfo(float).eps)
     assert "reorder products and sums" in rules and (LONG_WAY in rules) == (mean > 10)
+
+
+@pytest.mark.parametrize("condition", [3, 30, 300, 1e5])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(A @ X) @ (A @ X).T",
+        "A @ X @ X.T @ A.T",
+        "np.linalg.solve(L, X) @ np.linalg.solve(L, X).T",
+        "np.linalg.inv(L) @ X @ X.T @ np.linalg.inv(L.T)",
+        "np.diag(A @ X @ X.T @ A.T)",
+    ],
+)
+def test_whitening_on_both_sides_does_not_square_the_condition_number(text, condition):
+    random = np.random.default_rng(0)
+    L = precise.general(random, 110, condition)
+    ours, written, rules = errors(
+        text, {"L": L, "A": np.linalg.inv(L), "X": L @ random.normal(size=(110, 2500))}
+    )
+    assert ours <= 100 * written
+    assert "check the accuracy at run time" in rules
+    assert condition == 30 or (LONG_WAY in rules) == (condition > 3)
+
+
+@pytest.mark.parametrize("mean", [0, 5, 20, 1e8])
+@pytest.mark.parametrize("text", ["D @ X @ y", "(X.T @ D.T).sum(0)", "(D @ X) @ (D @ X).T @ y[1:]"])
+def test_exact_differences_of_a_large_mean_are_not_regrouped(text, mean):
+    random, D = np.random.default_rng(0), sp.csr_array(np.diff(np.eye(900), axis=0))
+    operands = {"D": D, "X": random.normal(size=(900, 900)) + mean, "y": random.normal(size=900)}
+    ours, written, rules = errors(text, operands)
+    assert ours <= 100 * written
+    assert "check the accuracy at run time" in rules and (LONG_WAY in rules) == (mean > 5)
 
 
 @pytest.mark.parametrize("size", [1, 1e9])
@@ -354,6 +387,23 @@ def test_a_singular_matrix_raises_what_it_does_as_written(text, side):
             mf.jit(eval(f"lambda A, B: {text}", {"np": np}))(half @ half.T, B)
         messages.append(caught.value.message)
     assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("x = solve(A, b)\nR = sum(x)", 1),
+        ("P = inv(A)\nR = t(b) %*% P %*% b * 2", 1),
+        ("D = diag(A[, 1] * 0)\nP = inv(D)\nR = P %*% A %*% b", 2),
+        ("R = b; for (i in 1:50) {\nx = solve(A, R)\nprint(i)\nR = x * 3 / 2 + 1 }", 2),
+    ],
+)
+def test_a_singular_matrix_is_reported_where_it_is_solved_with(text, line, interpreted, capsys):
+    A = np.random.default_rng(0).random((N, N))
+    A[1] = A[0]
+    with pytest.raises(FactorisationError) as caught:
+        dml_values(text, {"A": A, "b": A[:1].T.copy()}, ["R"], level=3)
+    assert caught.value.span.line == line and not capsys.readouterr().out
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf])

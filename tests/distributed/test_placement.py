@@ -51,6 +51,26 @@ def test_nothing_is_distributed_if_all_fits_or_on_a_single_node(options):
     assert cluster.metrics.stages == 0
 
 
+@pytest.mark.parametrize(
+    ("text", "matrices"),
+    [
+        ("R = solve(A, T[, 1])", 2.5),
+        ("R = T[, 1]; for (i in 1:9) R = solve(A * i, R)", 2.5),
+        ("R = abs(inv(A) %*% T)", 6),
+        ("R = t(T[, 1:450]) %*% inv(A) %*% T[, 1:450]", 5),
+    ],
+)
+def test_a_rewrite_does_not_break_a_budget_that_the_written_form_keeps(text, matrices):
+    random = np.random.default_rng(0)
+    inputs = {"A": random.random((300, 300)) + 30 * np.eye(300), "T": random.random((300, 750))}
+    with inline_cluster():
+        got, want = (
+            dml_values(f"{text}; s = sum(R)", inputs, ["s"], level=level, memory=int(matrices * 720_000))["s"]
+            for level in (3, 0)
+        )
+    assert got == pytest.approx(want, rel=1e-10)
+
+
 def test_a_step_that_surely_runs_here_is_left_as_it_is():
     build = Builder()
     small, row = build.variable("X", Facts.matrix(100, 100)), build.variable("i", Facts.scalar(int))

@@ -187,6 +187,36 @@ def test_no_code_of_the_users_runs_twice(searched, region_runs):
     assert calls == ["scale", "neg", "ufunc"] and region_runs
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "la.cho_solve((K, True), y, overwrite_b=True)",
+        "la.solve_triangular(K, y, 0, True, False, True)",
+        "la.solve(K, y, overwrite_b=True)",
+        "la.cholesky(K.T, overwrite_a=True)[0]",
+    ],
+)
+def test_a_call_that_overwrites_its_operand_runs_once(call, searched, region_runs):
+    body = f"z = {call}\nreturn inv(A) @ z, K, y"
+    assert difference(MODULE + textwrap.indent(body, "    "), is_hurried=True) is None
+    assert region_runs
+
+
+def test_an_inverse_that_a_loop_keeps_is_not_the_one_that_it_hands_out(searched, region_runs):
+    def tempered(K, scales):
+        corners = []
+        for c in scales:
+            P = inv(K * c)
+            corners.append(P[0, 0])
+            P.fill(0)
+        return corners
+
+    t, scales = np.linspace(0, 1, 400), [8.0, 4.0, 2.0, 1.0, 1.0, 1.0]
+    K = np.exp(-((t[:, None] - t) ** 2) / 0.1) + 1e-9 * np.eye(400)  # so that it is inverted as written
+    assert mf.fuse(tempered)(K, scales) == pytest.approx(tempered(K, scales), rel=1e-3)
+    assert len(region_runs) > 4
+
+
 def test_a_loop_factorises_once_and_keeps_nothing(searched, factorisations):
     def note(log, x):
         log.write(x)

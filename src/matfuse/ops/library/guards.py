@@ -24,8 +24,9 @@ class Daring(IntEnum):
     """Which rewrites may be tried. When a check fails, the long way is less daring."""
 
     SAFE = 0  # those that need no check
-    CAUTIOUS = 1  # also distributing over a sum, if that leaves no sum to cancel at the end
-    BOLD = 2
+    REGROUPING = 1  # also any order of a chain
+    CAUTIOUS = 2  # also distributing over a sum, if that leaves no sum to cancel at the end
+    BOLD = 3
 
 
 @dataclass(frozen=True, repr=False)

@@ -162,7 +162,7 @@ class Building:
             return self._by_triangle(self._arguments(form, axes), operands)
         if how is How.GRAM_PRODUCT:
             G, P, X, w = (*operands, literal(None))[:4]
-            return make(APPLY_GRAM, make(GRAM, G, X, w, literal(form.detail == "images")), P)
+            return make(APPLY_GRAM, make(GRAM, G, X, w, literal(form.keeps_images)), P)
         if how is How.DIAGONAL:
             (cells,), size = operands, literal(form.facts.shape[0])
             return make(DIAG, cells if cells.facts.is_tensor else make(BROADCAST, cells, size, literal(1)))

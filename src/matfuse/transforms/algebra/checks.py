@@ -1,11 +1,12 @@
 """What must hold at run time for a form to be about as accurate as the written one.
 
-Reordering a product and factoring a sum keep the bound on the error. Five things do not:
+Factoring a sum keeps the bound on the error, and so does a chain that grows from its ends. These do not:
 
 distributing    `(X - m) %*% V` loses the digits that `X` and `m` share. A sample of the sum must not cancel;
                 nor, if it is multiplied on both sides, a sample of the result
 squaring        `sum((X - P) ^ 2)` loses twice as many. The result must not be far below its own terms
-two products    `t(P) %*% Q` by the factors of both loses the digits that each does. A sample must not cancel
+regrouping      `A %*% (X %*% t(X)) %*% t(A)` loses the digits of `A %*% X` twice, and `D %*% (X %*% v)` those
+                of exact differences `D %*% X`. A sample of that product must not cancel
 Gram matrices   a loop that keeps `t(X) %*% X` meets the square of the condition number, which must be small
 dividing late   the zeros of a sparse or diagonal factor would hide a `0 / 0`, so the divisor must have none.
                 Nor may a factor of one such as `sqrt(r %*% c)` be negative
@@ -17,6 +18,7 @@ If a check fails, the value is computed the long way: as it was written, with le
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Set
+from operator import attrgetter
 
 from matfuse.ir import Builder, Node
 from matfuse.ir.facts import INT64
@@ -42,14 +44,14 @@ from matfuse.ops.core.reduce import MIN, ROW_SUMS, SUM, Reduce
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE, Slice, View
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.guards import KEEPS_DIGITS, VALUE, Checked, Daring
-from matfuse.ops.library.linalg.factored import FACTORISE
+from matfuse.ops.library.linalg.factored import FACTORISE, SOLVE_KEEPS_DIGITS
 from matfuse.ops.library.linalg.grams import IS_WELL_CONDITIONED
 from matfuse.ops.library.linalg.solvers import SOLVE
-from matfuse.transforms.algebra.building import Building
-from matfuse.transforms.algebra.forms import Form
-from matfuse.transforms.algebra.terms import Expansion
+from matfuse.transforms.algebra.building import UNIT, Building
+from matfuse.transforms.algebra.forms import Form, How, Meeting
+from matfuse.transforms.algebra.terms import Expansion, may_be_exact
 from matfuse.transforms.rewriter import Rewriter
-from matfuse.transforms.traits import REDUCTIONS, SUMS, Holds, rank_of
+from matfuse.transforms.traits import REDUCTIONS, SUMS, Holds, mirrored, rank_of
 
 # How many times larger than a result its terms may be. Each is about the growth of the error that it allows.
 MOST_CANCELLED, MOST_CANCELLED_IN_A_SQUARE = 30.0, 100.0
@@ -63,8 +65,8 @@ CHECKED = "check the accuracy at run time"
 
 Summands = list[tuple[int, Node]]  # with their signs
 LongWay = tuple[FlatGraph, dict[str, Node]]  # with the operands that its variables name
-Part = range | None  # of an axis; None is all of it
-Sample = tuple[Part | Node, Part]  # its rows may also be listed, if it has all the columns
+Part = range | Node | None  # of an axis. A node is a column of places, and None is all of it
+Sample = tuple[Part, Part]
 
 
 def daring_of(expansion: Expansion, form: Form) -> Daring:
@@ -72,8 +74,9 @@ def daring_of(expansion: Expansion, form: Form) -> Daring:
         return Daring.SAFE
     if form.grams or expansion.magnitude or _last_summands(expansion, form):
         return Daring.BOLD
-    is_doubtful = _doubtful_sums(expansion) or expansion.divisors or expansion.rooted or expansion.meeting
-    return Daring.CAUTIOUS if is_doubtful else Daring.SAFE
+    if _doubtful_sums(expansion) or expansion.divisors or expansion.rooted:
+        return Daring.CAUTIOUS
+    return Daring.REGROUPING if form.meetings or _skipped_products(expansion, form) else Daring.SAFE
 
 
 def checked(
@@ -88,7 +91,10 @@ def checked(
         masks = [holds] * (holds.facts.cells > 1)
     conditions += [make(IS_WELL_CONDITIONED, building.along(gram, gram.axes)) for gram in form.grams]
     conditions += _divisors_are_sound(expansion)
-    conditions += [_product_keeps_digits(rewriter, opened, product) for product in expansion.meeting]
+    conditions += [_meeting_keeps_digits(expansion, building, meeting) for meeting in form.meetings]
+    conditions += [
+        _product_keeps_digits(rewriter, opened, *x.inputs) for x in _skipped_products(expansion, form)
+    ]
     if last := [(sign, building.along(part, (0, 1))) for sign, part in _last_summands(expansion, form)]:
         conditions.append(
             _keeps_digits(rewriter, opened, last, _spaced_cells(quick), MOST_CANCELLED_AT_THE_END)
@@ -177,18 +183,51 @@ def _keeps_digits(
     signs = "".join(["+" if sign > 0 else "-" for sign, _ in summands])
     with rewriter.searching(Daring.SAFE):
         samples = [_sampled(rewriter, opened, summand, *sample) for _, summand in summands]
-    return rewriter.make(KEEPS_DIGITS, *map(rewriter.literal, (limit, by_cell, signs)), *samples)
+    options = rewriter.literal(limit), rewriter.literal(by_cell), rewriter.literal(signs)
+    return rewriter.make(KEEPS_DIGITS, *options, *samples)
 
 
-def _product_keeps_digits(rewriter: Rewriter, opened: Container[Node], product: Node) -> Node:
+def _meeting_keeps_digits(expansion: Expansion, building: Building, meeting: Meeting) -> Node:
+    rewriter, (other, regrouped, inner) = expansion.rewriter, meeting
+    B = building.along(regrouped, (inner, regrouped.other(inner)))
+    B = _sliced(rewriter, B, None, _spaced(B.shape[1], SAMPLED_SIDE))
+    if other.how is How.INVERSE and other.node:
+        factors = rewriter.traits.factorised.get(other.node) or rewriter.plain(FACTORISE, other.node)
+        limit, is_flipped = rewriter.literal(MOST_CANCELLED_IN_EACH), rewriter.literal(other.axes[0] == inner)
+        return rewriter.make(SOLVE_KEEPS_DIGITS, factors, B, limit, is_flipped)
+    A = building.along(other, (other.other(inner) if len(other.axes) == 2 else UNIT, inner))
+    return _product_keeps_digits(rewriter, expansion.opened, A, B)
+
+
+def _product_keeps_digits(rewriter: Rewriter, opened: Container[Node], A: Node, B: Node) -> Node:
     """A sample must not be far below what its terms would add up to with random signs."""
-    make, (rows, cols) = rewriter.make, _spaced_cells(product)
+    make = rewriter.make
     with rewriter.searching(Daring.SAFE):
-        A = _sampled(rewriter, opened, product.inputs[0], rows, None)
-        B = _sampled(rewriter, opened, product.inputs[1], None, cols)
+        A = _sampled(rewriter, opened, A, _spaced(A.shape[0], SAMPLED_SIDE), None)
+        B = _sampled(rewriter, opened, B, None, _spaced(B.shape[1], SAMPLED_SIDE))
     squares = make(SUM, make(SQUARE, make(MATMUL, A, B)))
     terms = make(SUM, make(MATMUL, make(SQUARE, A), make(SQUARE, B)))
     return _is_within(rewriter, MOST_CANCELLED_IN_EACH**2, squares, terms)
+
+
+def _skipped_products(expansion: Expansion, form: Form) -> list[Node]:
+    """Those that the form does not compute, and that may be exact, or are thin and meet another."""
+    traits, found = expansion.traits, {}
+    for node in sorted(expansion.opened, key=attrgetter("serial")):
+        written = traits.written.get(node, node)
+        is_thin = written.op is MATMUL and written.inputs[0].shape[1] < min(written.shape)
+        if may_be_exact(traits, written) or (form.meetings and is_thin and _is_of_given(expansion, written)):
+            found[2, min(path := traits.path(written), mirrored(path))] = written
+    pending = [form]
+    while pending and found:
+        found.pop((part := pending.pop()).key, None)
+        pending += part.parts
+    return [*found.values()]
+
+
+def _is_of_given(expansion: Expansion, product: Node) -> bool:
+    holds = expansion.traits.holds
+    return not any(source.facts.sparse or holds.get(source, 0) & Holds.PRODUCT for source in product.inputs)
 
 
 def _last_summands(expansion: Expansion, form: Form) -> list[tuple[int, Form]]:
@@ -312,11 +351,9 @@ def _spaced(size: int, count: int) -> Part:
     return range(step // 2, size, step)[:count] if step > 1 else None
 
 
-def _sampled(rewriter: Rewriter, opened: Container[Node], whole: Node, rows: Part | Node, cols: Part) -> Node:
+def _sampled(rewriter: Rewriter, opened: Container[Node], whole: Node, rows: Part, cols: Part) -> Node:
     """Some of its cells, computed from as little as can be."""
     make, written = rewriter.make, rewriter.traits.written
-    if isinstance(rows, Node):
-        return make(Gather((0,)), whole, rows) if whole.shape[0] > 1 else whole
 
     def part(node: Node, rows: Part, cols: Part, depth: int) -> Node:
         rows, cols = [cut if size > 1 else None for cut, size in zip((rows, cols), node.shape)]
@@ -334,15 +371,31 @@ def _sampled(rewriter: Rewriter, opened: Container[Node], whole: Node, rows: Par
                 )
             if isinstance(op, Cellwise):
                 return make(op, *[part(each, rows, cols, depth + 1) for each in inputs])
+            if op is BROADCAST:
+                sizes = map(rewriter.literal, map(_count, (rows, cols), node.shape))
+                return make(op, part(inputs[0], rows, cols, depth), *sizes)
             if op is SOLVE and cols:
                 return part(make(op, inputs[0], part(inputs[1], None, cols, depth + 1)), rows, None, depth)
-        window = [
-            number for cut in (rows, cols) for number in ((cut.start, len(cut)) if cut else (None, None))
-        ]
-        steps = tuple([cut.step if cut else 1 for cut in (rows, cols)])
-        return make(Slice(steps), node, *map(rewriter.literal, window))
+        return rewriter.simplify(_sliced(rewriter, node, rows, cols))
 
     return part(whole, rows, cols, 0)
+
+
+def _sliced(rewriter: Rewriter, node: Node, rows: Part, cols: Part) -> Node:
+    """Listed places go with all of the other axis."""
+    if isinstance(rows, Node):
+        return rewriter.plain(Gather((0,)), node, rows)
+    if isinstance(cols, Node):
+        return rewriter.plain(Gather((1,)), node, rewriter.transposed(cols))
+    if rows is cols is None:
+        return node
+    window = [number for cut in (rows, cols) for number in ((cut.start, len(cut)) if cut else (None, None))]
+    steps = tuple([cut.step if cut else 1 for cut in (rows, cols)])
+    return rewriter.plain(Slice(steps), node, *map(rewriter.literal, window))
+
+
+def _count(part: Part, size: int) -> int:
+    return part.facts.cells if isinstance(part, Node) else len(part or range(size))
 
 
 def _long_way(rewriter: Rewriter, root: Node, opened: Set[Node], factors: Container[Node]) -> LongWay:

@@ -12,11 +12,13 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from fractions import Fraction
 from functools import lru_cache
+from typing import NamedTuple
 
 from matfuse.ir import Facts, Node, Operator
 from matfuse.ops.core.arithmetic import DIVIDE, MULTIPLY
 from matfuse.ops.core.contract import MATMUL, transposed
 from matfuse.ops.core.view import BROADCAST
+from matfuse.ops.library.guards import Daring
 from matfuse.plan import cost
 from matfuse.plan.fusion import HIGHEST_TILED_RANK
 from matfuse.transforms.algebra.terms import Factor
@@ -30,6 +32,7 @@ SMALLEST_HALVED = 192  # side. Kernels halve the smaller symmetric products them
 FEWEST_COLUMNS_FOR_HALVES = 16
 SHARE_BY_HALVES = 0.6
 SOLVING_SLOWDOWN = 1.5  # against a product with the inverse
+STEPS_OF_A_CHECK = 4
 EIGENVECTOR_WORK = 30  # times the cube of the side
 
 Key = tuple[int, Path]  # a rank and a path
@@ -51,6 +54,17 @@ class How(Enum):
     DIAGONAL = auto()  # a vector as a diagonal matrix
 
 
+PRODUCTS = (How.PRODUCT, How.SYMMETRIC_PRODUCT, How.TRIANGULAR_PRODUCT, How.SOLVE, How.INVERSE_FORM)
+
+
+class Meeting(NamedTuple):
+    """A product over `inner` that must not cancel, since `regrouped` has another factor on its far side."""
+
+    other: Form
+    regrouped: Form
+    inner: int
+
+
 @dataclass(slots=True, eq=False)
 class Form:
     how: How
@@ -60,14 +74,15 @@ class Form:
     runs: float  # of the block, over which it stays unchanged
     parts: tuple[Form, ...] = ()
     node: Node | None = None
-    detail: Operator | str | None = None  # a map's operator, how an inverse was written, or an option
+    detail: Operator | str | None = None  # a map's operator, how an inverse was written, or a way round
     stored: Mapping[Hashable, float] = field(default_factory=dict)  # the seconds of what it stores on the way
     streaming: float = 0.0  # the seconds that it then takes to give a kernel all its cells
     sampling: float = 0.0  # or one of them
-    grams: tuple[
-        Form, ...
-    ] = ()  # the hoisted Gram matrices that it multiplies by, unless the user wrote them
+    grams: tuple[Form, ...] = ()  # the hoisted Gram matrices that it multiplies by, unless they were written
     hides_gram: bool = False  # it is one of those, scaled or added to
+    meetings: tuple[Meeting, ...] = ()
+    is_regrouped: bool = False  # it is a matrix product that was not written, perhaps scaled or added to
+    keeps_images: bool = False  # of the eigenvectors of its Gram matrix
     price: float = 0.0  # of having it stored
     is_stored: bool = False  # already
 
@@ -114,7 +129,7 @@ class Forms:
         self._inverses: dict[int, Form] = {}  # by their links
         self._variables: dict[int, Node] = {}  # likewise the local matrices,
         self._weights: dict[int, Form] = {}  # and the vectors that have scaled a matrix
-        self.may_form_grams, self.checks_grams = True, True
+        self.daring, self.needs_checks = Daring.BOLD, True  # for the term in hand
         self.count = 0
 
     def factor(self, factor: Factor) -> Form:
@@ -149,13 +164,10 @@ class Forms:
         )
         runs, path = self.estimator.unchanged_for(node), self.traits.path(node)
         form = Form(How.GIVEN, axes, facts, path, runs, node=node, streaming=cost.reading_seconds(facts))
+        form.is_regrouped = node.op is MATMUL and len(axes) == 2 and form.key not in self.written
         if estimate := self.estimates.get(node):
-            form.stored, form.streaming, form.sampling = (
-                estimate.stored,
-                estimate.streaming,
-                estimate.sampling,
-            )
-            form.is_stored, form.price = False, estimate.price
+            form.streaming, form.sampling = estimate.streaming, estimate.sampling
+            form.stored, form.price = estimate.stored, estimate.price
         else:
             form.is_stored = True
         return form
@@ -174,11 +186,32 @@ class Forms:
         self.count += 1
         a, b = (a, b) if len(a.axes) >= len(b.axes) else (b, a)
         shared = [axis for axis in b.axes if axis in a.axes]
-        if len(a.axes) == 2 and len(shared) == 1 and shared[0] not in kept:
-            return self._product(a, b, shared[0])
-        if len(shared) == 2 and len(kept) < 2 and (diagonal := self._inverse_diagonal(a, b, kept)):
-            return diagonal
-        return self.summed(self.map(MULTIPLY, a, b), kept)
+        inner = [axis for axis in shared if axis not in kept]
+        meeting = self._meeting(a, b, inner[0]) if inner and self.needs_checks else None
+        if meeting and self._keeps_halves:  # which nothing checks
+            return None
+        if len(a.axes) == 2 and len(shared) == len(inner) == 1:
+            form = self._product(a, b, inner[0])
+        else:
+            diagonal = self._inverse_diagonal(a, b, kept) if len(shared) == 2 and len(kept) < 2 else None
+            form = diagonal or self.summed(self.map(MULTIPLY, a, b), kept)
+        if form and meeting and not (form.is_stored or form.how is How.GRAM_PRODUCT):
+            form.meetings += (meeting,)
+            form.stored = {**form.stored, (Meeting, form.key): STEPS_OF_A_CHECK * self.estimator.overhead}
+            self._priced(form)
+        return form
+
+    def _meeting(self, a: Form, b: Form, inner: int) -> Meeting | None:
+        """A chain that grows from its ends is stable. One with a product in its middle may not be.
+
+        `A %*% (X %*% t(X)) %*% t(A)` loses the digits that `A %*% X` does twice over.
+        """
+        for regrouped, other in ((a, b), (b, a)):
+            is_in_the_middle = regrouped.is_regrouped and regrouped.other(inner) not in (0, 1)
+            is_trace_of_three = {*a.axes} == {*b.axes} and len(other.path) == 1
+            if is_in_the_middle and not is_trace_of_three and self.dtype.kind == "f":
+                return Meeting(other, regrouped, inner)
+        return None
 
     def summed(self, form: Form, kept: frozenset[Hashable]) -> Form:
         axes = tuple([axis for axis in form.axes if axis in kept])
@@ -207,6 +240,7 @@ class Forms:
         result.detail, result.streaming, result.sampling = op, seconds, seconds / max(facts.stored, 1)
         if op is not MULTIPLY or len(a.axes) + len(b.axes) < 4:
             result.hides_gram = any(part.hides_gram or self._is_new_gram(part) for part in (a, b))
+        result.is_regrouped = a.is_regrouped or b.is_regrouped
         is_twin = a.key == b.key and a.axes == b.axes
         for part in (a,) if is_twin else (a, b):
             is_sampled = facts.sparse and not part.facts.sparse and len(part.axes) == 2
@@ -256,10 +290,10 @@ class Forms:
             return self.given(node, axes)
         elif len(axes) == 2 and (node := self._computed((2, mirrored(path)))):
             return self.given(node, axes[::-1])
-        if self.checks_grams and (a.hides_gram or b.hides_gram):
+        if self.needs_checks and (a.hides_gram or b.hides_gram):
             return None  # another order multiplies by the Gram matrix itself, and sees to its accuracy
-        grams = tuple(filter(self._is_new_gram, (a, b))) if self.checks_grams else ()
-        if grams and not (self.may_form_grams and all(map(_is_tall, grams))):
+        grams = tuple(filter(self._is_new_gram, (a, b))) if self.needs_checks else ()
+        if grams and not (self.daring is Daring.BOLD and all(map(_is_tall, grams))):
             return None
         facts, seconds = _operation(MATMUL, a.facts_along(axes[:1]), b.facts_along((inner,)))
         plain = Form(How.PRODUCT, axes, facts, path, min(a.runs, b.runs), (a, b), grams=grams)
@@ -287,10 +321,8 @@ class Forms:
     def _by_gram(self, product: Form, gram: Form, seconds: float) -> Form | None:
         """If it is `t(X) %*% diag(w) %*% X` for a local variable, a product that sees to its own accuracy."""
         (first, *middle, last), side = gram.path, gram.facts.shape[0]
-        node, other = (
-            self._variables.get(last) or self._variables.get(first),
-            product.parts[product.parts[0] is gram],
-        )
+        node = self._variables.get(last) or self._variables.get(first)
+        other = product.parts[product.parts[0] is gram]
         if node is None or len(middle) > 1 or not self._weights.keys() >= {*middle}:
             return None
         X = self.given(node, (0, 1) if last in self._variables else (1, 0))
@@ -299,7 +331,7 @@ class Forms:
         parts = gram, other, X, *[self._weights[link] for link in middle]
         form = replace(product, how=How.GRAM_PRODUCT, parts=parts, grams=(), streaming=seconds)
         imaging = cost.seconds(0, 4 * X.facts.stored * side + EIGENVECTOR_WORK * side**3)  # at worst
-        form.detail = "images" if imaging < gram.runs * cost.reading_seconds(X.facts) else None
+        form.keeps_images = imaging < gram.runs * cost.reading_seconds(X.facts)
         self._read(form, gram, streams=False, samples=False)
         self._read(form, other, streams=False, samples=False)
         return self._priced(form)
@@ -377,11 +409,14 @@ class Forms:
         reader.stored = stored if len(stored) <= MOST_LISTED else {object(): sum(stored.values())}
         reader.streaming += streaming
         reader.sampling += sampling * samples
+        reader.meetings += tuple([each for each in part.meetings if each not in reader.meetings])
         if part.grams:
             reader.grams = tuple({gram.key: gram for gram in reader.grams + part.grams}.values())
 
     def _priced(self, form: Form) -> Form:
         form.price = sum(form.stored.values()) + self._storing(form)
+        if form.how in PRODUCTS:
+            form.is_regrouped = len(form.axes) == 2 and form.key not in self.written
         return form
 
     def _storing(self, form: Form) -> float:

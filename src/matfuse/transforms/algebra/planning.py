@@ -43,7 +43,7 @@ def is_worth_searching(seconds: float) -> bool:
 
 class Planner:
     def __init__(self, forms: Forms, daring: Daring) -> None:
-        self._forms, self._daring = forms, daring
+        self._forms, self._daring, forms.daring = forms, daring, daring
         self._ordering = Ordering(forms.join, attrgetter("price"))
         self._products: dict[Hashable, list[Form]] = {}
         self._names = count(-1, -1)  # for the axes of common factors
@@ -103,7 +103,7 @@ class Planner:
         used = {axis for factor in rests[0].factors for axis in factor.axes}
         inner_axes = tuple([axis for axis in dict.fromkeys(axes + common.axes) if axis in used])
         is_negative, inner = self._sum(rests, inner_axes, depth + 1)
-        self._forms.checks_grams = not all(term.is_of_square for term in rests)
+        self._forms.needs_checks = not all(term.is_of_square for term in rests)
         groups = self._ordered([self._forms.factor(common), inner], axes)
         return Signed(is_negative, self._multiplied(groups, Fraction(1)))
 
@@ -128,10 +128,7 @@ class Planner:
 
     def _groups(self, term: Term, axes: Axes) -> list[Form]:
         # The squares have a check of their own.
-        self._forms.checks_grams, self._forms.may_form_grams = (
-            not term.is_of_square,
-            self._daring is Daring.BOLD,
-        )
+        self._forms.needs_checks = not term.is_of_square
         if (groups := self._products.get(key := (term.factors, axes, term.is_of_square))) is None:
             groups = self._products[key] = self._ordered([*map(self._forms.factor, term.factors)], axes)
         return groups

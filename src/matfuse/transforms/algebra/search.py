@@ -22,7 +22,7 @@ from matfuse.ops.library.linalg.solvers import DETERMINANT, INVERSE, LOG_DETERMI
 from matfuse.support import settings
 from matfuse.transforms.algebra import checks
 from matfuse.transforms.algebra.building import Building
-from matfuse.transforms.algebra.forms import Form, Forms, How, Key
+from matfuse.transforms.algebra.forms import STEPS_OF_A_CHECK, Form, Forms, How, Key
 from matfuse.transforms.algebra.inverses import factorised
 from matfuse.transforms.algebra.planning import Infeasible, Planner, is_worth_searching
 from matfuse.transforms.algebra.terms import Expansion, TooManyTerms
@@ -36,7 +36,6 @@ SECONDS_PER_FORM, SHARE_FOR_SEARCHING = 30e-6, 0.05
 MOST_FORMS = 1000
 FAR_CHEAPER = 4  # times, which its checks cannot undo
 EFFORT_OF_A_VARIANT = 10
-STEPS_OF_A_CHECK = 4
 DEEPEST_ESTIMATE = 3
 MOST_LOOKED_AT = 200  # nodes, for those that the block computes anyway
 
@@ -175,6 +174,8 @@ class Search:
             self._prepare(expansion)
             form = self.planner.plan(expansion.terms, shape)
             if (daring := checks.daring_of(expansion, form)) > rewriter.daring:
+                # Each link by itself would seem safe to regroup.
+                rewriter.traits.unsearched -= expansion.opened if form.meetings else set()
                 return None
             magnitude = (
                 self.planner.plan(expansion.magnitude, shape) if daring and expansion.magnitude else None

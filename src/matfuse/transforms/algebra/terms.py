@@ -21,11 +21,12 @@ from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.reduce import COL_SUMS, ROW_SUMS
 from matfuse.ops.core.view import BROADCAST, SLICE, TRANSPOSE
 from matfuse.ops.library.diagonals import DIAG, TRACE
+from matfuse.ops.library.guards import Daring
 from matfuse.ops.library.linalg.factored import DIAGONAL_OF_INVERSE, RECIPROCALS
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.ops.library.statistics.moments import MEAN_WITHIN
 from matfuse.transforms.rewriter import Rewriter
-from matfuse.transforms.traits import REDUCTIONS, SUMS, Holds, rank_of
+from matfuse.transforms.traits import REDUCTIONS, SUMS, Holds, Traits, rank_of
 from matfuse.values.structure import Structure
 
 DEEPEST = 10  # nodes that were searched themselves, below the root
@@ -100,7 +101,6 @@ class Expansion:
         self.squared: set[Node] = set()
         self.divisors: dict[Node, None] = {}  # of zeros that the terms leave out, which would hide a `0 / 0`
         self.rooted: dict[Node, None] = {}  # factors whose roots it takes apart, as if they were positive
-        self.meeting: dict[Node, None] = {}  # thin products that it has opened, and multiplies by other such
         self.degree = 0  # the most sums that were multiplied together
         self.has_met_shared = False
         self.sums_both_ways = False  # over the rows and the columns of a sum that it has distributed
@@ -239,6 +239,8 @@ class Expansion:
             return item.node is self.root or rank_of(node) < 2
         if op is DIVIDE and rank_of(node.inputs[1]) >= max(rank_of(node), 1):
             return node.inputs[1] in self.traits.separable and self._is_chosen(item.node)
+        if self.rewriter.daring is Daring.SAFE and may_be_exact(self.traits, node):
+            return item.node is self.root
         return op in _PRODUCTS and self._may_open(item.node)
 
     def _is_chosen(self, node: Node) -> bool:
@@ -357,11 +359,6 @@ class Expansion:
         # A square that is not summed is as accurate in any order.
         pairs = [(a, b) for a, b in twice if place(a) == place(b) and set(place(a)) & term.summed.keys()]
         self.squared.update(a.node for a, _ in pairs)
-        thin = [each for each in term.opened if is_short and _is_thin_product(each.node)]
-        for a, b in combinations(() if pairs else thin, 2):  # the check of a square covers its products
-            is_nested = a.choice in b.axes or b.choice in a.axes
-            if not is_nested and {*place(a)} & {*place(b)} & term.summed.keys():
-                self.meeting[a.node] = None
         distributed = [each for each in term.opened if each.node in self._summands]
         self.degree = max(self.degree, len(distributed))
         matrices = [{names.get(axis, axis) for axis in factor.axes} for factor in term.factors if distributed]
@@ -404,10 +401,12 @@ _PRODUCTS = frozenset(
 _EXPANDED = _PRODUCTS | {*SUMS, SQUARE}
 
 
-def _is_thin_product(node: Node) -> bool:
-    """Only these are worth taking apart on both sides of a product, but for a loop's Gram matrix."""
-    is_dense = node.op is MATMUL and not any(source.facts.sparse for source in node.inputs)
-    return is_dense and node.inputs[0].shape[1] < min(node.shape)
+def may_be_exact(traits: Traits, node: Node) -> bool:
+    """Whether it is a sparse matrix times a given dense one, as differences of data with a large mean are."""
+    if node.op is not MATMUL or min(map(rank_of, (node, *node.inputs))) < 2 or node.facts.dtype.kind != "f":
+        return False
+    are_given = not any(traits.holds.get(x, 0) & Holds.PRODUCT or traits.is_diagonal(x) for x in node.inputs)
+    return are_given and sum([bool(source.facts.sparse) for source in node.inputs]) == 1
 
 
 def _operand(of: Pending, node: Node) -> Pending:

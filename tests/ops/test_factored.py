@@ -13,6 +13,7 @@ import pytest
 import scipy.sparse as sp
 from factor_uses import WRITTEN, N, assert_as_accurate, factorise, outcome, uses
 
+import matfuse as mf
 from matfuse.backends.reference.variables import is_unshared
 from matfuse.ir import Facts, Kind
 from matfuse.ops.checks import FactorisationError
@@ -69,6 +70,17 @@ def test_accuracy_with_bad_scaling(kind, axes, spread):
     is_given_up = spread > 1e10 and axes != "rows" and not is_cholesky
     name = "Cholesky" if is_cholesky else "triangular" if kind == "lower" else "LU"
     assert_as_accurate(whole(scaled), [WRITTEN if is_given_up else name])
+
+
+@pytest.mark.skipif(lapack._bundled() is None, reason="this NumPy has no OpenBLAS of its own")
+@pytest.mark.parametrize(("threads", "routine"), [(2, "dgetrf2"), (64, "dgetrf")])
+def test_either_lu_routine_pivots_as_numpy_does(threads, routine):
+    A = np.random.default_rng(0).normal(size=(450, 450))
+    with mf.configure(threads=threads):
+        assert lapack.lu_routine(450) == routine
+        F = factorise(A)
+    assert F.name == "LU" and F.log_determinant() == pytest.approx(np.linalg.slogdet(A), rel=1e-13)
+    np.testing.assert_allclose(F.solve(A[:, :3], False, "solve"), np.eye(450, 3), atol=1e-11)
 
 
 def test_a_slight_asymmetry_that_adds_up_is_not_ignored():

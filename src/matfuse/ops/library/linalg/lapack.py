@@ -14,11 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from matfuse.support import settings
 from matfuse.values.sparse import Cells
 
 # How the OpenBLAS in NumPy's wheels names a routine. Its integers have 64 bits.
 BUNDLED_NAME = "scipy_{}_64_"
 TILE = 256  # the side of a square of cells that is transposed in cache
+RECURSIVE_SIDES, FEW_THREADS = range(400, 1600), 4
 
 
 @cache
@@ -71,6 +73,15 @@ def lapack(name: str, *arguments: str | int | float | Cells) -> bool:
     status = integers(1)
     blas(name, *arguments, status)
     return not status[0]
+
+
+def lu_routine(side: int) -> str:
+    """LAPACK's recursive LU, which SciPy does not export, takes 10 to 25% less at middling sizes.
+
+    That was measured on two threads. It exchanges rows on one, so with many the usual routine stays.
+    """
+    is_recursive = _bundled() and side in RECURSIVE_SIDES and 1 < settings.current().threads <= FEW_THREADS
+    return "dgetrf2" if is_recursive else "dgetrf"
 
 
 def integers(count: int) -> Cells:

@@ -7,7 +7,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from matfuse.ops.library.linalg.lapack import blas, copy_by_columns, either_way, integers, lapack, mirrored
+from matfuse.ops.library.linalg.lapack import (
+    blas,
+    copy_by_columns,
+    either_way,
+    integers,
+    lapack,
+    lu_routine,
+    mirrored,
+)
 from matfuse.ops.library.linalg.solvers import signed
 from matfuse.values import Dense
 from matfuse.values.sparse import Cells
@@ -222,14 +230,14 @@ class Multiple(Method):
 
 
 class Lu(Method):
-    """With the partial pivoting of `solve` itself, so it rounds as that does."""
+    """With the partial pivoting of `solve` itself, so it is as accurate as that is."""
 
     name = "LU"
 
     def __init__(self, A: Dense) -> None:
         self.n, self.stored = len(A), A.size
         self.cells, self.swaps = copy_by_columns(A), integers(len(A))
-        lapack("dgetrf", self.n, self.n, self.cells, self.swaps)
+        lapack(lu_routine(self.n), self.n, self.n, self.cells, self.swaps)
 
     def solve(self, B: Dense, transposed: bool = False) -> Dense:
         X = copy_by_columns(B)

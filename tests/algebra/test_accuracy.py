@@ -1,5 +1,8 @@
 """Each rewrite that can lose digits, on data for which it would: the long way is taken, and only then."""
 
+from dataclasses import replace
+from itertools import permutations
+
 import numpy as np
 import precise
 import pytest
@@ -10,9 +13,17 @@ from support import dml_values
 
 import matfuse as mf
 from matfuse.compiler.checked import CheckedStep
+from matfuse.ir import Builder, Graph
 from matfuse.ops.checks import FactorisationError
+from matfuse.ops.core.arithmetic import SUBTRACT
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.scan import CUMSUM
 from matfuse.ops.library.guards import KEEPS_DIGITS
+from matfuse.ops.signature import facts_of
 from matfuse.runtime.hot_loops import HotLoop
+from matfuse.support import settings
+from matfuse.transforms import optimise_block
+from matfuse.transforms.algebra import checks
 from matfuse.values import as_dense, as_sparse
 
 N = 300
@@ -119,6 +130,19 @@ def test_exact_differences_of_a_large_mean_are_not_regrouped(text, mean):
     ours, written, rules = errors(text, operands)
     assert ours <= 100 * written
     assert "check the accuracy at run time" in rules and (LONG_WAY in rules) == (mean > 5)
+
+
+def test_a_long_way_within_a_long_way_keeps_all_its_operands():
+    """The inner one numbers its operands, among which are the numbered operands of the outer."""
+    values = large_mean(np.random.default_rng(0), 1e8)
+    S, m, y = as_sparse(values["S"].toarray()), values["S"].mean(0)[None], values["y"]
+    for names in permutations([f"{checks.OPERAND}{place}" for place in range(3)]):
+        build = Builder()
+        nodes = [build.variable(name, facts_of(value)) for name, value in zip(names, (S, m, y))]
+        product = build.add(MATMUL, build.add(SUBTRACT, *nodes[:2]), build.add(CUMSUM, nodes[2]))
+        with settings.use(replace(settings.current(), level=3)):
+            node = optimise_block(build.finish({"R": product})).graph.outputs["R"]
+        assert len(node.op.names) == len(Graph.of(node.op.long_way).variables) == 3
 
 
 @pytest.mark.parametrize("size", [1, 1e9])

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -13,7 +14,6 @@ import pytest
 import scipy.sparse as sp
 from factor_uses import WRITTEN, N, assert_as_accurate, factorise, outcome, uses
 
-import matfuse as mf
 from matfuse.backends.reference.variables import is_unshared
 from matfuse.ir import Facts, Kind
 from matfuse.ops.checks import FactorisationError
@@ -23,6 +23,7 @@ from matfuse.ops.library.linalg.grams import IS_WELL_CONDITIONED
 from matfuse.ops.library.linalg.solvers import INVERSE, SOLVE
 from matfuse.ops.signature import facts_of
 from matfuse.plan import cost
+from matfuse.support import settings
 from matfuse.values import Sparse, as_dense, as_sparse
 
 
@@ -76,7 +77,7 @@ def test_accuracy_with_bad_scaling(kind, axes, spread):
 @pytest.mark.parametrize(("threads", "routine"), [(2, "dgetrf2"), (64, "dgetrf")])
 def test_either_lu_routine_pivots_as_numpy_does(threads, routine):
     A = np.random.default_rng(0).normal(size=(450, 450))
-    with mf.configure(threads=threads):
+    with settings.use(replace(settings.current(), threads=threads)):
         assert lapack.lu_routine(450) == routine
         F = factorise(A)
     assert F.name == "LU" and F.log_determinant() == pytest.approx(np.linalg.slogdet(A), rel=1e-13)

@@ -316,7 +316,11 @@ def _given_summands(expansion: Expansion, whole: Node) -> Summands:
 
     def is_given(node: Node) -> bool:
         is_rounded = expansion.traits.holds.get(node, 0) & Holds.PRODUCT and not node.facts.sparse
-        return rank_of(node) == 2 and node.op is not BROADCAST and not is_rounded
+        return rank_of(node) == 2 and not (is_rounded or is_constant(node))
+
+    def is_constant(node: Node) -> bool:
+        tensors = [source for source in node.inputs if source.facts.cells > 1]
+        return node.op is BROADCAST or (node.op.is_cellwise and [x.op for x in tensors] == [BROADCAST])
 
     return [(sign, summand) for sign, summand in expansion.summands(whole) if is_given(summand)]
 

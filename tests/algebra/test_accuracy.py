@@ -23,7 +23,7 @@ from matfuse.ops.signature import facts_of
 from matfuse.runtime.hot_loops import HotLoop
 from matfuse.support import settings
 from matfuse.transforms import optimise_block
-from matfuse.transforms.algebra import checks
+from matfuse.transforms.algebra.long_way import OPERAND
 from matfuse.values import as_dense, as_sparse
 
 N = 300
@@ -136,7 +136,7 @@ def test_a_long_way_within_a_long_way_keeps_all_its_operands():
     """The inner one numbers its operands, among which are the numbered operands of the outer."""
     values = large_mean(np.random.default_rng(0), 1e8)
     S, m, y = as_sparse(values["S"].toarray()), values["S"].mean(0)[None], values["y"]
-    for names in permutations([f"{checks.OPERAND}{place}" for place in range(3)]):
+    for names in permutations([f"{OPERAND}{place}" for place in range(3)]):
         build = Builder()
         nodes = [build.variable(name, facts_of(value)) for name, value in zip(names, (S, m, y))]
         product = build.add(MATMUL, build.add(SUBTRACT, *nodes[:2]), build.add(CUMSUM, nodes[2]))
@@ -214,6 +214,13 @@ def test_a_mask_that_keeps_only_cells_near_a_large_mean_costs_no_digits(text, me
 def test_cells_that_cancel_by_chance_seldom_fail_a_check(shape, mean):
     samples = np.random.default_rng(0).normal(size=(500, *shape)) + mean
     assert sum(not KEEPS_DIGITS(30.0, True, "+-", cells, mean + 0.1) for cells in samples) <= 2
+
+
+@pytest.mark.parametrize("stored", [1, 2, 3])
+def test_the_only_stored_cells_of_a_sample_must_not_all_cancel(stored):
+    cells = np.zeros((3, 5))
+    cells[0, :stored] = 1e6 + np.arange(1, stored + 1)
+    assert KEEPS_DIGITS(30.0, True, "+-", cells, 9e5) and not KEEPS_DIGITS(30.0, True, "+-", cells, 1e6)
 
 
 def test_only_the_doubtful_cells_of_a_vector_are_computed_again(monkeypatch):

@@ -103,8 +103,9 @@ def _many_cancel(total: Any, terms: list[Any], limit: float) -> bool:
     counted = (sizes > 0) & (total != 0)
     kept = np.abs(total[counted]) / sizes[counted]
     least = np.sort(kept[kept < 1 / (CELL_ALLOWANCE * limit)])
-    expected = len(kept) * limit * least
-    return bool((np.arange(1, len(least) + 1) > FEW_CELLS + TIMES_EXPECTED * expected).any())
+    few = min(FEW_CELLS, 0.9 * len(kept))  # a sparse sample may have only one or two
+    explained = few + TIMES_EXPECTED * len(kept) * limit * least
+    return bool((np.arange(1, len(least) + 1) > explained).any())
 
 
 def _size(cells: Any) -> float:

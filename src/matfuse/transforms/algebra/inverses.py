@@ -29,8 +29,9 @@ from matfuse.ops.library.linalg.factored import (
 from matfuse.ops.library.linalg.solvers import INVERSE
 from matfuse.transforms.algebra import forms
 from matfuse.transforms.algebra.building import UNIT, Building
-from matfuse.transforms.algebra.checks import CHECKED, checked_factors
+from matfuse.transforms.algebra.checks import checked_factors
 from matfuse.transforms.algebra.forms import Forms
+from matfuse.transforms.algebra.long_way import CHECKED
 from matfuse.transforms.algebra.planning import Infeasible, Planner
 from matfuse.transforms.algebra.terms import Expansion, TooManyTerms
 from matfuse.transforms.rewriter import Rewriter

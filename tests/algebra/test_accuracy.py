@@ -122,6 +122,53 @@ def test_whitening_on_both_sides_does_not_square_the_condition_number(text, cond
     assert condition == 30 or (LONG_WAY in rules) == (condition > 3)
 
 
+@pytest.mark.parametrize("noise", [1, 1e-2, 1e-5])
+@pytest.mark.parametrize(
+    "text", ["(B.T @ X) @ (B.T @ X).T", "np.linalg.solve(L, X) @ np.linalg.solve(L, X).T"]
+)
+def test_one_weak_direction_is_enough_to_go_the_long_way(text, noise):
+    X = np.random.default_rng(0).normal(size=(110, 4000))
+    X[-1] = X[0] + noise * X[-1]
+    L = np.linalg.cholesky(X @ X.T)
+    ours, written, rules = errors(text, {"X": X, "L": L, "B": np.linalg.inv(L.T)})
+    assert ours <= 100 * written
+    assert "check the accuracy at run time" in rules and (LONG_WAY in rules) == (noise < 1)
+
+
+def test_a_sandwich_of_correlated_columns_need_not_go_the_long_way():
+    random = np.random.default_rng(0)
+    text = "np.linalg.inv(T.T @ T) @ (T * w).T @ (T * w) @ np.linalg.inv(T.T @ T)"
+    ours, written, rules = errors(
+        text, {"T": random.random((3000, 120)) + 1, "w": random.normal(size=(3000, 1))}
+    )
+    assert ours <= 100 * written
+    assert "check the accuracy at run time" in rules and LONG_WAY not in rules
+
+
+@pytest.mark.parametrize("missing", [0, -99999, 1e30])
+@pytest.mark.parametrize(
+    "text",
+    ["rowSums((1 - S) * G)", "(G * (1 - S)) %*% v", "colSums(t(1 - S) * t(G))", "(t(G) * t(1 - S)) %*% v"],
+)
+def test_a_mask_that_leaves_out_huge_cells_costs_no_digits(text, missing):
+    random, recorder = np.random.default_rng(0), Recorder()
+    is_missing = random.random((1500, 1500)) < 0.001
+    G, v = np.where(is_missing, missing, random.normal(size=is_missing.shape)), random.random((1500, 1))
+    inputs = {"S": as_sparse(1.0 * is_missing), "G": G, "v": v}
+    ours, written = (dml_values(f"R = {text}", inputs, ["R"], level, recorder)["R"] for level in (3, 0))
+    assert precise.error_of(ours, written) < 1e-14
+    assert "distribute over a sum" in recorder.rules and (LONG_WAY in recorder.rules) == bool(missing)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_exact_differences_of_one_column_of_timestamps_are_not_regrouped(storage):
+    random, D = np.random.default_rng(0), sp.csr_array(np.diff(np.eye(1500), axis=0))
+    X = random.normal(size=(1500, 900)) * (random.random((1500, 900)) < 0.05)
+    X[:, 0] = 1.7e9 + np.arange(1500)
+    ours, written, rules = errors("D @ X @ y", {"D": D, "X": storage(X), "y": random.normal(size=900)})
+    assert ours <= 100 * written and LONG_WAY in rules
+
+
 @pytest.mark.parametrize("mean", [0, 5, 20, 1e8])
 @pytest.mark.parametrize("text", ["D @ X @ y", "(X.T @ D.T).sum(0)", "(D @ X) @ (D @ X).T @ y[1:]"])
 def test_exact_differences_of_a_large_mean_are_not_regrouped(text, mean):

@@ -107,7 +107,9 @@ class Estimator:
                     for need in needs if share > NEGLIGIBLE_SHARE else ():
                         shares = sides(need.node)[0]
                         shares[need] = shares.get(need, 0.0) + share
-            for demand in after:
+            # What one new reader stores, another reads.
+            is_stored = any(demand.how == STORED for demand in after - before.keys())
+            for demand in {d._replace(how=READ) if is_stored and d.how == FUSED else d for d in after}:
                 if demand not in before and node not in self.unstored and (demand.how == READ or not is_free):
                     seconds, needs = self.step(demand)
                     added += seconds

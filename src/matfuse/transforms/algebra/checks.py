@@ -21,6 +21,7 @@ from collections.abc import Container, Set
 from operator import attrgetter
 
 from matfuse.ir import Node
+from matfuse.ir.facts import FLOAT64
 from matfuse.ops.core.arithmetic import (
     ABS,
     AT_LEAST,
@@ -31,11 +32,13 @@ from matfuse.ops.core.arithmetic import (
     SUBTRACT,
 )
 from matfuse.ops.core.contract import MATMUL
-from matfuse.ops.core.reduce import MIN, SUM
+from matfuse.ops.core.map import Cast
+from matfuse.ops.core.reduce import MAX, MIN, SUM
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.guards import KEEPS_DIGITS, Daring
-from matfuse.ops.library.linalg.factored import FACTORISE, SOLVE_KEEPS_DIGITS
+from matfuse.ops.library.linalg.factored import FACTORISE
 from matfuse.ops.library.linalg.grams import IS_WELL_CONDITIONED
+from matfuse.ops.library.linalg.probing import PROBES, SOLVE_KEEPS_DIGITS
 from matfuse.transforms.algebra.building import UNIT, Building
 from matfuse.transforms.algebra.forms import Form, How, Meeting
 from matfuse.transforms.algebra.long_way import long_way_to, or_else
@@ -46,11 +49,10 @@ from matfuse.transforms.algebra.samples import (
     may_cancel_exactly,
     sampled,
     samples_of_sum,
-    sliced,
     spaced,
     spaced_cells,
 )
-from matfuse.transforms.algebra.terms import Expansion, may_be_exact
+from matfuse.transforms.algebra.terms import Expansion, has_short_lines, may_be_exact
 from matfuse.transforms.rewriter import Rewriter
 from matfuse.transforms.traits import REDUCTIONS, SUMS, Holds, mirrored
 
@@ -58,6 +60,7 @@ from matfuse.transforms.traits import REDUCTIONS, SUMS, Holds, mirrored
 MOST_CANCELLED, MOST_CANCELLED_IN_A_SQUARE = 30.0, 100.0
 MOST_CANCELLED_AT_THE_END = 100.0
 MOST_CANCELLED_IN_EACH = 8.0  # of the sums or products that are multiplied together
+MIXTURES = 4
 
 
 def daring_of(expansion: Expansion, form: Form) -> Daring:
@@ -82,7 +85,7 @@ def checked(
         masks = [holds] * (holds.facts.cells > 1)
     conditions += [make(IS_WELL_CONDITIONED, building.along(gram, gram.axes)) for gram in form.grams]
     conditions += _divisors_are_sound(expansion)
-    conditions += [_meeting_keeps_digits(expansion, building, meeting) for meeting in form.meetings]
+    conditions += [_meeting_keeps_digits(rewriter, building, meeting) for meeting in form.meetings]
     conditions += [
         _product_keeps_digits(rewriter, opened, *x.inputs) for x in _skipped_products(expansion, form)
     ]
@@ -102,7 +105,7 @@ def checked_factors(expansion: Expansion, A: Node, quick: Node) -> Node:
     rewriter, root = expansion.rewriter, expansion.root
     conditions = _divisors_are_sound(expansion)
     for node in [*[root] * (root.op in SUMS), *_doubtful_sums(expansion)]:
-        given = [summand for _, summand in given_summands(expansion, node)]
+        given = given_summands(expansion, node)
         if may_cancel_exactly(expansion, node) and not all(map(rewriter.traits.is_diagonal, given)):
             conditions += _sum_keeps_digits(expansion, node, MOST_CANCELLED)
     if not conditions:
@@ -155,27 +158,44 @@ def _keeps_digits(
     return rewriter.make(KEEPS_DIGITS, *options, *samples)
 
 
-def _meeting_keeps_digits(expansion: Expansion, building: Building, meeting: Meeting) -> Node:
-    rewriter, (other, regrouped, inner) = expansion.rewriter, meeting
+def _meeting_keeps_digits(rewriter: Rewriter, building: Building, meeting: Meeting) -> Node:
+    """One weak direction is enough to lose digits, so mixtures of all the columns are multiplied."""
+    make, (other, regrouped, inner) = rewriter.make, meeting
     B = building.along(regrouped, (inner, regrouped.other(inner)))
-    B = sliced(rewriter, B, None, spaced(B.shape[1]))
+    B = make(MATMUL, B, _probes(rewriter, B, B.shape[1], MIXTURES))
+    scrambled = make(MULTIPLY, B, _probes(rewriter, B, *B.shape))
     if other.how is How.INVERSE and other.node:
         factors = rewriter.traits.factorised.get(other.node) or rewriter.plain(FACTORISE, other.node)
         limit, is_flipped = rewriter.literal(MOST_CANCELLED_IN_EACH), rewriter.literal(other.axes[0] == inner)
-        return rewriter.make(SOLVE_KEEPS_DIGITS, factors, B, limit, is_flipped)
+        return make(SOLVE_KEEPS_DIGITS, factors, B, scrambled, limit, is_flipped)
     A = building.along(other, (other.other(inner) if len(other.axes) == 2 else UNIT, inner))
-    return _product_keeps_digits(rewriter, expansion.opened, A, B)
+    largest = [make(MAX, make(ABS, make(MATMUL, A, each))) for each in (B, scrambled)]
+    return _is_within(rewriter, MOST_CANCELLED_IN_EACH, *largest)
 
 
 def _product_keeps_digits(rewriter: Rewriter, opened: Container[Node], A: Node, B: Node) -> Node:
     """A sample must not be far below what its terms would add up to with random signs."""
     make = rewriter.make
     with rewriter.searching(Daring.SAFE):
-        A = sampled(rewriter, opened, A, spaced(A.shape[0]), None)
-        B = sampled(rewriter, opened, B, None, spaced(B.shape[1]))
-    squares = make(SUM, make(SQUARE, make(MATMUL, A, B)))
-    terms = make(SUM, make(MATMUL, make(SQUARE, A), make(SQUARE, B)))
-    return _is_within(rewriter, MOST_CANCELLED_IN_EACH**2, squares, terms)
+        rows = sampled(rewriter, opened, A, spaced(A.shape[0]), None)
+        cols = sampled(rewriter, opened, B, None, spaced(B.shape[1]))
+    if has_short_lines(A, 0):  # its rows read so little of `B` that they can meet all the columns
+        product, terms = make(MATMUL, rows, B), make(SQUARE, make(MATMUL, _scrambled(rewriter, rows, 1), B))
+    elif has_short_lines(B, 1):
+        product, terms = make(MATMUL, A, cols), make(SQUARE, make(MATMUL, A, _scrambled(rewriter, cols, 0)))
+    else:
+        product, terms = make(MATMUL, rows, cols), make(MATMUL, make(SQUARE, rows), make(SQUARE, cols))
+    return _is_within(rewriter, MOST_CANCELLED_IN_EACH**2, make(SUM, make(SQUARE, product)), make(SUM, terms))
+
+
+def _scrambled(rewriter: Rewriter, matrix: Node, axis: int) -> Node:
+    factors = _probes(rewriter, matrix, matrix.shape[axis], 1)
+    return rewriter.make(MULTIPLY, matrix, rewriter.transposed(factors) if axis else factors)
+
+
+def _probes(rewriter: Rewriter, like: Node, rows: int, cols: int) -> Node:
+    probes = rewriter.plain(PROBES, rewriter.literal(rows), rewriter.literal(cols))
+    return probes if like.facts.dtype == FLOAT64 else rewriter.plain(Cast(like.facts.dtype), probes)
 
 
 def _skipped_products(expansion: Expansion, form: Form) -> list[Node]:
@@ -220,7 +240,7 @@ def _doubtful_sums(expansion: Expansion) -> list[Node]:
     def is_safe(node: Node) -> bool:
         tensors = [summand for _, summand in expansion.summands(node) if summand.facts.cells > 1]
         is_shifted = len(tensors) == 1 and len(expansion.summands(node)) == 2
-        return is_shifted and bool(tensors[0].facts.sparse) and node in expansion.unmasked
+        return is_shifted and bool(tensors[0].facts.sparse) and not expansion.masks.get(node)
 
     written = expansion.traits.written
     return [

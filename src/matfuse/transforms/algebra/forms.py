@@ -82,6 +82,7 @@ class Form:
     hides_gram: bool = False  # it is one of those, scaled or added to
     meetings: tuple[Meeting, ...] = ()
     is_regrouped: bool = False  # it is a matrix product that was not written, perhaps scaled or added to
+    owes_check: bool = False  # it is an inverse times such a product, and its next product is a meeting
     keeps_images: bool = False  # of the eigenvectors of its Gram matrix
     price: float = 0.0  # of having it stored
     is_stored: bool = False  # already
@@ -195,7 +196,11 @@ class Forms:
         else:
             diagonal = self._inverse_diagonal(a, b, kept) if len(shared) == 2 and len(kept) < 2 else None
             form = diagonal or self.summed(self.map(MULTIPLY, a, b), kept)
-        if form and meeting and not (form.is_stored or form.how is How.GRAM_PRODUCT):
+        if not (form and meeting) or form.is_stored or form.how is How.GRAM_PRODUCT:
+            return form
+        if meeting.other.how is How.INVERSE and len(form.axes) == 2 and not meeting.regrouped.owes_check:
+            form.owes_check = True  # as written too, one inverse loses as much as it can cancel
+        else:
             form.meetings += (meeting,)
             form.stored = {**form.stored, (Meeting, form.key): STEPS_OF_A_CHECK * self.estimator.overhead}
             self._priced(form)
@@ -209,7 +214,11 @@ class Forms:
         for regrouped, other in ((a, b), (b, a)):
             is_in_the_middle = regrouped.is_regrouped and regrouped.other(inner) not in (0, 1)
             is_trace_of_three = {*a.axes} == {*b.axes} and len(other.path) == 1
-            if is_in_the_middle and not is_trace_of_three and self.dtype.kind == "f":
+            if (
+                (is_in_the_middle or regrouped.owes_check)
+                and not is_trace_of_three
+                and self.dtype.kind == "f"
+            ):
                 return Meeting(other, regrouped, inner)
         return None
 
@@ -241,6 +250,7 @@ class Forms:
         if op is not MULTIPLY or len(a.axes) + len(b.axes) < 4:
             result.hides_gram = any(part.hides_gram or self._is_new_gram(part) for part in (a, b))
         result.is_regrouped = a.is_regrouped or b.is_regrouped
+        result.owes_check = a.owes_check or b.owes_check
         is_twin = a.key == b.key and a.axes == b.axes
         for part in (a,) if is_twin else (a, b):
             is_sampled = facts.sparse and not part.facts.sparse and len(part.axes) == 2

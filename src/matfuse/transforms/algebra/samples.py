@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
+from functools import partial
 
 from matfuse.ir import Node
 from matfuse.ir.facts import INT64
@@ -35,16 +36,28 @@ Sample = tuple[Part, Part]
 
 
 def samples_of_sum(expansion: Expansion, whole: Node) -> list[tuple[Summands, Sample]]:
-    summands, given = expansion.summands(whole), given_summands(expansion, whole)
+    """Spaced cells miss most of a sparse or diagonal summand, so its heaviest row is sampled too."""
+    rewriter, summands = expansion.rewriter, expansion.summands(whole)
     samples = [(summands, each) for each in _spaced_samples(expansion, whole)]
-    matrices = [each for _, each in given]
-    matrices.sort(key=lambda each: (not expansion.traits.is_diagonal(each), each.facts.stored))
-    is_masked = whole in expansion.choices and whole not in expansion.unmasked
-    if is_masked and len(given) == 1 and may_cancel_exactly(expansion, whole):
-        given = summands  # a mask may keep only the stored cells
-    else:
-        matrices = matrices[:-1]  # the last can cancel only against the others
-    return samples + [(given, (rows, None)) for rows in _heavy_rows(expansion.rewriter, matrices)]
+    is_diagonal, given = rewriter.traits.is_diagonal, given_summands(expansion, whole)
+    given.sort(key=lambda each: (not is_diagonal(each), each.facts.stored))
+    if expansion.masks.get(whole) and may_cancel_exactly(expansion, whole):
+        masked = partial(_masked, expansion, whole)
+        summands = [(sign, masked(summand)) for sign, summand in summands]
+        samples.append((summands, spaced_cells(whole)))
+        matrices = [(masked(each), is_diagonal(each)) for each in given]
+    else:  # the last can cancel only against the others, and a repeated row has samples of its own
+        matrices = [(each, is_diagonal(each)) for each in given[:-1]]
+        summands = [(sign, each) for sign, each in summands if each.shape != (1, whole.shape[1])]
+    heavy = [_heavy_rows(rewriter, each, only) for each, only in matrices if only or each.facts.sparse]
+    return samples + [(summands, (rows, None)) for rows in heavy]
+
+
+def _masked(expansion: Expansion, whole: Node, summand: Node) -> Node:
+    rewriter = expansion.rewriter
+    for mask, is_flipped in sorted(expansion.masks[whole], key=lambda each: (each[0].serial, each[1])):
+        summand = rewriter.plain(MULTIPLY, rewriter.transposed(mask) if is_flipped else mask, summand)
+    return summand
 
 
 def _spaced_samples(expansion: Expansion, whole: Node) -> list[Sample]:
@@ -62,25 +75,15 @@ def _spaced_samples(expansion: Expansion, whole: Node) -> list[Sample]:
     return samples or [spaced_cells(whole)]
 
 
-def _heavy_rows(rewriter: Rewriter, matrices: list[Node]) -> Iterator[Node]:
-    """Spaced cells miss most of a sparse or diagonal summand, so its heaviest row is sampled too.
-
-    Two more rows go with it, since one that cancels among many alike does no harm.
-    """
-    make, is_diagonal = rewriter.make, rewriter.traits.is_diagonal
-    for matrix in matrices:
-        if is_diagonal(matrix):
-            weights = make(ABS, make(DIAG, matrix))
-        elif matrix.facts.sparse:
-            weights = make(ROW_SUMS, make(ABS, matrix))
-        else:
-            continue
-        third = matrix.shape[0] // 3
-        others = rewriter.plain(Iota(INT64), *map(rewriter.literal, (third, max(third, 1), 2)))
-        yield rewriter.plain(RBIND, rewriter.plain(ArgExtreme(MAXIMUM, 0), weights), others)
+def _heavy_rows(rewriter: Rewriter, matrix: Node, is_diagonal: bool) -> Node:
+    """The heaviest and two more, since one that cancels among many alike does no harm."""
+    make, third = rewriter.make, matrix.shape[0] // 3
+    weights = make(ABS, make(DIAG, matrix)) if is_diagonal else make(ROW_SUMS, make(ABS, matrix))
+    others = rewriter.plain(Iota(INT64), *map(rewriter.literal, (third, max(third, 1), 2)))
+    return rewriter.plain(RBIND, rewriter.plain(ArgExtreme(MAXIMUM, 0), weights), others)
 
 
-def given_summands(expansion: Expansion, whole: Node) -> Summands:
+def given_summands(expansion: Expansion, whole: Node) -> list[Node]:
     """The matrices whose cells may be exact, and are not all alike."""
 
     def is_given(node: Node) -> bool:
@@ -91,7 +94,7 @@ def given_summands(expansion: Expansion, whole: Node) -> Summands:
         tensors = [source for source in node.inputs if source.facts.cells > 1]
         return node.op is BROADCAST or (node.op.is_cellwise and [x.op for x in tensors] == [BROADCAST])
 
-    return [(sign, summand) for sign, summand in expansion.summands(whole) if is_given(summand)]
+    return [summand for _, summand in expansion.summands(whole) if is_given(summand)]
 
 
 def may_cancel_exactly(expansion: Expansion, whole: Node) -> bool:

@@ -33,6 +33,7 @@ DEEPEST = 10  # nodes that were searched themselves, below the root
 MOST_FACTORS = 32  # beyond which only the links of a chain are opened
 STEPS_AT_HAND, STEPS_PER_NODE = 600, 6  # since distributing may give exponentially many terms
 LARGEST_COEFFICIENT = 1e30
+MOST_IN_AN_EXACT_SUM = 8  # terms
 
 Axis = int | None
 
@@ -104,7 +105,7 @@ class Expansion:
         self.degree = 0  # the most sums that were multiplied together
         self.has_met_shared = False
         self.sums_both_ways = False  # over the rows and the columns of a sum that it has distributed
-        self.unmasked: set[Node] = set()  # distributed sums of which some term meets no matrix cell by cell
+        self.masks: dict[Node, set[tuple[Node, bool]]] = {}  # of each distributed sum, and if transposed
         self._places = defaultdict[Node, set[frozenset[Axis]]](set)  # the axes of each distributed sum
         self.steps = 0
         self._summands: dict[Node, list[tuple[int, Node]]] = {}
@@ -361,10 +362,9 @@ class Expansion:
         self.squared.update(a.node for a, _ in pairs)
         distributed = [each for each in term.opened if each.node in self._summands]
         self.degree = max(self.degree, len(distributed))
-        matrices = [{names.get(axis, axis) for axis in factor.axes} for factor in term.factors if distributed]
         for each in distributed:
             self._places[each.node].add(frozenset(place(each)))
-            self.unmasked.update([each.node] * ({*place(each)} not in matrices))
+            self._note_masks(each, term)
             self.sums_both_ways |= all(axis is not None and axis > 1 for axis in place(each))
         self.terms.append(self._named(term, names, bool(pairs)))
         sums = [(a.choice, b.choice) for a, b in pairs if a.node in self._summands]
@@ -373,6 +373,15 @@ class Expansion:
             versions = [names] * bool(sums) + [_representatives(term.equal + inner)] * bool(inner)
             for part in [self._named(term, version, True) for version in versions]:
                 self.magnitude.append(part._replace(coefficient=abs(part.coefficient)))
+
+    def _note_masks(self, opened: Opened, term: Partial) -> None:
+        """The matrices that multiply every term of a sum, cell by cell."""
+        found = {
+            (factor.node, factor.axes != opened.axes)
+            for factor in term.factors
+            if opened.axes in (factor.axes, factor.axes[::-1]) and not factor.inverts
+        }
+        self.masks[opened.node] = self.masks.get(opened.node, found) & found
 
     def _named(self, term: Partial, names: dict[int, int], is_of_square: bool) -> Term:
         """With one name for the axes that are equal."""
@@ -402,11 +411,16 @@ _EXPANDED = _PRODUCTS | {*SUMS, SQUARE}
 
 
 def may_be_exact(traits: Traits, node: Node) -> bool:
-    """Whether it is a sparse matrix times a given dense one, as differences of data with a large mean are."""
+    """Whether it is a product of given matrices, such as the differences of data with a large mean."""
     if node.op is not MATMUL or min(map(rank_of, (node, *node.inputs))) < 2 or node.facts.dtype.kind != "f":
         return False
     are_given = not any(traits.holds.get(x, 0) & Holds.PRODUCT or traits.is_diagonal(x) for x in node.inputs)
-    return are_given and sum([bool(source.facts.sparse) for source in node.inputs]) == 1
+    return are_given and any(map(has_short_lines, node.inputs, (0, 1)))
+
+
+def has_short_lines(matrix: Node, axis: int) -> bool:
+    """Whether it is sparse, with so few cells in a row (0) or a column (1) that their sum need not round."""
+    return bool(matrix.facts.sparse) and matrix.facts.stored <= MOST_IN_AN_EXACT_SUM * matrix.shape[axis]
 
 
 def _operand(of: Pending, node: Node) -> Pending:

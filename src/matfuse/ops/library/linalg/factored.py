@@ -14,7 +14,6 @@ from matfuse.ops.definition import operator
 from matfuse.ops.library.linalg.derived import Chained, Inverted, Scaled
 from matfuse.ops.library.linalg.factors import Factors
 from matfuse.ops.library.linalg.lapack import by_rows
-from matfuse.ops.library.linalg.methods import probe
 from matfuse.ops.library.linalg.solvers import SPARSE_LU_WORK, singular, solve_facts, stays_sparse
 from matfuse.ops.library.linalg.updates import Updated
 from matfuse.support.errors import ShapeError
@@ -159,17 +158,6 @@ def INVERSE_OF(F: Factors) -> Dense:
 def DIAGONAL_OF_INVERSE(F: Factors) -> Dense:
     """The diagonal of `inv(A)`, as a column."""
     return F.inverse_diagonal().reshape(-1, 1)
-
-
-@operator(work=lambda result, F, B, *_: 2 * _solving_work(B, F, B), is_dense_algebra=True, reads_strides=True)
-def SOLVE_KEEPS_DIGITS(F: Factors, B: Dense, limit: float, transposed: bool) -> bool:
-    """Whether the solution is at least `1 / limit` of that for `B` with random signs."""
-    if not F.method:
-        return False
-    with np.errstate(all="ignore"):
-        X = F.method.solve(np.hstack([B, B * np.sign(probe(len(B)))]), transposed)
-        solved, mixed = map(np.linalg.norm, np.hsplit(X, 2))
-    return bool(limit * solved >= mixed)
 
 
 @operator(work=lambda result, F: F.shape[0], reads_part=True)

@@ -1,0 +1,30 @@
+"""Operators that test whether a product cancels, by comparing it with one whose terms are scrambled."""
+
+import numpy as np
+
+from matfuse.ir import Facts
+from matfuse.ir.facts import FLOAT64
+from matfuse.ops.core.view import size_of
+from matfuse.ops.definition import operator
+from matfuse.ops.library.linalg.factored import SOLVE_WITH
+from matfuse.ops.library.linalg.factors import Factors
+from matfuse.ops.library.linalg.methods import probe
+from matfuse.values import Dense
+
+
+@operator(
+    work=lambda result, F, B, *_: 2 * SOLVE_WITH.work(B, F, B), is_dense_algebra=True, reads_strides=True
+)
+def SOLVE_KEEPS_DIGITS(F: Factors, B: Dense, scrambled: Dense, limit: float, transposed: bool) -> bool:
+    """Whether the solution for `B` is at least `1 / limit` of that for `scrambled`."""
+    if not F.method:
+        return False
+    with np.errstate(all="ignore"):
+        kept, terms = np.hsplit(abs(F.method.solve(np.hstack([B, scrambled]), transposed)), 2)
+    return bool(limit * kept.max() >= terms.max())
+
+
+@operator(facts=lambda rows, cols: Facts.tensor((size_of(rows), size_of(cols)), FLOAT64))
+def PROBES(rows: int, cols: int) -> Dense:
+    """Fixed numbers with no pattern, whose squares are 1 on average."""
+    return np.asarray(probe(rows * cols).reshape(rows, cols) * np.sqrt(2))

@@ -38,7 +38,7 @@ from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.guards import KEEPS_DIGITS, Daring
 from matfuse.ops.library.linalg.factored import FACTORISE
 from matfuse.ops.library.linalg.grams import IS_WELL_CONDITIONED
-from matfuse.ops.library.linalg.probing import PROBES, SOLVE_KEEPS_DIGITS
+from matfuse.ops.library.linalg.probing import PROBES, PRODUCT_KEEPS_DIGITS, SOLVE_KEEPS_DIGITS
 from matfuse.transforms.algebra.building import UNIT, Building
 from matfuse.transforms.algebra.forms import Form, How, Meeting
 from matfuse.transforms.algebra.long_way import long_way_to, or_else
@@ -180,12 +180,12 @@ def _product_keeps_digits(rewriter: Rewriter, opened: Container[Node], A: Node, 
         rows = sampled(rewriter, opened, A, spaced(A.shape[0]), None)
         cols = sampled(rewriter, opened, B, None, spaced(B.shape[1]))
     if has_short_lines(A, 0):  # its rows read so little of `B` that they can meet all the columns
-        product, terms = make(MATMUL, rows, B), make(SQUARE, make(MATMUL, _scrambled(rewriter, rows, 1), B))
+        products = [make(MATMUL, each, B) for each in (rows, _scrambled(rewriter, rows, 1))]
     elif has_short_lines(B, 1):
-        product, terms = make(MATMUL, A, cols), make(SQUARE, make(MATMUL, A, _scrambled(rewriter, cols, 0)))
+        products = [make(MATMUL, A, each) for each in (cols, _scrambled(rewriter, cols, 0))]
     else:
-        product, terms = make(MATMUL, rows, cols), make(MATMUL, make(SQUARE, rows), make(SQUARE, cols))
-    return _is_within(rewriter, MOST_CANCELLED_IN_EACH**2, make(SUM, make(SQUARE, product)), make(SUM, terms))
+        return rewriter.plain(PRODUCT_KEEPS_DIGITS, rows, cols, rewriter.literal(MOST_CANCELLED_IN_EACH))
+    return _is_within(rewriter, MOST_CANCELLED_IN_EACH**2, *[make(SUM, make(SQUARE, x)) for x in products])
 
 
 def _scrambled(rewriter: Rewriter, matrix: Node, axis: int) -> Node:

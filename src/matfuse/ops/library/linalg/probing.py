@@ -9,7 +9,7 @@ from matfuse.ops.definition import operator
 from matfuse.ops.library.linalg.factored import SOLVE_WITH
 from matfuse.ops.library.linalg.factors import Factors
 from matfuse.ops.library.linalg.methods import probe
-from matfuse.values import Dense
+from matfuse.values import Dense, Tensor, as_dense
 
 
 @operator(
@@ -28,3 +28,11 @@ def SOLVE_KEEPS_DIGITS(F: Factors, B: Dense, scrambled: Dense, limit: float, tra
 def PROBES(rows: int, cols: int) -> Dense:
     """Fixed numbers with no pattern, whose squares are 1 on average."""
     return np.asarray(probe(rows * cols).reshape(rows, cols) * np.sqrt(2))
+
+
+@operator(work=lambda result, A, B, _: 4 * A.cells * B.shape[1], reads_strides=True)
+def PRODUCT_KEEPS_DIGITS(A: Tensor, B: Tensor, limit: float) -> bool:
+    """Whether a small product is at least `1 / limit` of what its terms would add up to with random signs."""
+    A, B = (as_dense(each).astype(np.float64) for each in (A, B))
+    with np.errstate(all="ignore"):
+        return bool(((limit * A @ B) ** 2).sum() - (A**2 @ B**2).sum() >= 0)

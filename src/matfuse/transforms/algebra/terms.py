@@ -411,11 +411,12 @@ _EXPANDED = _PRODUCTS | {*SUMS, SQUARE}
 
 
 def may_be_exact(traits: Traits, node: Node) -> bool:
-    """Whether it is a product of given matrices, such as the differences of data with a large mean."""
+    """Whether it is a product of two given matrices, such as the differences of data with a large mean."""
     if node.op is not MATMUL or min(map(rank_of, (node, *node.inputs))) < 2 or node.facts.dtype.kind != "f":
         return False
     are_given = not any(traits.holds.get(x, 0) & Holds.PRODUCT or traits.is_diagonal(x) for x in node.inputs)
-    return are_given and any(map(has_short_lines, node.inputs, (0, 1)))
+    matrices = {source.inputs[0] if source.op is TRANSPOSE else source for source in node.inputs}
+    return are_given and len(matrices) == 2 and any(map(has_short_lines, node.inputs, (0, 1)))
 
 
 def has_short_lines(matrix: Node, axis: int) -> bool:

@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from matfuse.ir import Facts
+from matfuse.ir import Facts, Node, NodeBuilder
 from matfuse.ir.facts import FLOAT64
+from matfuse.ops.core.arithmetic import AT_LEAST, MULTIPLY, SQUARE, SUBTRACT
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.reduce import SUM
 from matfuse.ops.core.view import size_of
 from matfuse.ops.definition import operator
 from matfuse.ops.library.linalg.factored import SOLVE_WITH
@@ -30,7 +33,14 @@ def PROBES(rows: int, cols: int) -> Dense:
     return np.asarray(probe(rows * cols).reshape(rows, cols) * np.sqrt(2))
 
 
-@operator(work=lambda result, A, B, _: 4 * A.cells * B.shape[1], reads_strides=True)
+def _on_partitions(build: NodeBuilder, A: Node, B: Node, limit: Node) -> Node:
+    add = build.add
+    squares = add(SUM, add(SQUARE, add(MULTIPLY, add(MATMUL, A, B), limit)))
+    terms = add(SUM, add(MATMUL, add(SQUARE, A), add(SQUARE, B)))
+    return add(AT_LEAST, add(SUBTRACT, squares, terms), build.literal(0.0))
+
+
+@operator(work=lambda result, A, B, _: 4 * A.cells * B.shape[1], expand=_on_partitions, reads_strides=True)
 def PRODUCT_KEEPS_DIGITS(A: Tensor, B: Tensor, limit: float) -> bool:
     """Whether a small product is at least `1 / limit` of what its terms would add up to with random signs."""
     A, B = (as_dense(each).astype(np.float64) for each in (A, B))

@@ -121,9 +121,9 @@ def through_jit(function, operands, level=3):
         mock.patch.object(Observer, "planned", lambda _, *planned: recorder.planned(*planned)),
         mock.patch.object(FusedStep, "_compile_if_it_pays", lambda step: None),
     ):
-        computation._shared_executable.cache_clear()
+        computation.shared_executable.cache_clear()
         result = mf.jit(function)(**operands)
-        computation._shared_executable.cache_clear()
+        computation.shared_executable.cache_clear()
     return result.toarray() if Sparse.is_scipy(result) else result, recorder.rules
 
 

@@ -2,6 +2,7 @@
 
 fuse        speed up any NumPy function, with the same meaning
 jit         compile a function of whole arrays, rewriting its algebra
+grad        the gradient of a function; also `value_and_grad` and `hvp`
 matrix      a lazy array, which `compute` evaluates
 run, load   run a DML script, or call its functions
 lib         the machine-learning library
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matfuse.api.array import Array
     from matfuse.api.errors import TraceError, UnsupportedError
     from matfuse.api.fusing import fuse
+    from matfuse.api.gradients import grad, hvp, value_and_grad
     from matfuse.api.lazy import compute, matrix
     from matfuse.api.options import configure
     from matfuse.api.scripts import load, run
@@ -35,13 +37,15 @@ __version__ = _version.VERSION
 
 __all__ = [
     "ArgumentError", "Array", "Error", "FileError", "LimitError", "ParseError", "ShapeError", "Stopped",
-    "TraceError", "UnsupportedError", "compute", "configure", "fuse", "jit", "lib", "load", "matrix", "run",
+    "TraceError", "UnsupportedError", "compute", "configure", "fuse", "grad", "hvp", "jit", "lib", "load",
+    "matrix", "run", "value_and_grad",
 ]  # fmt: skip
 
 _HOMES = {
     "api.array": ("Array",),
     "api.errors": ("TraceError", "UnsupportedError"),
     "api.fusing": ("fuse",),
+    "api.gradients": ("grad", "hvp", "value_and_grad"),
     "api.lazy": ("compute", "matrix"),
     "api.notebook": ("load_ipython_extension",),
     "api.options": ("configure",),

@@ -240,7 +240,7 @@ def test_a_large_matrix_is_compared_whole_only_if_numpy_alone_uses_it(monkeypatc
     assert (centred(w)[0], direct(w)[1]) == (-1, 20)
     monkeypatch.setattr(contents, "fingerprint", lambda value, sampled: wholes.append(not sampled))
     for f in (centred, direct):
-        (traced,) = next(iter(f._traces.values()))
+        (traced,) = next(iter(f._memory.traces.values()))
         traced.guards.hold()
     assert wholes == [True, False]
 

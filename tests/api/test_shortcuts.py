@@ -98,7 +98,7 @@ def test_a_shortcut_serves_its_own_kind_of_array_and_no_other(kind, dtypes, leve
 
 @pytest.mark.parametrize("kind", [kind for kind in ARRAYS if kind != "plain"])
 def test_only_a_plain_array_is_taken_as_it_is(kind):
-    (shortcut,) = warmed(mf.jit(lambda X: X + 1), X)._shortcuts
+    (shortcut,) = warmed(mf.jit(lambda X: X + 1), X)._memory.shortcuts
     assert shortcut((ARRAYS[kind],), {}) is tracing.MISSED
 
 
@@ -265,7 +265,7 @@ def test_threads_share_shortcuts():
 
     with mf.configure(level=3), ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, [2, 3, 4, 5, 6, 7, 8, 8]))
-    assert 0 < len(function._shortcuts) <= tracing.MOST_SHORTCUTS
+    assert 0 < len(function._memory.shortcuts) <= tracing.MOST_SHORTCUTS
 
 
 def test_a_shape_that_keeps_coming_gets_a_kernel_after_many_others(launches, assert_same):

@@ -20,9 +20,10 @@ from matfuse.api.results import Results, require_untraced
 from matfuse.api.trees import map_tree
 from matfuse.frontends.numpy.definitions.indexing import mask_in, write_where
 from matfuse.frontends.numpy.dispatch import call_ufunc, require_storable
+from matfuse.frontends.numpy.maps import detached
 from matfuse.frontends.numpy.methods import method_for
 from matfuse.frontends.numpy.python_numbers import OPERATORS, python_operator
-from matfuse.frontends.numpy.tensor import Tensor, as_tensor, call_function
+from matfuse.frontends.numpy.tensor import DEFINITIONS, Tensor, as_tensor, call_function
 from matfuse.support.errors import ShapeError
 
 
@@ -125,6 +126,9 @@ class Array(Handle):
             return np.array([[None]])
         with recording():
             given = [*arguments, *named.values()]
+            if function not in DEFINITIONS and (trace := active_trace.get()) and trace.has_values:
+                arguments, named = _values((arguments, named), f"`{function.__module__}.{function.__name__}`")
+                return function(*arguments, **named)
             result = _called(call_function(function, _tensors(arguments), _tensors(named)), given, given)
             if result is None:
                 _written(given[0])
@@ -146,7 +150,10 @@ class Array(Handle):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            raise MissingAttribute(name)
+            trace = None if name.startswith("_") else active_trace.get()
+            if (original := trace and trace.original_of(self._tensor, name)) is None:
+                raise MissingAttribute(name)
+            return getattr(original, name)
 
     def __getitem__(self, key: Any) -> Any:
         with recording():
@@ -170,17 +177,22 @@ class Array(Handle):
     def __bool__(self) -> bool:
         need = "a Python `if`, `while`, `and`, `or` or `not`"
         hint = "np.where(test, a, b) chooses by value; `jit(static=...)` shows Python an argument"
-        if _tensors(self).node.trace:
+        if (trace := _tensors(self).node.trace) and not trace.has_values:
             if activity() not in ("calling", None):  # np.eye(k) and min(k, n) compare, and so may pin `k`
                 raise still_tracing(need, hint)
         elif self.size != 1:
             message = f"an array of shape {self.shape} is neither true nor false"
             raise ShapeError(message, hint="use any() or all()", span=here())
-        return bool(self._value(need, hint))
+        return bool(self._detached()._value(need, hint))
+
+    def __int__(self) -> int:
+        return Handle.__int__(self._detached())
 
     def __format__(self, spec: str) -> str:
         return (
-            format(self._value("formatting", "return it, and print it outside"), spec) if spec else repr(self)
+            format(self._detached()._value("formatting", "return it, and print it outside"), spec)
+            if spec
+            else repr(self)
         )
 
     def __copy__(self) -> Array:
@@ -202,6 +214,11 @@ class Array(Handle):
     def _value(self, need: str, hint: str) -> Any:
         with recording():
             return _tensors(self)._value(need, hint)
+
+    def _detached(self) -> Array:
+        """For a use through which no gradient could pass: a test, a count or a text."""
+        with recording():
+            return Array(detached(_tensors(self))) if self._tensor.node.trace else self
 
 
 def _with_pandas_defaults_reviewed(name: str) -> Callable[..., Any]:
@@ -268,6 +285,17 @@ def _tensors(tree: Any) -> Any:
         return leaf._tensor
 
     return map_tree(unwrapped, tree)
+
+
+def _values(tree: Any, need: str) -> Any:
+    """Arguments for a function that we lack. They are copies, so it may not write into them."""
+
+    def value(leaf: Any) -> Any:
+        if isinstance(leaf, Array) and isinstance(leaf := leaf._value(need, ""), np.ndarray):
+            leaf.flags.writeable = False
+        return leaf
+
+    return map_tree(value, tree)
 
 
 def _origins(operands: Sequence[Any]) -> int:

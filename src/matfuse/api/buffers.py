@@ -103,10 +103,10 @@ class Buffers:
             noise = np.random.default_rng(0).choice([-99, -7, 7, 99], array.shape)
             array[...] = ~array if array.dtype == bool else np.nan_to_num(array, posinf=0, neginf=0) + noise
 
-    def settle(self) -> None:
+    def settle(self, only: Recorded | None = None) -> None:
         """Give each leaf the cells that it read, if they have been edited since."""
         for leaf, cells, copy in self._reads:
-            if _cells_now(leaf.data) != cells:
+            if only in (None, leaf) and _cells_now(leaf.data) != cells:
                 if copy is None:
                     raise TraceError(
                         "the function edits a large ndarray after combining it with a traced array",

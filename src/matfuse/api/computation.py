@@ -25,7 +25,7 @@ RANGE_USED = ".int_range_used"
 
 
 # Equal graphs share one program, with all that was compiled for it.
-_shared_executable = lru_cache(maxsize=MOST_PROGRAMS_KEPT)(Executable)
+shared_executable = lru_cache(maxsize=MOST_PROGRAMS_KEPT)(Executable)
 
 
 class Computation:
@@ -72,7 +72,7 @@ class Computation:
     def executable(self) -> Executable:
         settings, known = options.chosen(), self._executable
         if known is None or known.settings is not settings:
-            known = self._executable = _shared_executable(self.graph(settings), settings)
+            known = self._executable = shared_executable(self.graph(settings), settings)
         return known
 
     def specialising_executable(self) -> Executable:

@@ -38,6 +38,11 @@ class MissingAttribute(UnsupportedError, AttributeError):
 
 
 def still_tracing(need: str, hint: str) -> TraceError:
+    need, hint = asking(need, hint)
+    return TraceError(f"{need} needs a value, but `jit` is still tracing this one", hint=hint, span=here())
+
+
+def asking(need: str, hint: str) -> tuple[str, str]:
     """`need` is what asked for a value, unless the user's own code tells more."""
     if function := library_function():
         need, hint = f"`{function}`", _instead_of(function)
@@ -51,7 +56,7 @@ def still_tracing(need: str, hint: str) -> TraceError:
             "indexing an ndarray",
             "mf.matrix(table)[i] takes traced indices; np.concatenate replaces np.r_",
         )
-    return TraceError(f"{need} needs a value, but `jit` is still tracing this one", hint=hint, span=here())
+    return need, hint
 
 
 def explain_scipy_failure(error: Exception) -> None:

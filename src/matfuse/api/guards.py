@@ -37,13 +37,16 @@ Reader = Callable[[], Any]
 class GlobalGuards:
     """Tells when a global, an enclosing variable, or an attribute or item of one has been assigned or edited.
 
-    It follows the names in its code, and in the methods and the functions of its module that it names.
+    It follows the names in its code, and in the methods and the functions of its module that it names. If
+    `is_thorough`, it follows them into all of the user's modules.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: Iterable[Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], arguments: Iterable[Any], is_thorough: bool = False
+    ) -> None:
         self.watched: list[tuple[Reader, Any]] = []
         home = getattr(function, "__module__", None)
-        code = Code({home}, {"__wrapped__": None}, {})  # decorators lead to their functions
+        code = Code({home}, {"__wrapped__": None}, {}, is_thorough)  # decorators lead to their functions
         names = code.names
         found = {id(value): value for value in (function, *arguments)}
         followed: dict[tuple[int, object], int] = {}
@@ -67,6 +70,15 @@ class GlobalGuards:
         self._random_states = _states(self._generators)
         self._python_random_state = random.getstate()
         self.may_draw = any(each.makes_unseeded_generator for each in code.mentions.values())
+        has_iterator = any(isinstance(value, Iterator) for value in found.values())
+        self._is_complete = len(followed) < MOST_WATCHED and not has_iterator and "print" not in names
+
+    def can_vouch(self) -> bool:
+        """After tracing: whether a call does nothing that the trace and these guards do not account for."""
+        has_drawn = (
+            _states(self._generators) != self._random_states or random.getstate() != self._python_random_state
+        )
+        return self._is_complete and not (self.may_draw or has_drawn) and self.hold()
 
     def finish(self, buffers: Buffers) -> None:
         """After tracing: refuse a draw or an update that calls could not repeat; forget what it assigned."""
@@ -101,6 +113,10 @@ class Code(NamedTuple):
     modules: set[str | None]
     names: dict[str, None]  # that they use
     mentions: dict[CodeType, Mentions]
+    is_thorough: bool
+
+    def has(self, module: str | None) -> bool:
+        return module in self.modules or (self.is_thorough and helpers.is_users_module(module))
 
 
 def _links(owner: Any, code: Code) -> Iterator[tuple[object, Reader]]:
@@ -113,7 +129,11 @@ def _links(owner: Any, code: Code) -> Iterator[tuple[object, Reader]]:
     elif isinstance(owner, partial):
         yield from enumerate((lambda: owner.func, lambda: owner.args, lambda: owner.keywords))
     elif isinstance(owner, FunctionType):
-        if not code.modules.isdisjoint((owner.__module__, None)):
+        if (
+            code.has(owner.__module__)
+            or None in code.modules
+            or (code.is_thorough and helpers.is_helper(owner))
+        ):
             text = helpers.plain(owner).__code__
             mentions = code.mentions[text] = mentions_in(text, text.co_filename)
             names.update(dict.fromkeys(mentions.names))
@@ -137,9 +157,12 @@ def _links(owner: Any, code: Code) -> Iterator[tuple[object, Reader]]:
     elif isinstance(owner, property):
         yield "getter", lambda: owner.fget
     elif isinstance(owner, ModuleType):
-        yield from _entries(vars(owner), [name for name in names if has_buffers(vars(owner).get(name))])
+        is_open = code.is_thorough and code.has(owner.__name__)
+        yield from _entries(
+            vars(owner), [name for name in names if is_open or has_buffers(vars(owner).get(name))]
+        )
     else:
-        kinds = type(owner).__mro__[:-1] if type(owner).__module__ in code.modules else ()
+        kinds = type(owner).__mro__[:-1] if code.has(type(owner).__module__) else ()
         code.modules.update(kind.__module__ for kind in kinds if kind.__module__ != "builtins")
         slots = [name for kind in kinds for name, kept in vars(kind).items() if ismemberdescriptor(kept)]
         own = [name for name in names if name in slots or name in getattr(owner, "__dict__", ())]

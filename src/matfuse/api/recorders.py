@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,6 +13,7 @@ from matfuse.api.errors import TraceError, still_tracing
 from matfuse.api.exchange import Intake, Owned, borrow, is_labelled, own_dtype, to_python, wide_dtype
 from matfuse.api.lookalikes import Tables
 from matfuse.api.places import here
+from matfuse.frontends.numpy.evaluation import is_cheap_to_store
 from matfuse.frontends.numpy.layout import Form
 from matfuse.frontends.numpy.nodes import Recorded, in_order, literal, place, variable
 from matfuse.frontends.numpy.recorder import recorder
@@ -24,7 +25,6 @@ from matfuse.values import Value
 # Outside `jit`, other numbers are inputs, so that new ones reuse the plan. The algebra needs to see these.
 STRUCTURAL_NUMBERS = (0, 1, -1, 2)
 LONGEST_PENDING_CHAIN = 64  # operators
-ALWAYS_WORTH_STORING = 1 << 16  # cells
 
 
 class Lazy:
@@ -55,6 +55,7 @@ class Trace(Lazy):
     """One run of a function on stand-ins for its arguments. What depends on those has no value."""
 
     copies_indices = False
+    has_values = False  # as the trace of a gradient has
 
     def __init__(self, data: list[Any], buffers: Buffers, widens: bool) -> None:
         self.data = data  # of the call that is being traced
@@ -93,6 +94,17 @@ class Trace(Lazy):
         self.pins.append(Pin(nodes, self.data))
         return form.dtype.type(self.pins[-1].value)
 
+    def watching(self, inputs: list[Recorded]) -> AbstractContextManager[None]:
+        """Around a function that is differentiated by these nodes."""
+        return nullcontext()
+
+    def note_original(self, tensor: Tensor, original: Any) -> None:
+        """What the caller passed for an argument."""
+
+    def original_of(self, tensor: Tensor, attribute: str) -> Any:
+        """That, if Python may see it for the sake of an attribute that only it has."""
+        return None
+
     def require_active(self) -> None:
         if active_trace.get() is not self:
             raise TraceError(
@@ -114,7 +126,7 @@ class Pin:
             if node.inputs:
                 values[node] = node.op.reference(*[values[source] for source in node.inputs])
             else:
-                values[node] = data[node.data] if node.trace else node.value
+                values[node] = data[node.data] if node.trace else node.known
         return values[self.nodes[-1]]
 
 
@@ -159,4 +171,4 @@ def shorten(tensor: Tensor) -> None:
 
 
 def _is_cheap_to_store(tensor: Tensor) -> bool:
-    return tensor.is_sparse or math.prod(tensor.shape) <= max(tensor.node.largest_leaf, ALWAYS_WORTH_STORING)
+    return tensor.is_sparse or is_cheap_to_store(tensor.node)

@@ -13,9 +13,15 @@ from matfuse.api.results import Results
 
 class Traced:
     def __init__(
-        self, results: Results, pins: list[Pin], guards: GlobalGuards, tables: Tables | None
+        self,
+        results: Results,
+        pins: list[Pin],
+        guards: GlobalGuards,
+        tables: Tables | None,
+        is_passing: bool = False,
     ) -> None:
         self.results, self.pins, self.guards, self.tables = results, pins, guards, tables
+        self.is_passing = is_passing  # it serves only the call that made it
         self.callbacks: list[object] = []  # weak references, which drop the trace when an argument dies
         self.calls = 0  # that took the general path
 

@@ -16,7 +16,7 @@ from matfuse.api.buffers import Buffers, overlap
 from matfuse.api.errors import TraceError, explain_scipy_failure
 from matfuse.api.explanation import Explanation
 from matfuse.api.guards import GlobalGuards
-from matfuse.api.lookalikes import Origin
+from matfuse.api.lookalikes import Origin, Tables
 from matfuse.api.places import blaming_the_user, here, warn
 from matfuse.api.recorders import Trace, active_trace, recording
 from matfuse.api.results import Results
@@ -42,6 +42,16 @@ NAMESAKE = "._namesake"
 Dtypes = Literal["widened", "numpy"]
 
 
+class Memory:
+    """What the calls of a function have left for later ones."""
+
+    def __init__(self) -> None:
+        self.traces: dict[Hashable, list[Traced]] = {}
+        self.shortcuts: list[Shortcut] = []
+        self.is_redirected = False  # whether it is traced as a copy whose calls are redirected
+        self.has_passing_traces = False
+
+
 class Function(Generic[P, R]):
     """A function that `jit` compiles."""
 
@@ -52,9 +62,7 @@ class Function(Generic[P, R]):
             raise ArgumentError(f'`dtypes` must be "widened" or "numpy", not {dtypes!r}', span=here())
         update_wrapper(self, function)
         self._function, self._dtypes, self._widens = function, dtypes, dtypes == "widened"
-        self._traces: dict[Hashable, list[Traced]] = {}
-        self._shortcuts: list[Shortcut] = []
-        self._calls_scipy = False
+        self._memory = Memory()
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError:
@@ -71,7 +79,7 @@ class Function(Generic[P, R]):
         if (trace := active_trace.get()) is not None:
             return self._inlined(trace, arguments, named)  # type: ignore[no-any-return]
         try:
-            for shortcut in self._shortcuts:
+            for shortcut in self._memory.shortcuts:
                 if (result := shortcut(arguments, named)) is not MISSED:
                     return result  # type: ignore[no-any-return]
             return self._in_general(arguments, named)  # type: ignore[no-any-return]
@@ -127,7 +135,7 @@ class Function(Generic[P, R]):
 
         outer, trace.widens = trace.widens, self._widens
         try:
-            result, updates = self._through_scipy(
+            result, updates = self._redirecting(
                 partial(self._run_on, lambda _, leaf: adopted(as_array(leaf).__copy__()), arguments, named)
             )
         finally:
@@ -143,7 +151,7 @@ class Function(Generic[P, R]):
         traced.calls += 1
         is_due = traced.calls % CALLS_WORTH_A_SHORTCUT == 0
         if is_due and (shortcut := shortcut_for(traced, arguments, named, self._static_places, data)):
-            self._shortcuts[:] = [shortcut, *self._shortcuts][:MOST_SHORTCUTS]
+            self._memory.shortcuts[:] = [shortcut, *self._memory.shortcuts][:MOST_SHORTCUTS]
         return result
 
     def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Traced, list[Any]]:
@@ -163,31 +171,41 @@ class Function(Generic[P, R]):
         else:
             options = [outline(value, data, briefs, self._widens) for value in arguments]
         signature = (*options, *briefs)
-        traces = self._traces.get(signature, ())
+        traces = self._memory.traces.get(signature, ())
         for traced in traces:
             if (not traced.pins or traced.serves(data)) and traced.guards.hold():
                 break
         else:
             current = [traced for traced in traces if traced.guards.hold()]
-            traced = self._through_scipy(partial(self._trace, arguments, named, data, briefs))
-            self._keep(signature, traced, current, leaves_of((arguments, named)))
+            traced = self._redirecting(partial(self._trace, arguments, named, data, briefs))
+            if not traced.is_passing:
+                self._keep(signature, traced, current, leaves_of((arguments, named)))
         if traced.tables:
             traced.tables.review(leaves_of((arguments, named)))
         return traced, data
 
-    def _through_scipy(self, attempt: Callable[[], T]) -> T:
-        """If `scipy.linalg` refuses a traced array, try again with its calls redirected."""
-        was_redirected = self._calls_scipy
+    def _redirecting(self, attempt: Callable[[], T]) -> T:
+        """If a library refuses a traced array, try again with the function's calls redirected."""
+        was_redirected = self._memory.is_redirected
         try:
             return attempt()
         except (ValueError, TypeError) as error:
-            if was_redirected or not redirection.would_help(error):
+            if was_redirected or not self._may_be_redirected(error):
                 raise
-        self._calls_scipy = True
+        self._memory.is_redirected = True
         return attempt()
 
+    def _may_be_redirected(self, error: Exception) -> bool:
+        return redirection.is_from_a_solver(error)
+
+    def _redirected(self, function: Callable[..., Any]) -> Any:
+        return redirection.redirected(redirection.solver_for, function)
+
+    def _called(self, function: Callable[..., Any], arguments: list[Any], named: dict[str, Any]) -> Any:
+        return function(*arguments, **named)
+
     def _keep(self, signature: Hashable, new: Traced, older: list[Traced], arguments: list[Any]) -> None:
-        traces, shortcuts = self._traces, self._shortcuts
+        traces, shortcuts = self._memory.traces, self._memory.shortcuts
 
         def drop(_: object = None) -> None:
             traces.pop(signature, None)
@@ -221,16 +239,21 @@ class Function(Generic[P, R]):
                 else lambda: record(Trace(data, Buffers(scrambles=True), self._widens))
             )
             _review_aliases([overwrite.array() for overwrite in aliased], results, again)
-        has_tables = trace.tables.captured or any(each.origin == Origin.TABLE for each in inputs)
-        return Traced(results, trace.pins, guards, trace.tables if has_tables else None)
+        return Traced(results, trace.pins, guards, self._tables(trace, briefs))
+
+    @staticmethod
+    def _tables(trace: Trace, briefs: list[Brief]) -> Tables | None:
+        has_tables = trace.tables.captured or any(in_full(each).origin == Origin.TABLE for each in briefs)
+        return trace.tables if has_tables else None
 
     def _record(
         self, arguments: tuple[Any, ...], named: dict[str, Any], inputs: list[Input], trace: Trace
     ) -> Results:
-        def stand_in(name: str, _: Any) -> Array:
+        def stand_in(name: str, original: Any) -> Array:
             intake, origin, is_weak = inputs[len(trace.arguments)]
             tensor = trace.argument(name, intake)
             tensor.is_weak = is_weak
+            trace.note_original(tensor, original)
             return Array(tensor, origin)
 
         token = active_trace.set(trace)
@@ -269,9 +292,8 @@ class Function(Generic[P, R]):
         positional = [replaced(place, value) for place, value in enumerate(arguments)]
         by_name = {name: replaced(name, value) for name, value in named.items()}
         function: Callable[..., Any] = self._function
-        return (redirection.redirected(function) if self._calls_scipy else function)(
-            *positional, **by_name
-        ), updates
+        function = self._redirected(function) if self._memory.is_redirected else function
+        return self._called(function, positional, by_name), updates
 
 
 def _review_aliases(arrays: list[Any], results: Results, again: Callable[[], Results] | None) -> None:

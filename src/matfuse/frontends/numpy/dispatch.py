@@ -90,7 +90,7 @@ def left_to_numpy(
     kinds = tuple((a.dtype, a.ndim) for a in operands)
     dtypes = result_dtypes(function, kinds, **options) if dtype is None else [dtype]
     results = tuple(map(Facts.tensor, map(held_sizes, shapes), dtypes))
-    op = Call(function, tuple(a.shape for a in operands), tuple(options.items()), results)
+    op = Call(function, tuple(a.shape for a in operands), tuple(options.items()), results, shapes)
     node = apply(op, *[cast(a.node, a.dtype) for a in operands])
     nodes = [apply(RESULT, node, place) for place in range(len(shapes))] if len(shapes) > 1 else [node]
     tensors = tuple(map(Tensor, nodes, shapes, dtypes))

@@ -10,7 +10,7 @@ import numpy as np
 
 from matfuse.frontends.numpy.errors import IndexKindError
 from matfuse.frontends.numpy.layout import Shape, padded
-from matfuse.frontends.numpy.maps import common_shape
+from matfuse.frontends.numpy.maps import common_shape, detached
 from matfuse.frontends.numpy.nodes import Recorded, apply
 from matfuse.frontends.numpy.python_numbers import python_int
 from matfuse.frontends.numpy.recorder import recorder
@@ -96,7 +96,9 @@ def select(shape: Shape, key: Any) -> Selection:
 
 def nonzero(a: Tensor) -> tuple[np.ndarray[Any, Any], ...]:
     """How many there are decides a shape, so they are found at once."""
-    value = recorder.get().value_of(a.node, a.form, "counting the cells that a mask selects", MASK_HINT)
+    value = recorder.get().value_of(
+        detached(a).node, a.form, "counting the cells that a mask selects", MASK_HINT
+    )
     return tuple(value.nonzero())
 
 

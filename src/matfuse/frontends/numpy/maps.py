@@ -10,7 +10,7 @@ import numpy as np
 from matfuse.frontends.numpy.dtypes import UINT64, for_arithmetic, holds_all, widest
 from matfuse.frontends.numpy.layout import Layout, Shape, padded
 from matfuse.frontends.numpy.nodes import Recorded, apply, cast, relaid
-from matfuse.frontends.numpy.operators import CheckedCast
+from matfuse.frontends.numpy.operators import DETACHED, CheckedCast
 from matfuse.frontends.numpy.recorder import recorder
 from matfuse.frontends.numpy.tensor import Tensor, constant
 from matfuse.ir import Facts
@@ -71,6 +71,11 @@ def converted(a: Tensor, dtype: Dtype) -> Tensor:
         # Ints wrap around, but floats that hold them would not.
         node = cast(cast(node, a.dtype) if are_ints else node, dtype)
     return Tensor(node, a.shape, dtype, a.is_sparse)
+
+
+def detached(a: Tensor) -> Tensor:
+    """The same, but a constant to a gradient. What is computed from it must not vary with it."""
+    return a.like(apply(DETACHED, a.node), a.shape) if a.node.trace else a
 
 
 def widened(a: Tensor) -> Tensor:

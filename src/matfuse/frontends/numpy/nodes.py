@@ -6,14 +6,14 @@ They belong to no graph and are not interned, so each lives only as long as some
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
 from typing import Any
 from typing import cast as known_to_be
 
 import numpy as np
 
-from matfuse.frontends.numpy.operators import CheckedCast
+from matfuse.frontends.numpy.operators import CheckedCast, Mark
 from matfuse.ir import LITERAL, VARIABLE, Constant, Facts, Node, Operator
 from matfuse.ir.facts import FLOAT64, INT64, Dtype
 from matfuse.ir.flat import FlatGraph, Line, Literal, Variable
@@ -113,25 +113,38 @@ def cast(node: Recorded, dtype: Dtype) -> Recorded:
     return apply(AS_FLOAT if is_real_scalar and dtype == FLOAT64 else Cast(dtype), node)
 
 
-def in_order(roots: list[Recorded]) -> list[Recorded]:
-    """The roots and all that they depend on, as they were recorded."""
-    return known_to_be(list[Recorded], reachable(roots))
+def in_order(roots: list[Recorded], stop: Container[Node] = ()) -> list[Recorded]:
+    """The roots and all that they depend on, as they were recorded, not looking behind those in `stop`."""
+    return known_to_be(list[Recorded], reachable(roots, stop))
 
 
-def flatten(outputs: Mapping[str, Recorded], name_of: Callable[[Recorded], str]) -> FlatGraph:
-    """Its variables have only a rank and a dtype, so that it serves data of other sizes and storages."""
+def flatten(
+    outputs: Mapping[str, Recorded], name_of: Callable[[Recorded], str], given: Container[Node] = ()
+) -> FlatGraph:
+    """Its variables have only a rank and a dtype, so that it serves data of other sizes and storages.
+
+    The nodes that are `given` become variables too.
+    """
     lines: dict[Line, int] = {}
     numbers: dict[Recorded, int] = {}
-    for node in in_order(list(outputs.values())):
+    for node in in_order(list(outputs.values()), given):
         if node.is_literal:
             line = Line.of(Literal(node.value))
-        elif node.is_variable:
-            unsized = Facts.tensor((None,) * node.facts.rank, node.facts.dtype, None)
-            line = Line.of(Variable(name_of(node), unsized))
+        elif node.is_variable or node in given:
+            line = Line.of(Variable(name_of(node), _unsized(node.facts)))
+        elif type(node.op) is Mark:
+            numbers[node] = numbers[node.inputs[0]]
+            continue
         else:
             line = Line(node.op, tuple([numbers[source] for source in node.inputs]), None, node.span)
         numbers[node] = lines.setdefault(line, len(lines))
     return FlatGraph(tuple(lines), tuple([(name, numbers[node]) for name, node in outputs.items()]))
+
+
+def _unsized(facts: Facts) -> Facts:
+    """A value that only DML has, such as a string or a frame, is left to the block's guards."""
+    is_numeric = facts.is_tensor or (facts.is_scalar and facts.scalar_type not in (bool, int, str))
+    return Facts.tensor((None,) * facts.rank, facts.dtype, None) if is_numeric else Facts()
 
 
 def are_alike(a: Recorded, b: Recorded) -> bool:

@@ -45,3 +45,20 @@ class CheckedCast(Primitive):
                 f"{number} is out of bounds for {self.dtype}", hint=hint if self.dtype == INT64 else None
             )
         return int(number)
+
+
+class Mark(Primitive):
+    """The same value as a node of its own, which no definition sees through. `flatten` leaves it out."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def facts(self, *inputs: Facts) -> Facts:
+        return inputs[0]._replace(value=None)
+
+    def reference(self, *values: Any) -> Any:
+        return values[0]
+
+
+WATCHED: Mark = Mark("watched")  # a gradient is taken by it, and by no other use of the same value
+DETACHED: Mark = Mark("detached")  # a gradient takes it for a constant

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import sysconfig
 from functools import cache
 from operator import attrgetter
@@ -37,6 +38,11 @@ def is_helper(function: Any) -> bool:
     return not filename.startswith(_library_folders()) or (
         filename in _fused_files and _package(function) not in KNOWN
     )
+
+
+def is_users_module(name: str | None) -> bool:
+    filename = getattr(sys.modules.get(name or ""), "__file__", None)
+    return name == "__main__" or (isinstance(filename, str) and not filename.startswith(_library_folders()))
 
 
 def plain(function: FunctionType) -> FunctionType:

@@ -10,7 +10,7 @@ from typing import Any
 
 from matfuse.ir import Node, NodeBuilder
 from matfuse.ops.core import scalars
-from matfuse.ops.core.map import REAL, Cellwise
+from matfuse.ops.core.map import REAL, Cellwise, flat
 from matfuse.ops.core.scalars import truth
 
 NUMBERS, ANY = "iufc", "biufc"
@@ -26,9 +26,15 @@ ADD = _arithmetic(
     scalar=scalars.add,
     on_sizes=python.add,
     commutes=True,
+    derivative=lambda y, a, b: (1, 1),
 )
 SUBTRACT = _arithmetic(
-    "-", lambda m, a, b: a - b, "The difference.", scalar=scalars.subtract, on_sizes=python.sub
+    "-",
+    lambda m, a, b: a - b,
+    "The difference.",
+    scalar=scalars.subtract,
+    on_sizes=python.sub,
+    derivative=lambda y, a, b: (1, -1),
 )
 MULTIPLY = _arithmetic(
     "*",
@@ -38,6 +44,7 @@ MULTIPLY = _arithmetic(
     on_sizes=python.mul,
     absorbs=(0, 1),
     commutes=True,
+    derivative=lambda y, a, b: (b, a),
 )
 DIVIDE = Cellwise(
     "/",
@@ -47,12 +54,20 @@ DIVIDE = Cellwise(
     scalar=scalars.divide,
     cost=8,
     divisor=1,
+    derivative=lambda y, a, b: (1 / b, -(y / b)),
 )
 NEGATE = _arithmetic(
-    "negate", lambda m, a: m.negative(a), "The negative.", scalar=scalars.negate, on_sizes=python.neg
+    "negate",
+    lambda m, a: m.negative(a),
+    "The negative.",
+    scalar=scalars.negate,
+    on_sizes=python.neg,
+    derivative=lambda y, a: -1,
 )
-SQUARE = _arithmetic("square", lambda m, a: a * a, "`a ^ 2`.")
-SQRT = Cellwise("sqrt", lambda m, a: m.sqrt(a), "The square root.", kinds="fc", cost=12)
+SQUARE = _arithmetic("square", lambda m, a: a * a, "`a ^ 2`.", derivative=lambda y, a: 2 * a)
+SQRT = Cellwise(
+    "sqrt", lambda m, a: m.sqrt(a), "The square root.", kinds="fc", cost=12, derivative=lambda y, a: 0.5 / y
+)
 
 
 def _cheaper_power(build: NodeBuilder, base: Node, exponent: Node) -> Node | None:
@@ -71,6 +86,11 @@ def _cheaper_power(build: NodeBuilder, base: Node, exponent: Node) -> Node | Non
     return result
 
 
+def power_slopes(y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    """`a ^ 0` is flat in `a`, and `0 ^ b` in `b`, though the other factor of each slope is infinite at 0."""
+    return b.exact * a ** (b - 1), y.exact * LOG(a)
+
+
 POWER = _arithmetic(
     "^",
     lambda m, a, b: m.libm("pow", a, b),
@@ -78,8 +98,16 @@ POWER = _arithmetic(
     fusable="f",
     cost=150,
     expand=_cheaper_power,
+    derivative=power_slopes,
 )
 POWER.likely_constants = (1,)
+
+
+def _share(winner: Any, loser: Any) -> Any:
+    """1 where the first is the larger, and a half at a tie."""
+    return ((winner > loser) + 0.5 * EQUAL(winner, loser)).exact
+
+
 MINIMUM = Cellwise(
     "min",
     lambda m, a, b: m.minimum(a, b),
@@ -87,6 +115,7 @@ MINIMUM = Cellwise(
     kinds=REAL,
     scalar=scalars.extreme(min),
     commutes=True,
+    derivative=lambda y, a, b: (_share(b, a), _share(a, b)),
 )
 MAXIMUM = Cellwise(
     "max",
@@ -95,9 +124,19 @@ MAXIMUM = Cellwise(
     kinds=REAL,
     scalar=scalars.extreme(max),
     commutes=True,
+    derivative=lambda y, a, b: (_share(a, b), _share(b, a)),
 )
-ABS = Cellwise("abs", lambda m, a: m.abs(a), "The magnitude.", kinds=REAL, scalar=scalars.absolute)
-SIGN = Cellwise("sign", lambda m, a: m.where(a > 0, 1, m.where(a < 0, -1, a)), "-1, 0 or 1.", kinds="if")
+ABS = Cellwise(
+    "abs",
+    lambda m, a: m.abs(a),
+    "The magnitude.",
+    kinds=REAL,
+    scalar=scalars.absolute,
+    derivative=lambda y, a: SIGN(a).exact,
+)
+SIGN = Cellwise(
+    "sign", lambda m, a: m.where(a > 0, 1, m.where(a < 0, -1, a)), "-1, 0 or 1.", kinds="if", derivative=flat
+)
 
 
 def _comparison(symbol: str, compare: Callable[[Any, Any], Any]) -> Cellwise:
@@ -156,6 +195,7 @@ IF_ELSE = Cellwise(
     "`yes` where `test` is non-zero, else `no`. A chosen scalar keeps its type.",
     kinds=ANY,
     scalar=lambda test, yes, no: yes if truth(test) else no,
+    derivative=lambda y, test, yes, no: (None, test.holds.branch, NOT(test).branch),
 )
 KEEP = Cellwise(
     "keep",
@@ -163,24 +203,36 @@ KEEP = Cellwise(
     "`a` where `test` is non-zero, else 0, even if `a` is NaN.",
     kinds=ANY,
     absorbs=(0, 1),
+    derivative=lambda y, test, a: (None, test.holds.branch),
 )
 
-FLOOR = Cellwise("floor", lambda m, a: m.floor(a), "Rounded down.")
-CEIL = Cellwise("ceil", lambda m, a: m.ceil(a), "Rounded up.")
-EXP = Cellwise("exp", lambda m, a: m.exp(a), "The exponential.", kinds="fc", cost=20)
-LOG = Cellwise("log", lambda m, a: m.log(a), "The natural logarithm.", kinds="fc", cost=30)
-TANH = Cellwise("tanh", lambda m, a: m.tanh(a), "The hyperbolic tangent.", kinds="fc", cost=40)
+FLOOR = Cellwise("floor", lambda m, a: m.floor(a), "Rounded down.", derivative=flat)
+CEIL = Cellwise("ceil", lambda m, a: m.ceil(a), "Rounded up.", derivative=flat)
+EXP = Cellwise(
+    "exp", lambda m, a: m.exp(a), "The exponential.", kinds="fc", cost=20, derivative=lambda y, a: y
+)
+LOG = Cellwise(
+    "log", lambda m, a: m.log(a), "The natural logarithm.", kinds="fc", cost=30, derivative=lambda y, a: 1 / a
+)
+TANH = Cellwise(
+    "tanh",
+    lambda m, a: m.tanh(a),
+    "The hyperbolic tangent.",
+    kinds="fc",
+    cost=40,
+    derivative=lambda y, a: 1 - y**2,
+)
 
 
-def _from_libm(name: str, doc: str) -> Cellwise:
-    return Cellwise(name, lambda m, a: m.libm(name, a), doc, kinds="fc", cost=100)
+def _from_libm(name: str, doc: str, derivative: Callable[..., Any]) -> Cellwise:
+    return Cellwise(name, lambda m, a: m.libm(name, a), doc, kinds="fc", cost=100, derivative=derivative)
 
 
-SIN = _from_libm("sin", "The sine.")
-COS = _from_libm("cos", "The cosine.")
-TAN = _from_libm("tan", "The tangent.")
-ASIN = _from_libm("asin", "The inverse sine.")
-ACOS = _from_libm("acos", "The inverse cosine.")
-ATAN = _from_libm("atan", "The inverse tangent.")
-SINH = _from_libm("sinh", "The hyperbolic sine.")
-COSH = _from_libm("cosh", "The hyperbolic cosine.")
+SIN: Cellwise = _from_libm("sin", "The sine.", lambda y, a: COS(a))
+COS: Cellwise = _from_libm("cos", "The cosine.", lambda y, a: -SIN(a))
+TAN = _from_libm("tan", "The tangent.", lambda y, a: 1 + y**2)
+ASIN = _from_libm("asin", "The inverse sine.", lambda y, a: 1 / SQRT((1 - a) * (1 + a)))
+ACOS = _from_libm("acos", "The inverse cosine.", lambda y, a: -1 / SQRT((1 - a) * (1 + a)))
+ATAN = _from_libm("atan", "The inverse tangent.", lambda y, a: 1 / (1 + a**2))
+SINH: Cellwise = _from_libm("sinh", "The hyperbolic sine.", lambda y, a: COSH(a))
+COSH: Cellwise = _from_libm("cosh", "The hyperbolic cosine.", lambda y, a: SINH(a))

@@ -27,6 +27,7 @@ class Call(Operator):
     shapes: tuple[tuple[int, ...], ...]  # in which it takes the operands' cells
     options: tuple[tuple[str, Any], ...]
     results: tuple[Facts, ...]  # its own are given these sizes and dtypes
+    result_shapes: tuple[tuple[int, ...], ...]  # which they have when it returns them
 
     working_copies = 2
 

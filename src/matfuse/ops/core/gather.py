@@ -91,8 +91,8 @@ class Scatter(Indexed):
 
     def facts(self, *inputs: Facts) -> Facts:
         self.check_kinds(inputs)
-        X = inputs[0]
-        return Facts.tensor(X.sizes, X.dtype, X.sparse, X.density)
+        X, written = inputs[0], max([facts.cells for facts in inputs[1:]])
+        return Facts.tensor(X.sizes, X.dtype, X.sparse, X.density + written / max(X.cells, 1))
 
     def index_maps(self, result: Facts, *inputs: Facts) -> IndexMaps:
         letters = word(result.rank, whole=self.axes)

@@ -26,6 +26,11 @@ REAL = "biuf"  # NumPy's kinds of dtype: booleans, ints, unsigned ints, floats; 
 OPERAND = Parameter.of("a", Tensor | Number | Scalar)
 
 
+def flat(result: Any, *operands: Any) -> tuple[()]:
+    """The derivative of a step function: it is zero wherever it exists."""
+    return ()
+
+
 class Cellwise(Builtin):
     """`formula(m, *cells)` at every cell. Scalars, and axes of size 1, broadcast.
 
@@ -39,6 +44,8 @@ class Cellwise(Builtin):
     divisor     the position of an operand that it divides by, in which zeros are rare
     on_sizes    the operation on polynomials, if it has one, by which symbolic sizes follow from ints
     expand      as for any operator, once Python's numbers have their dtype
+    derivative  `derivative(result, *operands)` gives the slope by each operand, or None where that is zero.
+                It is written in the terms of `transforms.gradients.terms`. A mask's is `flat`
     """
 
     is_cellwise = reads_strides = expands_at_any_size = True
@@ -59,11 +66,12 @@ class Cellwise(Builtin):
         gives_mask: bool = False,
         on_sizes: Callable[..., Polynomial] | None = None,
         expand: Callable[..., Node | None] | None = None,
+        derivative: Callable[..., Any] | None = None,
     ) -> None:
         self.name, self.formula, self.doc = name, formula, doc
         self.kinds, self.fusable, self.scalar = kinds, fusable, scalar or self.on_doubles
         self.cost, self.absorbs, self.commutes, self.gives_mask = cost, absorbs, commutes, gives_mask
-        self.divisor = divisor
+        self.divisor, self.derivative = divisor, flat if gives_mask else derivative
         code = formula.__code__
         self.parameters = tuple(
             [OPERAND._replace(name=name) for name in code.co_varnames[1 : code.co_argcount]]
@@ -73,6 +81,10 @@ class Cellwise(Builtin):
     @property
     def key(self) -> tuple[str, str]:
         return self._module, f"{self.name}/{len(self.parameters)}"
+
+    def __call__(self, first: Any, *others: Any) -> Any:
+        """For a derivative: this map of a term, and of other terms or numbers."""
+        return first.mapped(self, first, *others)
 
     def facts(self, *inputs: Facts) -> Facts:
         self.check_kinds(inputs)

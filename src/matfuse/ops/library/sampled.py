@@ -1,13 +1,13 @@
-"""Single cells of a product that is never formed."""
+"""Single cells of a product that is never formed, and the empty matrix in which their adjoint gathers."""
 
 import numpy as np
 
 from matfuse.ir import Facts, IndexMaps
-from matfuse.ir.facts import broadcast_size
+from matfuse.ir.facts import FLOAT64, broadcast_size
 from matfuse.ops.core.gather import checked
 from matfuse.ops.definition import operator
 from matfuse.ops.runs import tiles
-from matfuse.values import Tensor, as_dense
+from matfuse.values import Number, Sparse, Tensor, as_dense
 from matfuse.values.memory import require_dense
 
 CELLS_IN_CACHE = 1 << 15
@@ -36,3 +36,9 @@ def PRODUCT_CELLS(U: Tensor, V: Tensor, rows: Tensor, cols: Tensor) -> Tensor:
         for run in tiles(len(cells), U.shape[1], CELLS_IN_CACHE):
             np.einsum("ij,ij->i", U.take(down[run], axis=0), V.take(across[run], axis=0), out=cells[run])
     return result
+
+
+@operator(facts=lambda zero, rows, cols: Facts.tensor((rows.value, cols.value), zero.dtype, True, 0.0))
+def SPARSE_ZEROS(zero: Number, rows: int, cols: int) -> Tensor:
+    """A sparse matrix of any size with no stored cell, in the dtype of `zero`."""
+    return Sparse.zeros(rows, cols, getattr(zero, "dtype", FLOAT64))

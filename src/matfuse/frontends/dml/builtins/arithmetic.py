@@ -7,7 +7,7 @@ import math
 from matfuse.frontends.dml.builtins.cellwise import cellwise, offer
 from matfuse.ir import Node, NodeBuilder
 from matfuse.ops.core import arithmetic, scalars
-from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.map import Cellwise, flat
 
 NAMES = {
     arithmetic.NEGATE: "-",
@@ -35,6 +35,7 @@ POWER = Cellwise(
     "The power. `1 ^ NaN` and `1 ^ Inf` are NaN.",
     cost=150,
     expand=_plain_power,
+    derivative=arithmetic.power_slopes,
 )
 POWER.likely_constants = (1,)
 offer(POWER)
@@ -45,6 +46,7 @@ QUOTIENT = cellwise(
     kinds="if",
     scalar=scalars.quotient,
     cost=10,
+    derivative=flat,
 )
 REMAINDER = cellwise(
     "%%",
@@ -53,11 +55,19 @@ REMAINDER = cellwise(
     kinds="if",
     scalar=scalars.remainder,
     cost=12,
+    derivative=lambda y, a, b: (1, -QUOTIENT(a, b)),
 )
 ROUND = cellwise(
     "round",
     lambda m, a: m.floor(a) + m.number(a - m.floor(a) >= 0.5),
     "The nearest whole number; halves go up.",
     cost=4,
+    derivative=flat,
 )
-LOG_TO_BASE = cellwise("log", lambda m, a, base: m.log(a) / m.log(base), "The logarithm to a base.", cost=70)
+LOG_TO_BASE = cellwise(
+    "log",
+    lambda m, a, base: m.log(a) / m.log(base),
+    "The logarithm to a base.",
+    cost=70,
+    derivative=lambda y, a, base: (1 / (a * arithmetic.LOG(base)), -y / (base * arithmetic.LOG(base))),
+)

@@ -9,7 +9,7 @@ import numpy as np
 
 from matfuse.frontends.dml.builtins.cellwise import cellwise
 from matfuse.ops.core.array_math import DOUBLE_MATH
-from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.map import Cellwise, flat
 from matfuse.support.errors import ArgumentError
 from matfuse.values import Scalar
 
@@ -24,7 +24,7 @@ def _bitwise(name: str, combine: Callable[[Any, Any, Any], Any], doc: str, **pro
         result = formula(DOUBLE_MATH, np.float64(a), np.float64(b))
         return int(result) if type(a) is type(b) is int else float(result)
 
-    return cellwise(name, formula, doc, scalar=scalar, cost=8, **properties)
+    return cellwise(name, formula, doc, scalar=scalar, cost=8, derivative=flat, **properties)
 
 
 BITWISE_AND = _bitwise(

@@ -7,7 +7,7 @@ from matfuse.frontends.dml.builtins.outer import COMPARISONS
 from matfuse.ir import Facts, Node, NodeBuilder
 from matfuse.ops.checks import require_choice, require_one_shape
 from matfuse.ops.composite import Interpreter, evaluate, expansion
-from matfuse.ops.core.arithmetic import FLOOR, MAXIMUM, MINIMUM, MULTIPLY
+from matfuse.ops.core.arithmetic import AND, EQUAL, FLOOR, IS_NAN, MAXIMUM, MINIMUM, MULTIPLY, NOT, OR
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.definition import operator
 from matfuse.ops.library.casts import AS_DOUBLE
@@ -56,11 +56,17 @@ def PPRED(a: Matrix | Scalar, b: Matrix | Scalar, op: str) -> Value:
     return holds
 
 
+def _replace_slopes(y: Any, x: Any, pattern: Any, new: Any) -> tuple[Any, None, Any]:
+    matches = OR(EQUAL(x, pattern), AND(IS_NAN(x), IS_NAN(pattern)))
+    return NOT(matches).branch, None, matches.branch
+
+
 REPLACE_CELLS = Cellwise(
     "replace",
     lambda m, x, pattern, new: m.where((x == pattern) | ((x != x) & (pattern != pattern)), new, x),
     "`new` where `x` is `pattern`, or both are NaN; else `x`.",
     cost=4,
+    derivative=_replace_slopes,
 )
 
 

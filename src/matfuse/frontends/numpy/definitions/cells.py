@@ -197,13 +197,8 @@ def squared_magnitude(a: Tensor) -> Any:
     return (a * a.conj()).real if a.dtype.kind == "c" else a**2
 
 
-def _logaddexp(a: Tensor, b: Tensor) -> Any:
-    gap = where(a == b, 0.0, abs(a - b))  # equal infinities have no difference
-    return np.maximum(a, b) + np.log1p(np.exp(-gap))
-
-
 def _times_log(logarithm: Any) -> Callable[[Tensor, Tensor], Any]:
-    return lambda x, y: cells(core.KEEP, (x != 0) | (y != y), x * logarithm(y))
+    return lambda x, y: cells(own.TIMES_LOG, x, logarithm(y), y)
 
 
 def _refuse_zero_signs(*_: Tensor) -> Any:
@@ -226,12 +221,12 @@ define_cellwise(
     fmax=lambda a, b: where((a >= b) | (b != b), a, b),
     fmin=lambda a, b: where((a <= b) | (b != b), a, b),
     heaviside=lambda a, at_zero: select([a == 0, a != a], [at_zero, math.nan], a > 0),
-    logaddexp=_logaddexp,
+    logaddexp=partial(cells, own.LOG_ADD_EXP),
     **dict.fromkeys(["radians", "deg2rad"], lambda a: cells(core.MULTIPLY, a, math.pi / 180)),
     **dict.fromkeys(["degrees", "rad2deg"], lambda a: cells(core.MULTIPLY, a, 180 / math.pi)),
     # SciPy's
-    expit=lambda a: 1.0 / (1.0 + np.exp(-a)),
-    log_expit=lambda a: np.minimum(a, 0.0) - np.log1p(np.exp(-abs(a))),
+    expit=partial(cells, own.EXPIT),
+    log_expit=lambda a: -cells(own.LOG_ADD_EXP, -a, 0),
     xlogy=_times_log(np.log),
     xlog1py=_times_log(np.log1p),
 )

@@ -13,7 +13,7 @@ from matfuse.frontends.numpy.definitions.shapes import along_one_axis, arange, r
 from matfuse.frontends.numpy.dispatch import define_each, defines, left_to_numpy, one_axis, several_axes
 from matfuse.frontends.numpy.dtypes import for_arithmetic, reduced_dtype
 from matfuse.frontends.numpy.layout import Layout, Shape
-from matfuse.frontends.numpy.maps import cells, converted, holding_dtype
+from matfuse.frontends.numpy.maps import cells, converted, detached, holding_dtype
 from matfuse.frontends.numpy.nodes import apply, cast, unordered
 from matfuse.frontends.numpy.tensor import Tensor, as_tensor, constant
 from matfuse.ir.facts import BOOL, FLOAT64, INT64, Dtype
@@ -141,7 +141,7 @@ def prod(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
 def logsumexp(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = converted(a, np.logaddexp(a, a).dtype)
     peak = largest(a, axis, keepdims=True, initial=None if a.size else -math.inf)
-    shift = where(np.isfinite(peak), peak, 0.0)
+    shift = detached(where(np.isfinite(peak), peak, 0.0))
     result = np.log(total(np.exp(a - shift), axis, keepdims=True)) + shift
     return reshaped(result, Reduction(a, axis, keepdims).shape)
 

@@ -11,6 +11,7 @@ from matfuse.ops.library.nn.windows import Sizes, Windows, by_columns, read_size
 from matfuse.ops.signature import facts_of
 from matfuse.values import Dense, Matrix
 from matfuse.values.lists import DmlList
+from matfuse.values.sparse import Cells
 
 
 def _windows(name: str, operands: Sequence[Facts], sizes: Sequence[Sizes]) -> Windows | None:
@@ -48,6 +49,16 @@ def _fold(step: np.ufunc, taps: Sequence[Dense]) -> Dense:
     return result
 
 
+def _winners(taps: Sequence[Dense]) -> Iterator[Cells]:
+    """For each place in a window, the mask of the windows whose first largest cell is there."""
+    largest = _fold(np.maximum, taps)
+    is_unclaimed = np.ones(largest.shape, bool)
+    for tap in taps:
+        wins = (tap == largest) & is_unclaimed
+        is_unclaimed ^= wins
+        yield wins
+
+
 @operator("max_pool", facts=_facts("max_pool"), routine=Routine("pooling.max_pool", 8))
 def MAX_POOL(X: Matrix, input_shape: DmlList, pool_size: DmlList, stride: DmlList, padding: DmlList) -> Dense:
     """The largest cell in each window of each channel. Padding never wins."""
@@ -81,16 +92,26 @@ def MAX_POOL_BACKWARD(
     dX = room(*X.shape)
     for some in batches:
         taps, canvas = windows.taps(windows.load(X, some, -np.inf)), windows.canvas(some)
-        largest = _fold(np.maximum, taps)
-        gradient = np.ascontiguousarray(by_columns(dout, some)).reshape(largest.shape)
-        is_finite, is_unclaimed = np.isfinite(gradient).all(), np.ones(largest.shape, bool)
+        gradient = np.ascontiguousarray(by_columns(dout, some)).reshape(taps[0].shape)
+        is_finite = np.isfinite(gradient).all()
         with np.errstate(all="ignore"):
-            for tap, credit in zip(taps, windows.taps(canvas)):
-                wins = (tap == largest) & is_unclaimed
-                is_unclaimed ^= wins
+            for wins, credit in zip(_winners(taps), windows.taps(canvas)):
                 credit += gradient * wins if is_finite else np.where(wins, gradient, 0.0)
         windows.store(canvas, dX, some)
     return dX
+
+
+@operator(facts=lambda X, cells, *sizes: MAX_POOL.facts(X, *sizes))
+def AT_LARGEST(
+    X: Matrix, cells: Matrix, input_shape: DmlList, pool_size: DmlList, stride: DmlList, padding: DmlList
+) -> Dense:
+    """For each window, what `cells` holds in the place of the first largest cell of `X`."""
+    windows, batches = _checked("max_pool", [X], input_shape, pool_size, stride, padding)
+    out = room(windows.images, windows.channels * windows.places)
+    for some in batches:
+        taps, offers = windows.taps(windows.load(X, some, -np.inf)), windows.taps(windows.load(cells, some))
+        out[some] = np.select([*_winners(taps)], offers).reshape(out[some].shape[::-1]).T
+    return out
 
 
 @operator(

@@ -14,6 +14,7 @@ from matfuse.ops.core.arithmetic import (
     SQUARE,
     SUBTRACT,
 )
+from matfuse.ops.core.elementary import EXACT_PRODUCT
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import AGGREGATES, COL_SUMS, ROW_SUMS, SUM, Axis, Reduce
 from matfuse.ops.definition import Definition, operator
@@ -54,6 +55,7 @@ MEAN_WITHIN = Cellwise(
     lambda m, mean, least, most: m.minimum(m.maximum(mean, least), most),
     "A mean, held between the extremes of its cells. Only rounding tells it from the mean.",
     cost=2,
+    derivative=lambda y, mean, least, most: (1, None, None),
 )
 
 
@@ -103,10 +105,6 @@ ROW_SDS = _spread("rowSds", ROW_SUMS, True, "The standard deviation of each row.
 COL_SDS = _spread("colSds", COL_SUMS, True, "The standard deviation of each column.")
 
 
-# As in `prod`, a zero wins even against NaN.
-PRODUCT_OF_PARTS = Cellwise("prod", lambda m, a, b: m.where((a == 0) | (b == 0), 0.0, a * b), "")
-
-
 def _product(name: str, total: Reduce, doc: str) -> Definition:
     def function(target: Matrix) -> Value:
         with np.errstate(all="ignore"):
@@ -122,7 +120,7 @@ def _product(name: str, total: Reduce, doc: str) -> Definition:
     function.__doc__ = doc
     function.__annotations__["return"] = float if total.axis is Axis.ALL else Dense
     kept = {Axis.ALL: "", Axis.ROW: "i_", Axis.COL: "_j"}[Axis(total.axes)]
-    return operator(name, facts=total.facts, index_maps=IndexMaps(("ij",), kept, PRODUCT_OF_PARTS))(function)
+    return operator(name, facts=total.facts, index_maps=IndexMaps(("ij",), kept, EXACT_PRODUCT))(function)
 
 
 PROD = _product("prod", SUM, "The product of all cells. It is 0 if any is, even beside NaN or infinity.")

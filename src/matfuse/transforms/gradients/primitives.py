@@ -1,0 +1,209 @@
+"""The pullbacks of the primitives. `g` is the adjoint, which may only broadcast to its node's sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from matfuse.frontends.numpy import nodes
+from matfuse.frontends.numpy.nodes import AS_FLOAT, Recorded
+from matfuse.frontends.numpy.operators import WATCHED
+from matfuse.ir.facts import FLOAT64, broadcast_size
+from matfuse.ops.core.arithmetic import ABS, ADD, EQUAL, KEEP
+from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR
+from matfuse.ops.core.concat import Concat
+from matfuse.ops.core.contract import BATCHED_MATMUL, MATMUL
+from matfuse.ops.core.gather import Gather, Scatter
+from matfuse.ops.core.iota import Iota
+from matfuse.ops.core.map import Cast, Cellwise, Ufunc
+from matfuse.ops.core.reduce import Reduce
+from matfuse.ops.core.reshape import Reshape, laid_out
+from matfuse.ops.core.update import Update
+from matfuse.ops.core.view import BROADCAST, COMPACT, TRANSPOSE, Slice, Transpose
+from matfuse.ops.library.casts import AS_DOUBLE
+from matfuse.ops.library.diagonals import DIAG, TRACE
+from matfuse.ops.library.sampled import SPARSE_ZEROS
+from matfuse.transforms.gradients.rules import Gain, Piece, no_rule, pullback
+from matfuse.transforms.gradients.terms import Sizes, Term, Zeros, apply
+
+DENSEST_SPARSE_GATHER = 0.05  # the share of a matrix's cells that are picked
+
+FINITE_PART = Cellwise(
+    "finite_part",
+    lambda m, a: m.where(m.abs(a) < math.inf, a, 0.0),
+    "`a`, with zeros for NaN and infinities.",
+    absorbs=(0,),
+    cost=2,
+    derivative=lambda y, a: (ABS(a) < math.inf).branch,
+)
+NAN_IF_USED = Cellwise(
+    "nan_if_used",
+    lambda m, g, a: m.where((g == 0) | (m.abs(a) < math.inf), g, math.nan),
+    "The adjoint `g` of `a`, with NaN where it uses a cell that is not finite.",
+    cost=3,
+    derivative=lambda y, g, a: (1, None),
+)
+
+
+def by_slopes(node: Recorded, g: Term, derivative: Callable[..., Any]) -> list[Gain]:
+    """The chain rule at each cell, summed along the axes in which an operand was broadcast."""
+    slopes = derivative(Term(node), *[Term(source).astype(g.dtype) for source in node.inputs])
+    return [
+        (g * slope).summed(node.facts.sizes, source.facts.sizes) if isinstance(slope, Term | int) else slope
+        for source, slope in zip(node.inputs, slopes if isinstance(slopes, tuple) else (slopes,))
+    ]
+
+
+@pullback(Cellwise)
+def cellwise(node: Recorded, g: Term) -> list[Gain]:
+    assert isinstance(node.op, Cellwise)
+    derivative = node.op.derivative
+    if any(source.facts.dtype.kind == "c" for source in node.inputs):
+        raise no_rule("through complex numbers")
+    if isinstance(node.op, Ufunc):
+        from matfuse.transforms.gradients.special import DERIVATIVES
+
+        derivative = DERIVATIVES.get(node.op.name)
+    if derivative is None:
+        raise no_rule(f"`{node.op.name}`")
+    return by_slopes(node, g, derivative)
+
+
+@pullback(BROADCAST, COMPACT, WATCHED, Cast, AS_FLOAT.function, AS_DOUBLE, AS_MATRIX)
+def same_cells(node: Recorded, g: Term) -> list[Gain]:
+    source = node.inputs[0].facts
+    return [g.summed(node.facts.sizes, source.sizes) if node.facts.sizes else g]
+
+
+@pullback(Reshape, AS_SCALAR)
+def reshape(node: Recorded, g: Term) -> list[Gain]:
+    if not g.sizes:
+        return [g]
+    return [Term(laid_out(nodes.apply, g.spread(node.facts.sizes).node, node.inputs[0].shape), g.zeros)]
+
+
+@pullback(Transpose)
+def transpose(node: Recorded, g: Term) -> list[Gain]:
+    assert isinstance(node.op, Transpose)
+    order = node.op.order
+    if node.op is TRANSPOSE or not g.sizes:
+        return [g.T]
+    return [apply(Transpose(tuple(map(order.index, range(len(order))))), g)]
+
+
+@pullback(Reduce)
+def reduce(node: Recorded, g: Term) -> list[Gain]:
+    """Equal extremes share the gradient equally."""
+    assert isinstance(node.op, Reduce)
+    if node.op.fold is ADD:
+        return [g]
+    # Stored once: if two kernels computed the cells, their last digits could differ and none would be equal.
+    X = apply(COMPACT, node.inputs[0])
+    wins = EQUAL(X, apply(node.op, X))
+    count = apply(Reduce(ADD, node.op.axes), wins)
+    return [wins.exact * (g / count)]
+
+
+@pullback(MATMUL, BATCHED_MATMUL)
+def contract(node: Recorded, g: Term) -> list[Gain]:
+    a, b = map(Term, node.inputs)
+    g = g.spread(node.facts.sizes)
+    if g.zeros is Zeros.BRANCH and not g.is_sparse:  # a row that no branch took may hold NaN
+        g, a, b = NAN_IF_USED(g, Term(node)), FINITE_PART(a), FINITE_PART(b)
+    if node.op is MATMUL:
+        return [g @ apply(TRANSPOSE, b), apply(TRANSPOSE, a) @ g]
+    flip = Transpose((0, 2, 1))
+    products = apply(node.op, g, apply(flip, b)), apply(node.op, apply(flip, a), g)
+    return [product.summed(product.sizes, factor.sizes) for product, factor in zip(products, (a, b))]
+
+
+@pullback(Slice)
+def slice_(node: Recorded, g: Term) -> list[Gain]:
+    X, *window = node.inputs
+    op = node.op
+    assert isinstance(op, Slice)
+
+    def added(total: Term | None, cells: Term) -> Term:
+        whole = (total or Term.number(0, cells.dtype).exact).spread(X.facts.sizes)
+        cells = apply(op, whole, *window) + cells if total else cells.spread(node.facts.sizes)
+        return apply(Update(op.steps), whole, cells, *window)
+
+    return [Piece(g, added) if node.facts.cells else None]
+
+
+@pullback(Update)
+def update(node: Recorded, g: Term) -> list[Gain]:
+    _, value, *window = node.inputs
+    assert isinstance(node.op, Update)
+    g = g.spread(node.facts.sizes)
+    part = apply(Slice(node.op.steps), g, *window)
+    return [
+        apply(node.op, g, Term.number(0, g.dtype), *window).exact,
+        part.summed(part.sizes, value.facts.sizes),
+    ]
+
+
+@pullback(Concat)
+def concat(node: Recorded, g: Term) -> list[Gain]:
+    assert isinstance(node.op, Concat)
+    axis, rank, start = node.op.axis, node.facts.rank, 0
+    gains: list[Gain] = []
+    for part in node.inputs:
+        count = part.shape[axis]
+        window = [
+            bound for each in range(rank) for bound in ((start, count) if each == axis else (None, None))
+        ]
+        is_same_along = not g.sizes or g.sizes[axis] == 1
+        gains.append(None if not count else g if is_same_along else apply(Slice((1,) * rank), g, *window))
+        start += count
+    return gains
+
+
+@pullback(Gather)
+def gather(node: Recorded, g: Term) -> list[Gain]:
+    X, *indices = node.inputs
+    op = node.op
+    assert isinstance(op, Gather)
+    # Then a product whose cells are picked is not formed, and neither is its adjoint.
+    is_few = node.facts.cells <= DENSEST_SPARSE_GATHER * X.facts.cells and len(op.axes) == 2
+    is_sparse = X.facts.is_matrix and is_few
+
+    def added(total: Term | None, cells: Term) -> Term:
+        zero = Term.number(0, cells.dtype).exact
+        total = total or (apply(SPARSE_ZEROS, zero, *X.shape) if is_sparse else zero)
+        return apply(Scatter(op.axes, True), total.spread(X.facts.sizes), cells, *indices)
+
+    return [Piece(g, added, is_sparse) if node.facts.cells else None]
+
+
+@pullback(Scatter)
+def scatter(node: Recorded, g: Term) -> list[Gain]:
+    X, cells, *indices = node.inputs
+    op = node.op
+    assert isinstance(op, Scatter)
+    whole = g.spread(node.facts.sizes)
+    picked = apply(Gather(op.axes), whole, *indices)
+    if not op.adds:
+        g = apply(op, whole, Term.number(0, g.dtype), *indices).exact
+        picked = KEEP(_last_stores(op, X.facts.sizes, indices).astype(g.dtype), picked).exact
+    return [g, picked.summed(picked.sizes, cells.facts.sizes)]
+
+
+def _last_stores(op: Scatter, sizes: Sizes, indices: Sequence[Recorded]) -> Term:
+    """1 for each store that no later one overwrites. Along an axis where no index varies, all are alike."""
+    shape: Sizes = tuple(map(broadcast_size, *[index.facts.sizes for index in indices]))
+    numbers = laid_out(nodes.apply, nodes.apply(Iota(FLOAT64), 1, 1, math.prod(shape)), shape)
+    target = [size if axis in op.axes or shape[axis] > 1 else 1 for axis, size in enumerate(sizes)]
+    stored = apply(op, apply(BROADCAST, 0.0, *target), numbers, *indices)
+    return EQUAL(apply(Gather(op.axes), stored, *indices), Term(numbers))
+
+
+@pullback(DIAG)
+def diagonal(node: Recorded, g: Term) -> list[Gain]:
+    return [apply(DIAG, g.spread(node.facts.sizes)).exact]
+
+
+@pullback(TRACE)
+def trace(node: Recorded, g: Term) -> list[Gain]:
+    return [apply(DIAG, g.spread((node.inputs[0].shape[0], 1))).exact]

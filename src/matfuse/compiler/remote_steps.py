@@ -15,6 +15,7 @@ from matfuse.ir import Kind
 from matfuse.plan import Fused, Operation, placement
 from matfuse.support import settings
 from matfuse.values import Sparse, Value
+from matfuse.values.padded import without_margins
 
 if TYPE_CHECKING:
     from matfuse.backends.distributed.dispatch import Dispatcher
@@ -75,7 +76,7 @@ def fused(
 
     def run(*values: Value) -> Value:
         if is_forced or any(map(choice.is_remote, values)) or step.memory > choice.room_here():
-            return dispatcher().fused(formula(), values, local)
+            return dispatcher().fused(formula(), without_margins(values), local)
         return local(*values)
 
     return run

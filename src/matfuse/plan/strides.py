@@ -42,7 +42,8 @@ def uncopied_views(
         )
         is_crossed_twice = isinstance(view.op, Transpose) and len(readers[view]) > 1
         if not (outlives_write or is_crossed_twice) and all(
-            r in fused or _takes_strides(r) for r in readers[view]
+            r in fused or _takes_strides(r) if view.op.gives_strides else r in fused and r.op.is_cellwise
+            for r in readers[view]
         ):
             found[view] = view.op.keeps_order(view.facts, X.facts) and found.get(X, True)
     return found

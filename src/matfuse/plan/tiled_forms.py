@@ -61,7 +61,8 @@ def can_fuse(node: Node) -> bool:
         return facts.is_tensor and bool(op.fusable) and facts.dtype.kind in op.fusable + "c"
     if isinstance(op, View):
         X, *numbers = node.inputs
-        return op is not COMPACT and not X.facts.sparse and all(number.is_literal for number in numbers)
+        is_affine = op is not COMPACT and op.gives_strides
+        return is_affine and not X.facts.sparse and all(number.is_literal for number in numbers)
     if isinstance(op, Reduce):
         return len(op.axes or ()) < 2
     return op is MATMUL and not facts.sparse

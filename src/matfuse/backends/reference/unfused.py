@@ -11,6 +11,7 @@ from matfuse.ops.core.concat import RBIND
 from matfuse.plan import Fused, Operation, Step, make_plan
 from matfuse.support.errors import Span
 from matfuse.values import Matrix, Sparse, Value
+from matfuse.values.padded import without_margins
 
 LARGEST_INTERMEDIATE = 32 << 20  # bytes, unless the step's results are larger
 
@@ -38,7 +39,7 @@ class Unfused:
         return tuple([each[0] if fold else RBIND.reference(*each) for each, fold in zip(parts, step.folds)])
 
     def _on(self, values: Sequence[Value]) -> tuple[Value, ...]:
-        variables = {str(position): value for position, value in enumerate(values)}
+        variables = {str(position): value for position, value in enumerate(without_margins(values))}
         self._runner(variables)
         return tuple([variables[str(position)] for position in range(len(self.step.outputs))])
 

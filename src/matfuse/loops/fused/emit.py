@@ -50,6 +50,7 @@ class Emitter:
             self.scratch[at], memory = memory, memory + count
         self.arrays: dict[int, list[Pointer]] = {}  # whole inputs and outputs
         self.strided: dict[int, tuple[Pointer, list[Size]]] = {}
+        self.windows: dict[int, list[tuple[Size, Size]]] = {}  # of a pad: each axis's start and stop
         self.unions: dict[int, patterns.Union] = {}
         for at in range(len(self.program)):
             self._take_input(at)
@@ -72,11 +73,11 @@ class Emitter:
                 scalars[at] = apply_formula(k, instruction, [scalars[x] for x in instruction.arguments])
             case Opcode.TILE | Opcode.ROW | Opcode.WHOLE:
                 self.arrays[at] = [k.array(element)]
-            case Opcode.PACK:
-                self.strided[at] = (
-                    k.array(element),
-                    [k.size() for _ in range(1 + len(instruction.space.axes))],
-                )
+            case Opcode.PACK | Opcode.PAD:
+                axes = range(1 + len(instruction.space.axes))
+                self.strided[at] = k.array(element), [k.size() for _ in axes]
+                if instruction.opcode is Opcode.PAD:
+                    self.windows[at] = [(k.size(), k.size()) for _ in axes]
             case Opcode.PATTERN:
                 self.arrays[at] = [k.array(I32), k.array(I32), k.array(element)]
 
@@ -131,6 +132,8 @@ class Emitter:
                 CellLoop(self.f, loop, space).emit()
             elif self.program[loop[0]].opcode is Opcode.PACK:
                 self._pack(loop[0])
+            elif self.program[loop[0]].opcode is Opcode.PAD:
+                self._pad(loop[0])
             else:
                 self._instruction(loop[0])
 
@@ -141,6 +144,11 @@ class Emitter:
             views.pack_transposed(self.k, source, f.cells[at], f.rows, self._width_of(at), strides)
         else:
             views.pack(self.k, source, f.cells[at], [f.rows, *f.sizes(at)], strides)
+
+    def _pad(self, at: int) -> None:
+        f, (cells, strides), ((top, bottom), *others) = self.f, self.strided[at], self.windows[at]
+        window = [(top - self.first_row, bottom - self.first_row), *others]
+        views.pad(self.k, cells, f.cells[at], [f.rows, *f.sizes(at)], strides, window)
 
     def _instruction(self, at: int) -> None:
         k, f, instruction = self.k, self.f, self.program[at]

@@ -17,6 +17,7 @@ from matfuse.ir.facts import Dtype
 from matfuse.loops.fused.tile_program import SCALAR_SPACE, Instruction, Opcode, Over, Space, TileProgram
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.map import Cellwise
+from matfuse.ops.core.pad import PAD
 from matfuse.ops.core.reduce import Reduce
 from matfuse.ops.core.view import Transpose, View
 from matfuse.plan import Fused
@@ -90,7 +91,8 @@ class _Lowering:
         if node not in self.inside:
             place = self._place(Operand(node, True))
             if node in self.step.strided:
-                return Instruction(Opcode.PACK, space, dtype, place=place, flipped=isinstance(op, Transpose))
+                opcode = Opcode.PAD if op is PAD else Opcode.PACK
+                return Instruction(opcode, space, dtype, place=place, flipped=isinstance(op, Transpose))
             return Instruction(Opcode.TILE, space, dtype, place=place)
         form = self.step.forms[node]
         first = form.operands[0].node

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from matfuse.loops.fused.tile_program import READS_INPUT, SCALAR_SPACE, Opcode, Over, Space, TileProgram
 
-INPUTS = READS_INPUT - {Opcode.PACK} | {Opcode.STORED, Opcode.ZERO}  # these need no loop
+INPUTS = READS_INPUT - {Opcode.PACK, Opcode.PAD} | {Opcode.STORED, Opcode.ZERO}  # these need no loop
 
 
 class Phases:

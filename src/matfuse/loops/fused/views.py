@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from matfuse.loops.builder import Kernel
-from matfuse.loops.fused.tiles import cells_in, is_one
+from matfuse.loops.fused.tiles import cells_in, fill, is_one
 from matfuse.loops.values import Pointer, Size, Value
 
 
@@ -24,6 +24,26 @@ def pack(k: Kernel, source: Pointer, out: Pointer, sizes: Sequence[Size], stride
         otherwise()
         with k.range(0, sizes[0]) as j:
             out[j] = source.load(j * strides[0], 1)
+
+
+def pad(
+    k: Kernel,
+    source: Pointer,
+    out: Pointer,
+    sizes: Sequence[Size],
+    strides: Sequence[Size],
+    window: Sequence[tuple[Size, Size]],
+) -> None:
+    """`source` goes from a start to a stop along each axis, which may lie outside the tile. The rest is zero."""
+    low, high = [k.smaller(k.larger(bound, 0), sizes[0]) for bound in window[0]]
+    step, first = cells_in(sizes[1:]), source + (low - window[0][0]) * strides[0]
+    fill(k, out, 0, low * step)
+    fill(k, out, high * step, sizes[0] * step)
+    if all(map(is_one, sizes[1:])):
+        pack(k, first, out + low, [high - low], strides)
+        return
+    with k.range(low, high) as i:
+        pad(k, first + (i - low) * strides[0], out + i * step, sizes[1:], strides[1:], window[1:])
 
 
 def pack_transposed(

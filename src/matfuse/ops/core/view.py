@@ -29,6 +29,7 @@ class View(Primitive):
 
     parameters: tuple[Parameter, ...] = (OPERAND, SIZE)
     reads_strides = cannot_grow = True
+    gives_strides = True  # or else `strided` gives what only a map in a kernel can read
 
     def of_dense(self, X: Cells, *numbers: Any) -> Cells:
         """With no copy."""

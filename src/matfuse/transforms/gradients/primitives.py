@@ -10,13 +10,14 @@ from matfuse.frontends.numpy import nodes
 from matfuse.frontends.numpy.nodes import AS_FLOAT, Recorded
 from matfuse.frontends.numpy.operators import WATCHED
 from matfuse.ir.facts import FLOAT64, broadcast_size
-from matfuse.ops.core.arithmetic import ABS, ADD, EQUAL, KEEP
+from matfuse.ops.core.arithmetic import ABS, ADD, EQUAL, KEEP, MULTIPLY, NEGATE
 from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR
 from matfuse.ops.core.concat import Concat
 from matfuse.ops.core.contract import BATCHED_MATMUL, MATMUL
 from matfuse.ops.core.gather import Gather, Scatter
 from matfuse.ops.core.iota import Iota
 from matfuse.ops.core.map import Cast, Cellwise, Ufunc
+from matfuse.ops.core.pad import PAD
 from matfuse.ops.core.reduce import Reduce
 from matfuse.ops.core.reshape import Reshape, laid_out
 from matfuse.ops.core.update import Update
@@ -27,6 +28,7 @@ from matfuse.ops.library.sampled import SPARSE_ZEROS
 from matfuse.transforms.gradients.rules import Gain, Piece, no_rule, pullback
 from matfuse.transforms.gradients.terms import Sizes, Term, Zeros, apply
 
+LEAST_PADDED = 1 / 4  # of a tensor; the adjoint of a smaller slice is added in place
 DENSEST_SPARSE_GATHER = 0.05  # the share of a matrix's cells that are picked
 
 FINITE_PART = Cellwise(
@@ -129,7 +131,30 @@ def slice_(node: Recorded, g: Term) -> list[Gain]:
         cells = apply(op, whole, *window) + cells if total else cells.spread(node.facts.sizes)
         return apply(Update(op.steps), whole, cells, *window)
 
-    return [Piece(g, added) if node.facts.cells else None]
+    if not node.facts.cells:
+        return [None]
+    is_a_shift = set(op.steps) == {1} and all(bound.is_literal for bound in window) and not X.facts.sparse
+    if is_a_shift and not g.is_sparse and node.facts.cells >= LEAST_PADDED * X.facts.cells:
+        numbers = [each for start, size in zip(window[::2], X.shape) for each in (start.value or 0, size)]
+        return [_padded(g, node.facts.sizes, numbers).exact]
+    return [Piece(g, added)]
+
+
+def _padded(g: Term, sizes: Sizes, numbers: list[int]) -> Term:
+    """Signs and constant factors stay outside, so that the shifts of a stencil read one stored tensor."""
+    op, inputs = g.node.op, g.node.inputs
+    if op is NEGATE:
+        return -_padded(-g, sizes, numbers)
+    if op is MULTIPLY and math.isfinite(inputs[0].value or math.inf):
+        return Term(inputs[0]) * _padded(Term(inputs[1], g.zeros), sizes, numbers)
+    return apply(PAD, g.spread(sizes), *numbers)
+
+
+@pullback(PAD)
+def pad(node: Recorded, g: Term) -> list[Gain]:
+    X, *numbers = node.inputs
+    window = [each for start, count in zip(numbers[::2], X.shape) for each in (start, count)]
+    return [apply(Slice((1,) * X.facts.rank), g.spread(node.facts.sizes), *window) if g.sizes else g]
 
 
 @pullback(Update)

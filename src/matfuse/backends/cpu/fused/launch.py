@@ -27,6 +27,7 @@ from matfuse.plan import Fused, cost
 from matfuse.support import settings
 from matfuse.support.function_text import FunctionText, tuple_text
 from matfuse.values import Sparse, as_dense, as_sparse
+from matfuse.values.padded import Padded
 
 PREPARATION_SHARE_OF_TIME = 0.02  # what aligning an operand, or keeping more partial products, may cost
 SHORTEST_ALIGNED_SCAN = 1e-3  # seconds
@@ -196,6 +197,13 @@ def _strided(value: Any) -> tuple[Any, ...]:
     return view, *[stride / view.itemsize for stride in view.strides]
 
 
+def _padded(value: Any) -> tuple[Any, ...]:
+    """Workers may have formed it already."""
+    cells, starts = (value.cells, value.starts) if type(value) is Padded else (value, (0,) * len(value.shape))
+    bounds = [float(bound) for start, count in zip(starts, cells.shape) for bound in (start, start + count)]
+    return *_strided(cells), *bounds
+
+
 def _transpose(value: Any) -> tuple[Any]:
     return _cells(TRANSPOSE(value))
 
@@ -212,6 +220,7 @@ READERS: dict[Opcode, Reader] = {
     Opcode.SCALAR: _number,
     Opcode.TILE: _cells,
     Opcode.PACK: _strided,
+    Opcode.PAD: _padded,
     Opcode.ROW: _cells,
     Opcode.WHOLE: _cells,
     Opcode.PATTERN: lambda matrix: (matrix.indptr, matrix.indices, matrix.data),

@@ -13,8 +13,9 @@ from matfuse.backends.distributed.grid import Box, Grid, cuts_along, even_cuts, 
 from matfuse.backends.distributed.job import Job, form
 from matfuse.backends.distributed.partitioned import AnyFrame, AnyMatrix, Partitioned
 from matfuse.ops.core import concat
+from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.core.reshape import RESHAPE
-from matfuse.ops.core.update import Update, sparse_replace
+from matfuse.ops.core.update import UPDATE, Update, sparse_replace
 from matfuse.ops.core.view import BROADCAST, Slice
 from matfuse.ops.library.diagonals import DIAG
 from matfuse.ops.library.joining import CBIND_LIST
@@ -109,6 +110,11 @@ def update(job: Job, X: AnyMatrix, value: AnyMatrix | Number, *window: int | Non
     new_size = max(size * len(calls) / len(grid.boxes()), min(size, 2 * job.cluster.small))
     blocks = dict(enumerate(shared)) | dict(zip(calls, job.blocks(_updated, [*calls.values()], new_size)))
     return Partitioned(job.cluster, grid, [*blocks.values()])
+
+
+def pad(job: Job, X: AnyMatrix, top: int, rows: int, left: int, cols: int) -> Any:
+    zeros = job.apply(BROADCAST, as_scalar(np.zeros(1, X.dtype)), rows, cols)
+    return job.apply(UPDATE, zeros, X, top, X.shape[0], left, X.shape[1])
 
 
 def _updated(op: Update, block: Tensor, value: Tensor | Number | None = None, *window: int) -> Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,15 +17,10 @@ from matfuse.frontends.numpy.maps import cells, converted
 from matfuse.frontends.numpy.nodes import apply, cast
 from matfuse.frontends.numpy.operators import WATCHED
 from matfuse.frontends.numpy.tensor import Tensor
+from matfuse.ir.program import Wanted
 from matfuse.ops.core.arithmetic import KEEP
 from matfuse.support.errors import ArgumentError, KindError, ShapeError
 from matfuse.transforms.gradients import gradients
-
-
-class Wanted(Enum):
-    GRADIENT = "grad"
-    BOTH = "value_and_grad"
-    HESSIAN_PRODUCT = "hvp"
 
 
 class Request(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from matfuse.api import redirection, substitutes
 from matfuse.api.buffers import Buffers
-from matfuse.api.differentiating import Request, Wanted, differentiate
+from matfuse.api.differentiating import Request, differentiate
 from matfuse.api.errors import TraceError, UnsupportedError
 from matfuse.api.guards import GlobalGuards
 from matfuse.api.places import here
@@ -21,6 +21,7 @@ from matfuse.api.tracing import Function, Memory
 from matfuse.api.trees import has_weak_references, leaves_of
 from matfuse.api.valued_traces import ValuedTrace
 from matfuse.frontends.python import helpers
+from matfuse.ir.program import Wanted
 from matfuse.support.errors import ArgumentError, Error, KindError
 
 Argnums = int | Sequence[int]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
@@ -13,7 +12,7 @@ from matfuse.api.errors import TraceError, still_tracing
 from matfuse.api.exchange import Intake, Owned, borrow, is_labelled, own_dtype, to_python, wide_dtype
 from matfuse.api.lookalikes import Tables
 from matfuse.api.places import here
-from matfuse.frontends.numpy.evaluation import is_cheap_to_store
+from matfuse.frontends.numpy.evaluation import Pin, is_cheap_to_store
 from matfuse.frontends.numpy.layout import Form
 from matfuse.frontends.numpy.nodes import Recorded, in_order, literal, place, variable
 from matfuse.frontends.numpy.recorder import recorder
@@ -111,23 +110,6 @@ class Trace(Lazy):
                 "a traced array is used outside the call of the `jit` function that made it",
                 hint="return it from the function, rather than storing it",
             )
-
-
-class Pin:
-    """A number that Python code has seen, and how it follows from the arguments."""
-
-    def __init__(self, nodes: list[Recorded], data: list[Any]) -> None:
-        self.nodes = nodes
-        self.value = self.evaluate(data)
-
-    def evaluate(self, data: Sequence[Any]) -> Any:
-        values: dict[Recorded, Any] = {}
-        for node in self.nodes:
-            if node.inputs:
-                values[node] = node.op.reference(*[values[source] for source in node.inputs])
-            else:
-                values[node] = data[node.data] if node.trace else node.known
-        return values[self.nodes[-1]]
 
 
 active_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)

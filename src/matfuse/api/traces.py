@@ -7,8 +7,8 @@ from typing import Any
 
 from matfuse.api.guards import GlobalGuards
 from matfuse.api.lookalikes import Tables
-from matfuse.api.recorders import Pin
 from matfuse.api.results import Results
+from matfuse.frontends.numpy.evaluation import Pin
 
 
 class Traced:
@@ -26,4 +26,4 @@ class Traced:
         self.calls = 0  # that took the general path
 
     def serves(self, data: Sequence[Any]) -> bool:
-        return all(pin.evaluate(data) == pin.value for pin in self.pins)
+        return all(pin.holds(data) for pin in self.pins)

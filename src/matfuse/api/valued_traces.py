@@ -11,16 +11,15 @@ from matfuse.api.buffers import Buffers
 from matfuse.api.computation import result_node, shared_executable
 from matfuse.api.errors import TraceError, asking
 from matfuse.api.exchange import to_python, to_value
-from matfuse.api.recorders import Lazy, Pin, Trace
-from matfuse.frontends.numpy.evaluation import Evaluator
+from matfuse.api.recorders import Lazy, Trace
+from matfuse.frontends.numpy.evaluation import Evaluator, Pin
 from matfuse.frontends.numpy.layout import Form
-from matfuse.frontends.numpy.nodes import Recorded, in_order
+from matfuse.frontends.numpy.nodes import Recorded
 from matfuse.frontends.numpy.operators import DETACHED
 from matfuse.frontends.numpy.tensor import Tensor
 from matfuse.ir.flat import FlatGraph
 from matfuse.transforms.gradients import Activity
 
-LONGEST_PIN = 32  # operators; a pin runs them one by one at every call
 OPAQUE_HINT = (
     "write it with NumPy's own functions, or apply it only to values that the gradient is not taken by"
 )
@@ -64,11 +63,9 @@ class ValuedTrace(Trace):
             raise TraceError(
                 f"cannot differentiate through {need}, which matfuse cannot see into", hint=OPAQUE_HINT
             )
-        if not form.shape and node.depth <= LONGEST_PIN:
-            nodes = in_order([node])
-            if all(x.facts.is_scalar for x in nodes if x.is_variable):
-                self.pins.append(Pin(nodes, self.data))
-                return form.dtype.type(self.pins[-1].value)
+        if pin := Pin.of(node, self.data):
+            self.pins.append(pin)
+            return form.dtype.type(pin.value)
         self._show(is_a_test=not form.shape and (form.dtype.kind in "biu" or node.op is DETACHED))
         (value,) = self._evaluator.values([result_node(node, form)], _is_held)
         shown = to_python(value, form, [value])

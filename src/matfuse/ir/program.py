@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar, dataclass_transform
+from enum import Enum
+from typing import NamedTuple, TypeVar, dataclass_transform
 
 from matfuse.ir.facts import Facts
 from matfuse.ir.graph import Graph
@@ -115,6 +116,28 @@ class Parameter:
     default: Body | None = None  # assigns the parameter, in the callee, where a call leaves it out
 
 
+class Wanted(Enum):
+    """What is asked of a function's derivative."""
+
+    GRADIENT = "grad"
+    BOTH = "value_and_grad"
+    HESSIAN_PRODUCT = "hvp"
+
+
+class Derivative(NamedTuple):
+    """Stands for the body of a function that is derived from another, and takes the same arguments."""
+
+    function: str  # a key of `Program.functions`
+    wanted: Wanted
+    by: tuple[str, ...]  # parameters
+    at_nonzeros: tuple[str, ...]  # those of them whose zeros are held fixed
+
+    @staticmethod
+    def vector_for(parameter: str) -> str:
+        """The further argument that the Hessian multiplies."""
+        return f"%vector.{parameter}"
+
+
 @_record
 class Function:
     """Its body sees only its parameters, and assigns its results."""
@@ -124,6 +147,7 @@ class Function:
     results: tuple[Parameter, ...]
     body: Body
     span: Span
+    derivative: Derivative | None = None
 
 
 @_record

@@ -33,7 +33,7 @@ def compile_evaluate(functions: Functions, statement: Evaluate) -> Runner:
                 raise unset_variable(name, statement.span)
         callee = functions[key_of(variables[statement.function])]
         function = callee.function
-        arguments = _matched(function, [variables[name] for name in statement.arguments])
+        arguments = matched(function, [variables[name] for name in statement.arguments])
         arguments[DEPTH] = deeper(variables)
         try:
             results = callee.call(arguments, len(function.results) if statement.as_list else 1)
@@ -54,7 +54,7 @@ def compile_evaluate(functions: Functions, statement: Evaluate) -> Runner:
     return run
 
 
-def _matched(function: Function, values: Sequence[Value]) -> Variables:
+def matched(function: Function, values: Sequence[Value]) -> Variables:
     """The arguments by parameter. A lone list is spread over them, unless the function takes just a list."""
     names: Sequence[str] = ()
     takes_a_list = [parameter.declared.kind for parameter in function.parameters] == [Kind.LIST]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from typing import Protocol
 
 from matfuse.backends.reference.variables import Runner, Variables, unset_variable
 from matfuse.ir import Call, Function
@@ -35,20 +37,28 @@ class FunctionRunner:
         self.body(variables)
         for result in function.results[:wanted]:
             if variables.get(result.name) is None:
-                raise Error(
-                    f"`{function.name}` did not assign its result `{result.name}`", span=function.span
-                )
+                raise unassigned(function, result.name)
         return [variables[result.name] for result in function.results[:wanted]]
 
 
-class Functions(dict[str, FunctionRunner]):
+class Callee(Protocol):
+    function: Function
+
+    def call(self, variables: Variables, wanted: int, /) -> list[Value]: ...
+
+
+class Functions(dict[str, Callee]):
     """A program's functions by key, each compiled at its first call."""
 
-    def __init__(self, runtime: Interpreter) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: Interpreter, runner_for: Callable[[Function], Callee]) -> None:
+        self.runtime, self._runner_for = runtime, runner_for
 
-    def __missing__(self, key: str) -> FunctionRunner:
-        return self.setdefault(key, FunctionRunner(self.runtime, self.runtime.program.functions[key]))
+    def __missing__(self, key: str) -> Callee:
+        return self.setdefault(key, self._runner_for(self.runtime.program.functions[key]))
+
+
+def unassigned(function: Function, result: str) -> Error:
+    return Error(f"`{function.name}` did not assign its result `{result}`", span=function.span)
 
 
 def deeper(variables: Variables) -> int:

@@ -14,12 +14,12 @@ from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
 from matfuse.compiler.workers import Workers
-from matfuse.ir import Block, Body, Call, Evaluate, For, Free, If, Program, Statement, While
+from matfuse.ir import Block, Body, Call, Evaluate, For, Free, Function, If, Program, Statement, While
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.ir.program import walk
 from matfuse.runtime import loops
 from matfuse.runtime.conditions import holds
-from matfuse.runtime.functions import Functions, compile_call
+from matfuse.runtime.functions import Callee, FunctionRunner, Functions, compile_call
 from matfuse.support.settings import Settings, current, is_chosen, machine_cores, use
 from matfuse.values import Value
 
@@ -41,7 +41,7 @@ class Runtime:
         self.workers = Workers()
         self.context = Context(self.settings, self.observer, self.ledger, self.workers.offload)
         self._mains: dict[tuple[str, ...], Runner] = {}
-        self._functions = Functions(self)
+        self._functions = Functions(self, self._runner_for)
         self._limits_blas = self.settings.threads != machine_cores()
 
     def run(self, inputs: Mapping[str, Value] | None = None, outputs: Sequence[str] = ()) -> Variables:
@@ -89,6 +89,13 @@ class Runtime:
                 runner(variables)
 
         return run
+
+    def _runner_for(self, function: Function) -> Callee:
+        if function.derivative is None:
+            return FunctionRunner(self, function)
+        from matfuse.runtime.gradients.calls import DerivativeRunner
+
+        return DerivativeRunner(self, function)
 
     def _reads_clock(self, body: Body) -> bool:
         """Itself, or in a function that it calls."""

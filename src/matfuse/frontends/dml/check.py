@@ -89,15 +89,17 @@ class _Checker:
 
     def _call(self, call: ir.Call, known: Known, depth: int) -> list[Error]:
         function, errors = self.functions[call.function], []
+        called = self.functions[function.derivative.function] if function.derivative else function
         inner = {parameter: known.get(name, Facts()) for parameter, name in call.arguments.items()}
         if depth < DEEPEST_CALLS_FOLLOWED and self.calls_left > 0:
             self.calls_left -= 1
-            defaults = [s for p in function.parameters if p.name not in inner for s in p.default or ()]
-            errors = self.body((*defaults, *function.body), inner, depth + 1)
+            defaults = [s for p in called.parameters if p.name not in inner for s in p.default or ()]
+            errors = self.body((*defaults, *called.body), inner, depth + 1)
+            inner = inner if called is function else {}
         else:
             inner = {}
         known.update({name: inner.get(r.name, r.declared) for name, r in zip(call.results, function.results)})
-        return [error.called_from(function.name, call.span) for error in errors]
+        return [error.called_from(called.name, call.span) for error in errors]
 
 
 def _is_entered(loop: ir.While | ir.For, known: Known) -> bool:

@@ -12,6 +12,7 @@ from matfuse.frontends.dml.blocks import Emitter
 from matfuse.frontends.dml.modules import Callee, Module, Modules
 from matfuse.frontends.dml.overloads import IS_SCALAR, KIND_TEST
 from matfuse.ir import Builder, Kind, Node
+from matfuse.ir.program import Derivative
 from matfuse.ops.calls import call
 from matfuse.ops.core import basics
 from matfuse.ops.lookup import builtins_named
@@ -20,6 +21,7 @@ from matfuse.support.errors import ArgumentError, Error, ParseError, Span, did_y
 from matfuse.values import Scalar
 
 SPECIAL_FORMS = ("eval", "evalList", "exists", "ifdef", KIND_TEST)
+DERIVATIVES = ("grad", "valueAndGrad", "hvp")  # a function of the script or of a library comes first
 # SystemDS reads argument names only for these builtins, and for those that take a `target` or a `stride`.
 READS_NAMES = ("rand", "Rand", "matrix", "frame", "list", "read", "write", "print")
 
@@ -40,6 +42,9 @@ class ProgramScope(Protocol):
 
     def require(self, callee: Callee, span: Span | None) -> str:
         """Have the function translated too, and give the key that it will have among the program's."""
+
+    def require_derived(self, function: ir.Function) -> str:
+        """Add a function that has a `derivative`, and give its key."""
 
 
 class ExpressionTranslator:
@@ -118,7 +123,7 @@ class ExpressionTranslator:
         callee = modules.local(self.module, name)
         if callee or builtins_named(name) or name in SPECIAL_FORMS:
             return callee
-        if callee := modules.from_library(self.module, name):
+        if (callee := modules.from_library(self.module, name)) or name in DERIVATIVES:
             return callee
         raise modules.unknown(self.module, name)
 
@@ -127,6 +132,8 @@ class ExpressionTranslator:
         try:
             if callee := self.callee(apply.function):
                 return self._function_results(callee, apply, wanted)
+            if apply.function in DERIVATIVES:
+                return self._derivative_results(apply, wanted)
             if apply.function not in SPECIAL_FORMS:
                 return self._builtin_results(apply, wanted)
             if apply.function in ("eval", "evalList"):
@@ -150,6 +157,30 @@ class ExpressionTranslator:
         self.out.emit(ir.Call(key, arguments, tuple(results), apply.span))
         self.out.build.span = apply.span
         return results
+
+    def _derivative_results(self, apply: syntax.Apply, wanted: int) -> list[Node]:
+        from matfuse.frontends.dml import derivatives
+
+        inner = derivatives.inner_call(apply)
+        try:
+            callee = self.callee(inner.function)
+            parameters = _match_parameters(callee, inner) if callee else []
+        except Error as error:
+            raise error.at(inner.span) from None
+        if callee is None:
+            raise derivatives.needs_a_call(apply)
+        choices = derivatives.choices_of(apply, callee, parameters)
+        function = derivatives.derived_function(apply, callee, choices)
+        _check_count(apply, wanted, len(function.results), has_effect=False)
+        vectors = {
+            Derivative.vector_for(each.declaration.name): each.vector for each in choices if each.vector
+        }
+        arguments = dict(zip([*parameters, *vectors], self.stored([*inner.arguments, *vectors.values()])))
+        self.translation.require(callee, inner.span)
+        results = tuple([self.out.temporary() for _ in range(wanted)])
+        self.out.emit(ir.Call(self.translation.require_derived(function), arguments, results, apply.span))
+        self.out.build.span = apply.span
+        return [*map(self.out.read, results)]
 
     def _builtin_results(self, apply: syntax.Apply, wanted: int) -> list[Node]:
         out = self.out

@@ -22,6 +22,7 @@ class Translation:
         self.temporaries = itertools.count(1)
         self.functions: dict[str, ir.Function] = {}
         self._waiting: list[tuple[Callee, tuple[CallSite, ...]]] = []
+        self._derived: dict[str, ir.Function] = {}
         self._route: tuple[CallSite, ...] = ()  # the calls that lead to the function in hand
         self._lock = threading.Lock()  # `eval` may ask for a function from several threads
 
@@ -53,6 +54,11 @@ class Translation:
         self._waiting.append((callee, route))
         return callee.key
 
+    def require_derived(self, function: ir.Function) -> str:
+        key = f"::{function.derivative}"
+        self._derived[key] = function
+        return key
+
     def find(self, scope: str, name: str) -> str:
         """`Program.find`. A library function that is handed a name also sees the main script's functions."""
         with self._lock:
@@ -78,4 +84,4 @@ class Translation:
             raise
         finally:
             self._waiting, self._route = [], ()
-        self.functions.update(new)
+        self.functions.update(new | self._derived)

@@ -11,11 +11,38 @@ from matfuse.support import settings
 
 ALWAYS_WORTH_STORING = 1 << 16  # cells
 SHARE_OF_MEMORY = 1 / 16
+LONGEST_PIN = 32  # operators; a pin runs them one by one at every call
 
 
 def is_cheap_to_store(node: Recorded) -> bool:
     """A larger one may be a product that is best never formed."""
     return bool(node.facts.sparse) or node.facts.cells <= max(node.largest_leaf, ALWAYS_WORTH_STORING)
+
+
+class Pin:
+    """A number that Python code has seen, and how it follows from the arguments. `data` holds those."""
+
+    def __init__(self, nodes: list[Recorded], data: Any) -> None:
+        self.nodes = nodes
+        self.value = self._evaluate(data)
+
+    @staticmethod
+    def of(node: Recorded, data: Any) -> Pin | None:
+        """If it follows from scalar arguments alone, in a few steps."""
+        nodes = in_order([node]) if node.depth <= LONGEST_PIN else []
+        return Pin(nodes, data) if nodes and all(each.facts.is_scalar for each in nodes) else None
+
+    def holds(self, data: Any) -> bool:
+        return bool(self._evaluate(data) == self.value)
+
+    def _evaluate(self, data: Any) -> Any:
+        values: dict[Recorded, Any] = {}
+        for node in self.nodes:
+            if node.inputs:
+                values[node] = node.op.reference(*[values[source] for source in node.inputs])
+            else:
+                values[node] = data[node.data] if node.trace else node.known
+        return values[self.nodes[-1]]
 
 
 class Evaluator:

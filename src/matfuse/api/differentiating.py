@@ -66,7 +66,7 @@ def differentiate(
     names: Sequence[str],
     patterns: Sequence[Array | None],
 ) -> Any:
-    """`patterns` are for the sparse inputs that store more than their non-zeros, by the order of the leaves."""
+    """`patterns` has an item for each leaf of the inputs: the stored cells of one that stores zeros."""
     trace, places = active_trace.get(), request.places_among(arguments)
     assert trace, "a derivative is called inside a trace: its own, or its caller's"
     for place in places:

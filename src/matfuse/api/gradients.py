@@ -14,13 +14,15 @@ from matfuse.api.differentiating import Request, differentiate
 from matfuse.api.errors import TraceError, UnsupportedError
 from matfuse.api.guards import GlobalGuards
 from matfuse.api.places import here
+from matfuse.api.results import Slot
 from matfuse.api.signatures import Brief, in_full, is_data
 from matfuse.api.stored_cells import is_sparse_matrix, pattern_beyond_nonzeros, stored_like
 from matfuse.api.traces import Traced
 from matfuse.api.tracing import Function, Memory
-from matfuse.api.trees import has_weak_references, leaves_of
+from matfuse.api.trees import has_weak_references, leaves_of, map_tree
 from matfuse.api.valued_traces import ValuedTrace
 from matfuse.frontends.python import helpers
+from matfuse.frontends.python.gradients import Gradient, Input, Recording
 from matfuse.ir.program import Wanted
 from matfuse.support.errors import ArgumentError, Error, KindError
 
@@ -29,7 +31,7 @@ Argnums = int | Sequence[int]
 PATTERNS = ".patterns"  # a named argument that no caller can give
 
 
-class Derivative(Function[..., Any]):
+class Derivative(Function[..., Any], Gradient):
     """What `grad` and its kin return."""
 
     def __init__(self, function: Callable[..., Any], request: Request) -> None:
@@ -43,6 +45,16 @@ class Derivative(Function[..., Any]):
 
     def __repr__(self) -> str:
         return f"<matfuse.{self._request.wanted.value} of {getattr(self, '__qualname__', self._function)}>"
+
+    def recording_for(self, /, *arguments: Any, **named: Any) -> Recording | None:
+        traced, _, _, briefs = self._look_up(arguments, named)
+        if (
+            traced
+            and not traced.recording
+            and not any(map(is_sparse_matrix, leaves_of(self._request.inputs_among(arguments))))
+        ):
+            traced.recording = _recording(traced, briefs)
+        return traced.recording if traced else None
 
     def _called(self, function: Callable[..., Any], arguments: list[Any], named: dict[str, Any]) -> Any:
         patterns = named.pop(PATTERNS, ())
@@ -87,6 +99,18 @@ class Derivative(Function[..., Any]):
         return Traced(results, trace.pins, guards, self._tables(trace, briefs), is_passing)
 
 
+def _recording(traced: Traced, briefs: list[Brief]) -> Recording:
+    computation, template = traced.results.computation, traced.results.template
+    inputs = [Input(name, in_full(brief).intake.is_flipped) for name, brief in zip(computation.names, briefs)]
+    for name, data in zip(computation.names[len(briefs) :], computation.captured):
+        inputs.append(Input(name, getattr(data, "format", None) == "csc", data))
+
+    def result(leaf: Callable[[int, Any], Any]) -> Any:
+        return map_tree(lambda each: leaf(each.position, each.form) if type(each) is Slot else each, template)
+
+    return Recording(computation.flat, inputs, bool(traced.pins), result)
+
+
 class _Owner(NamedTuple):
     reference: weakref.ref[Any]
     memories: dict[Hashable, Memory]
@@ -123,7 +147,7 @@ def _derivative(wanted: Wanted, function: Any, argnums: Argnums, has_aux: bool) 
         raise KindError(f"`{wanted.value}` takes a function, not a `{type(function).__name__}`", span=here())
     is_single = not isinstance(argnums, Sequence)
     try:
-        places = tuple(map(index, [argnums] if is_single else argnums))  # type: ignore[arg-type, list-item]
+        places = tuple(map(index, [argnums] if is_single else argnums))  # type: ignore[arg-type]
     except TypeError:
         raise KindError(
             f"`argnums` must be an int or a sequence of ints, not {argnums!r}", span=here()
@@ -153,7 +177,7 @@ def value_and_grad(function: Callable[..., Any], argnums: Argnums = 0, has_aux: 
 def hvp(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Derivative:
     """As `grad`, but it gives the Hessian times a vector, and never forms the Hessian.
 
-    The vector has the form of the gradient, and follows the last argument in `argnums`. So the result is called
-    as `(w, vector, X, y)`, which is how `scipy.optimize.minimize` calls its `hessp`.
+    The vector has the form of the gradient, and follows the last argument in `argnums`. So the result is
+    called as `(w, vector, X, y)`, which is how `scipy.optimize.minimize` calls its `hessp`.
     """
     return _derivative(Wanted.HESSIAN_PRODUCT, function, argnums, has_aux)

@@ -125,7 +125,7 @@ def _from_scipy(name: str, x: Array) -> Any:
     return getattr(scipy.special, name)(x)
 
 
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
     a = as_array(a)
     total = np.logaddexp.reduce(a, axis, keepdims=keepdims or b is not None)
     if b is None:

@@ -156,6 +156,19 @@ class Function(Generic[P, R]):
 
     def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Traced, list[Any]]:
         """What computes this call, and the data of its arguments."""
+        traced, signature, data, briefs = self._look_up(arguments, named)
+        if traced is None:
+            current = [each for each in self._memory.traces.get(signature, ()) if each.guards.hold()]
+            traced = self._redirecting(partial(self._trace, arguments, named, data, briefs))
+            if not traced.is_passing:
+                self._keep(signature, traced, current, leaves_of((arguments, named)))
+        if traced.tables:
+            traced.tables.review(leaves_of((arguments, named)))
+        return traced, data
+
+    def _look_up(
+        self, arguments: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[Traced | None, Hashable, list[Any], list[Brief]]:
         data: list[Any] = []
         briefs: list[Brief] = []
         if named or self._static:
@@ -171,18 +184,10 @@ class Function(Generic[P, R]):
         else:
             options = [outline(value, data, briefs, self._widens) for value in arguments]
         signature = (*options, *briefs)
-        traces = self._memory.traces.get(signature, ())
-        for traced in traces:
+        for traced in self._memory.traces.get(signature, ()):
             if (not traced.pins or traced.serves(data)) and traced.guards.hold():
-                break
-        else:
-            current = [traced for traced in traces if traced.guards.hold()]
-            traced = self._redirecting(partial(self._trace, arguments, named, data, briefs))
-            if not traced.is_passing:
-                self._keep(signature, traced, current, leaves_of((arguments, named)))
-        if traced.tables:
-            traced.tables.review(leaves_of((arguments, named)))
-        return traced, data
+                return traced, signature, data, briefs
+        return None, signature, data, briefs
 
     def _redirecting(self, attempt: Callable[[], T]) -> T:
         """If a library refuses a traced array, try again with the function's calls redirected."""

@@ -26,6 +26,9 @@ SPECIAL_FORMS = {
     "evalList": "evalList(name, ...)\n\nCalls the function of that name, and gives its results as a list.",
     "exists": 'exists(X), exists("X")\n\nWhether the variable has a value now.',
     "ifdef": "ifdef($name, default)\n\nThe script argument if it is given, or else the default.",
+    "grad": 'grad(f(W, X), "W", ...)\n\nThe gradient of the double that `f` gives, by each parameter named.',
+    "valueAndGrad": 'valueAndGrad(f(W, X), "W", ...)\n\nThat double, and then the same gradients.',
+    "hvp": 'hvp(f(W, X), "W", V, ...)\n\nThe Hessian of the double that `f` gives, times the vector `V`.',
 }
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from matfuse.compiler.python import code
 from matfuse.compiler.python.exits import Exit, Why
 from matfuse.compiler.python.kinds import LARGEST
+from matfuse.frontends.python.gradients import BY_ITSELF
 from matfuse.frontends.python.helpers import OWN_FOLDER
 from matfuse.frontends.python.lowering import Program
 from matfuse.frontends.python.snippets import (
@@ -218,7 +219,7 @@ class Activation:
     def _in_python(self, step: Step) -> Step:
         mode, source = self.function.mode, self.function.source
         reason = step.what if isinstance(step, Opaque) else self.stops.get(step, "")
-        if reason and mode.is_strict:
+        if reason not in ("", BY_ITSELF) and mode.is_strict:
             refuse(source.code, step.line, reason)
         self.may_enter |= step in self.stops or isinstance(step, Opaque)
         if not mode.report or isinstance(step, End | Jump):

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 
 from matfuse.compiler.python.specialise import Unit
 from matfuse.compiler.python.state import State
+from matfuse.frontends.python.gradients import BY_ITSELF
 from matfuse.frontends.python.source import Source
 from matfuse.frontends.python.steps import Step
 
 WIDEST_SOURCE = 70
+AS_ALGEBRA = "as matrix algebra"
 
 
 @dataclass
@@ -25,8 +27,10 @@ class Line:
     rewrites: set[str] = field(default_factory=set)
 
     def verdict(self) -> str:
-        if self.reasons:
-            return f"Python: {'; '.join(sorted(self.reasons))}"
+        if reasons := self.reasons - {BY_ITSELF}:
+            return f"Python: {'; '.join(sorted(reasons))}"
+        if self.reasons and AS_ALGEBRA not in self.remarks:
+            return BY_ITSELF
         if self.is_compiled:
             names = ", ".join(f"`{name}`" for name in sorted(self.called))
             verdict = " ".join(["compiled", *sorted(self.remarks)]) + f", and calls {names}" * bool(names)
@@ -55,7 +59,7 @@ class Report:
         line = self._lines[source][number]
         line.is_compiled, line.seconds, self.seconds = True, line.seconds + seconds, self.seconds + seconds
         if rewrites is not None:
-            line.remarks.add("as matrix algebra")
+            line.remarks.add(AS_ALGEBRA)
             line.rewrites |= rewrites
 
     def add_native(self, unit: Unit, state: State) -> None:

@@ -122,7 +122,9 @@ def attribute(owner: Any, name: str) -> Any:
 
 def _of_module(module: ModuleType, name: str) -> Any:
     cx = current()
-    if module.__name__.partition(".")[0] in ("numpy", "scipy") and name in getattr(module, "__all__", ()):
+    if module.__name__.partition(".")[0] in ("numpy", "scipy", "matfuse") and name in getattr(
+        module, "__all__", ()
+    ):
         getattr(module, name)  # which loads a submodule on its first use
     found = cx.read(Outer(cx.entry.namespace(cx.entry.constant(module), "__dict__"), ENTRY_OF_DICT, name))
     if found is UNBOUND:

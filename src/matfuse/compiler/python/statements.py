@@ -26,6 +26,7 @@ from matfuse.compiler.python.values import (
     has_parts,
     is_constant,
 )
+from matfuse.frontends.python.gradients import BY_ITSELF, Gradient, is_maker
 from matfuse.frontends.python.helpers import is_helper
 from matfuse.frontends.python.snippets import BUILTINS
 
@@ -172,6 +173,9 @@ def _called(function: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
         return _called(current().resolved(function.parts[0]), [function.parts[1], *arguments], named)
     if isinstance(function, Object) and is_helper(function.example):
         return Inlined(function, arguments, named)
+    example = function.example if isinstance(function, Object) else function
+    if issubclass(type(example), Gradient) or is_maker(example):
+        raise Unsupported(BY_ITSELF)
     if function is bool and len(arguments) == 1:
         return truth(current().resolved(arguments[0]))
     return calls.call(function, arguments, named)

@@ -10,6 +10,7 @@ tracing     from steps to a trace of what they read and compute
 reads       the Python that is replayed before a region, as its guards, and after it
 arrays      what NumPy would make of each call: the type, layout and aliases of its result
 functions   the NumPy and SciPy functions that a region may hold
+gradients   a call of a gradient, whose graph joins the region's
 results     what is left in variables afterwards
 checks      what must be finite for the IR's answer to be NumPy's
 regions     pricing a trace, and running it

@@ -34,6 +34,7 @@ class Doubts:
         self.may_raise: list[list[Recorded]] = []  # the results of each solver, and of `average`
         self.doubtful: set[Recorded] = set()  # which may not be finite, even if all the checks are
         self.masked: set[Recorded] = set()  # maps that SciPy too computes only at the stored cells
+        self.foreign: set[Recorded] = set()  # those of a gradient, which has the IR's meaning in any case
 
     def checks(self, outputs: list[Recorded], results: list[Recorded]) -> list[Recorded]:
         """Numbers that must be finite. `results` are all that the steps computed, read or not."""
@@ -42,6 +43,10 @@ class Doubts:
         checked, doubtful = [*self.required, *unread], self.doubtful
         for node in in_order([*outputs, *checked]):
             operands = [source for source in node.inputs if source in doubtful]
+            if node in self.foreign:
+                checked += [source for source in operands if source not in self.foreign]
+                doubtful.add(node)
+                continue
             if node in self.masked:
                 checked += [node] * bool(operands or _divides(node) or _is_partial(node))
                 continue
@@ -52,7 +57,7 @@ class Doubts:
             elif (operands or _is_partial(node)) and not node.op.gives_mask:
                 doubtful.add(node)
         for node in in_order(results):
-            if isinstance(node.op, Indexed):
+            if isinstance(node.op, Indexed) and node not in self.foreign:
                 checked += _bounds(node)
         return [node if node.facts.is_scalar else apply(SUM, node) for node in dict.fromkeys(checked)]
 

@@ -1,4 +1,7 @@
-"""Which steps name a product or a solver, themselves or through helpers. A mistake here costs only time."""
+"""Which steps name a product, a solver or a gradient, themselves or through helpers.
+
+A mistake here costs only time.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from typing import Any
 
 from matfuse.compiler.python.entry import CELL, class_attribute
 from matfuse.frontends.python import helpers
+from matfuse.frontends.python.gradients import MAKERS, Gradient
 from matfuse.frontends.python.lowering import Program
 from matfuse.frontends.python.source import NoSource, source_of
 from matfuse.frontends.python.steps import TEMPORARY, Do, Step
@@ -17,7 +21,7 @@ from matfuse.fusing.activation import Scope
 
 SOLVERS = frozenset({"solve", "inv", "det", "slogdet"})
 PRODUCTS = frozenset({"dot", "matmul", "multi_dot", "einsum", "tensordot", "inner", "outer", "kron"})
-NAMES = SOLVERS | PRODUCTS | {"cholesky", "cho_factor", "lu_factor", "matrix_power", "pinv"}
+NAMES = SOLVERS | PRODUCTS | {"cholesky", "cho_factor", "lu_factor", "matrix_power", "pinv", *MAKERS}
 
 
 def algebra_steps(program: Program, scope: Scope) -> frozenset[Step]:
@@ -59,6 +63,8 @@ class _Search:
         kind = type(value)
         if kind is ModuleType and value not in self.modules:
             self.modules.append(value)
+        if issubclass(kind, Gradient):
+            return True
         if issubclass(kind, helpers.Transparent):
             return self._is_algebra(value.func)
         if kind in (MethodType, staticmethod, classmethod, property):

@@ -72,8 +72,12 @@ class Region:
         self.outputs = {f"result {at}": output for at, (_, output) in enumerate(trace.outputs)}
         nodes = in_order(arrays.results)
         self.working = {node.span for node in nodes if node.inputs}  # the lines that work on arrays
-        self.as_written = _algebra_seconds(nodes, arrays.sparse)
-        self.is_promising = self.as_written > LEAST_SAVED or self.has_large_system
+        foreign = arrays.doubts.foreign
+        self.as_written = _algebra_seconds([node for node in nodes if node not in foreign], arrays.sparse)
+        self.is_wanted = self.has_large_system or (bool(foreign) and mode.level() >= 3)
+        self.is_promising = (
+            self.is_wanted or self.as_written + sum(map(cost.node_seconds, foreign)) > LEAST_SAVED
+        )
         self.plan: RegionPlan | None = None
         self.inputs: dict[str, Input] = {}
         if not self.is_promising:
@@ -104,7 +108,7 @@ class Region:
 
     def is_repaid_by(self, saving: float) -> bool:
         """A large system may have a structure that only a run finds."""
-        return self.has_large_system or saving > max(LEAST_SAVED, (1 - MOST_LEFT) * self.as_written)
+        return self.is_wanted or saving > max(LEAST_SAVED, (1 - MOST_LEFT) * self.as_written)
 
     def is_hindered(self) -> bool:
         """SciPy warns of an ill-conditioned system, and the IR does not."""

@@ -21,6 +21,7 @@ from matfuse.frontends.numpy import nodes
 from matfuse.frontends.numpy.nodes import Recorded
 from matfuse.frontends.numpy.recorder import recorder
 from matfuse.frontends.python import helpers
+from matfuse.frontends.python.gradients import Gradient, is_maker
 from matfuse.frontends.python.lowering import is_variable, program_of
 from matfuse.frontends.python.source import Source, source_of
 from matfuse.frontends.python.steps import Branch, Do, End, Next, Return, Step
@@ -28,6 +29,7 @@ from matfuse.fusing.activation import Scope
 from matfuse.fusing.algebra import functions, reads
 from matfuse.fusing.algebra.arrays import Arrays, Traced
 from matfuse.fusing.algebra.functions import Member
+from matfuse.fusing.algebra.gradients import spliced
 from matfuse.fusing.algebra.reads import Outside, Reader, Unknown, is_container, leaves_of
 from matfuse.fusing.algebra.results import Bound, Output, Results, can_leave
 from matfuse.support import errors
@@ -262,12 +264,21 @@ class _Tracer:
             return self._called(place(getattr, callee, "__func__"), [owner, *arguments], named)
         if kind is FunctionType and isinstance(callee, Outside) and helpers.is_helper(callee.example):
             return self._inline(callee, arguments, named)
+        if issubclass(kind, Gradient) and not self.stores:  # which its guards would not see yet
+            return spliced(self.arrays, callee, arguments, named)
         function = self.reader.pinned(callee)
+        if is_maker(function):
+            return self._made_gradient(function, arguments, named)
         if type(function) not in (*reads.FUNCTIONS, type):
             raise Unknown
         if arguments and not named and (found := self._outline(function, *arguments)) is not None:
             return found
         return self._call(function, arguments, named)
+
+    def _made_gradient(self, maker: Any, arguments: list[Any], named: dict[str, Any]) -> Outside:
+        if any(isinstance(leaf, Traced | Bound) for leaf in leaves_of([*arguments, *named.values()])):
+            raise Unknown
+        return self.reader.call(maker, *arguments, **named)
 
     def _outline(self, function: Any, value: Any, *others: Any) -> Any:
         """What follows from a value's type and shape, if that is all that the function asks for."""

@@ -34,7 +34,7 @@ def pad(
     strides: Sequence[Size],
     window: Sequence[tuple[Size, Size]],
 ) -> None:
-    """`source` goes from a start to a stop along each axis, which may lie outside the tile. The rest is zero."""
+    """`source` goes from a start to a stop along each axis, perhaps outside the tile. The rest is zero."""
     low, high = [k.smaller(k.larger(bound, 0), sizes[0]) for bound in window[0]]
     step, first = cells_in(sizes[1:]), source + (low - window[0][0]) * strides[0]
     fill(k, out, 0, low * step)

@@ -134,7 +134,7 @@ ABS = Cellwise(
     scalar=scalars.absolute,
     derivative=lambda y, a: SIGN(a).exact,
 )
-SIGN = Cellwise(
+SIGN: Cellwise = Cellwise(
     "sign", lambda m, a: m.where(a > 0, 1, m.where(a < 0, -1, a)), "-1, 0 or 1.", kinds="if", derivative=flat
 )
 

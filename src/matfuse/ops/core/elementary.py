@@ -49,7 +49,7 @@ MODULUS = Cellwise(
     cost=100,
     derivative=lambda y, a, b: (1, -FLOOR_DIVIDE(a, b)),
 )
-FLOOR_DIVIDE = Cellwise(
+FLOOR_DIVIDE: Cellwise = Cellwise(
     "floor_divide", _floor_divide, "The quotient, rounded down.", kinds="iuf", cost=120, derivative=flat
 )
 RINT = Cellwise(
@@ -131,4 +131,4 @@ _DERIVATIVES: dict[str, Callable[..., Any]] = {
     "hypot": lambda y, a, b: (y.holds.exact * (a / y), y.holds.exact * (b / y)),
     "fmod": lambda y, a, b: (1, -RINT((a - y) / b)),
 }
-LIBM = {name: _from_libm(name, derivative) for name, derivative in _DERIVATIVES.items()}
+LIBM: dict[str, Cellwise] = {name: _from_libm(name, derivative) for name, derivative in _DERIVATIVES.items()}

@@ -12,7 +12,7 @@ from matfuse.values.padded import Padded
 
 
 class Pad(View):
-    """`PAD(X, start, size, ...)`, with a pair for each axis of the result. A kernel fills each tile's margin."""
+    """`PAD(X, start, size, ...)`, with a pair for each axis of the result. Kernels never store it."""
 
     name = "pad"
     distributed = "rectangles.pad"

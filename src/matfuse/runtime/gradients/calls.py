@@ -94,6 +94,6 @@ def _outline(names: Any) -> Hashable:
 
 def _keep(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
     if key not in table and len(table) >= MOST_KEPT:
-        table.pop(list(table)[0], None)
+        table.pop(next(iter(table.copy())), None)
     table[key] = value
     return value

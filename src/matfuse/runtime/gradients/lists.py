@@ -71,7 +71,7 @@ def without_lists(
     if not inputs or inputs[0].op not in MAKERS:
         return None
     if op is RESULT:
-        return inputs[0].inputs[inputs[1].value]
+        return inputs[0].inputs[int(inputs[1].value)]
     L, others = opened(inputs[0]), enumerate(inputs[1:], 1)
     if op in REARRANGERS:
         assert isinstance(op, Definition)

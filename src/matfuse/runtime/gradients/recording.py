@@ -21,8 +21,8 @@ from matfuse.values import Value
 class Recording:
     """It is a `NodeBuilder`, so operators expand in it.
 
-    Effects happen as they are met. What has had one, or has used a value that depends on a matrix, `is_passing`:
-    it serves only the call that made it.
+    Effects happen as they are met. After one, or a look at a value that depends on a matrix, the recording
+    `is_passing`: it serves only the call that made it.
     """
 
     def __init__(self, run: Callable[[FlatGraph, Variables], None]) -> None:

@@ -221,7 +221,7 @@ def _last_stores(op: Scatter, sizes: Sizes, indices: Sequence[Recorded]) -> Term
     numbers = laid_out(nodes.apply, nodes.apply(Iota(FLOAT64), 1, 1, math.prod(shape)), shape)
     target = [size if axis in op.axes or shape[axis] > 1 else 1 for axis, size in enumerate(sizes)]
     stored = apply(op, apply(BROADCAST, 0.0, *target), numbers, *indices)
-    return EQUAL(apply(Gather(op.axes), stored, *indices), Term(numbers))
+    return apply(EQUAL, apply(Gather(op.axes), stored, *indices), numbers)
 
 
 @pullback(DIAG)

@@ -20,8 +20,8 @@ Sizes = dict[Function, float]  # those that have been worked out so far
 def inlined_size(function: Function, functions: Mapping[str, Function], sizes: Sizes, depth: int) -> float:
     """Infinite for a function that is best left alone.
 
-    That is one that is large, recursive or derived; one with a loop, whose blocks are specialised anyway; and one that
-    may read an unset variable. Inlined in a loop, that would find the value of the previous iteration.
+    That is one that is large, recursive or derived; one with a loop, whose blocks are specialised anyway; and
+    one that may read an unset variable. Inlined in a loop, that would find the value of the previous turn.
     """
     if function not in sizes:
         sizes[function] = math.inf  # what a recursive call finds

@@ -87,7 +87,7 @@ def cholesky_of_all(g: Any, L: Any, A: Any) -> Any:
 
 
 def _over_gaps(M: Any, values: Any) -> Any:
-    """`M[i, j] / (values[j] - values[i])` off the diagonal. Vectors that nothing uses may have equal values."""
+    """`M[i, j] / (values[j] - values[i])` off the diagonal. Unused vectors may have equal values."""
     diagonal = on_diagonal(M.shape[-1])
     gaps = np.where(diagonal, 1, values[..., None, :] - values[..., None])
     return cells(EXACT_PRODUCT, M, np.where(diagonal, 0, 1 / gaps))  # type: ignore[arg-type]

@@ -44,7 +44,8 @@ def _running_extreme(g: Any, y: Any, X: Any) -> Any:
     """Of equal cells, the latest so far has the gradient."""
     places = arange(0, 1, len(X)).reshape(-1, *[1] * (X.ndim - 1))
     total: Any = np.zeros_like(X)
-    scatter(total, {0: np.maximum.accumulate(np.where(y == X, places, 0))}, g, adds=True)
+    winners: Any = np.maximum.accumulate(np.where(y == X, places, 0))
+    scatter(total, {0: winners}, g, adds=True)
     return total
 
 

@@ -94,7 +94,7 @@ class Arrays:
         self.sparse: set[Recorded] = set()  # what SciPy holds sparse
         self.results: list[Recorded] = []
         self.writes = 0
-        self.has_large_system = self.uses_scipy = False
+        self.has_large_system = self.uses_scipy = self.awaits_gradient = False
         self._given: dict[Outside, Traced] = {}
 
     def number(self, value: Any) -> Recorded:

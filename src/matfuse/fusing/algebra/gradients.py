@@ -32,6 +32,7 @@ def spliced(arrays: Arrays, gradient: Outside, arguments: list[Any], named: dict
     found = reader.call(_recording, gradient, *first, **others)
     recording: Recording | None = found.example
     has_computed_number = any(isinstance(leaf, Traced) and not leaf.tensor.shape for leaf in leaves_of(given))
+    arrays.awaits_gradient = recording is None
     if recording is None or (recording.has_pins and has_computed_number):
         raise Unknown
     reader.pins[found.slot] = recording

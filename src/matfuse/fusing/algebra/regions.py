@@ -69,6 +69,7 @@ class Region:
         self.mode, self.settings = mode, replace(mode.settings(), mode="singlenode")
         arrays, results = trace.arrays, [node for node, _ in trace.outputs]
         self.has_large_system, self.uses_scipy = arrays.has_large_system, arrays.uses_scipy
+        self.awaits_gradient = arrays.awaits_gradient  # it ends at one that has not been traced yet
         self.outputs = {f"result {at}": output for at, (_, output) in enumerate(trace.outputs)}
         nodes = in_order(arrays.results)
         self.working = {node.span for node in nodes if node.inputs}  # the lines that work on arrays

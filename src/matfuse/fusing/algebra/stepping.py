@@ -151,6 +151,8 @@ class Stepping(Activation):
         region, values = self._region(step) or (None, [])
         if region and region.is_promising and self._has_run(region, values):
             return region.end
+        if region and region.awaits_gradient and self.visits:
+            self.visits[-1].is_promising = True
         values.clear()
         self._traced_until = region.end if region else step
         return self.advance(step, is_repeated=False)

@@ -72,7 +72,7 @@ def cellwise(node: Recorded, g: Term) -> list[Gain]:
     return by_slopes(node, g, derivative)
 
 
-@pullback(BROADCAST, COMPACT, WATCHED, Cast, AS_FLOAT.function, AS_DOUBLE, AS_MATRIX)
+@pullback(BROADCAST, WATCHED, Cast, AS_FLOAT.function, AS_DOUBLE, AS_MATRIX)
 def same_cells(node: Recorded, g: Term) -> list[Gain]:
     source = node.inputs[0].facts
     return [g.summed(node.facts.sizes, source.sizes) if node.facts.sizes else g]

@@ -26,11 +26,9 @@ ZETA: Cellwise = Cellwise(
 )
 
 
-def _special(name: str) -> Callable[[Term], Any]:
-    return lambda a: Ufunc(getattr(scipy.special, name), a.dtype)(a)
+def psi(a: Term) -> Any:
+    return Ufunc(scipy.special.psi, a.dtype)(a)
 
-
-psi, i0, i1, j1 = map(_special, ("psi", "i0", "i1", "j1"))
 
 DERIVATIVES: dict[str, Callable[..., Any]] = {
     "cbrt": lambda y, a: 1 / (3 * y**2),
@@ -56,6 +54,4 @@ DERIVATIVES: dict[str, Callable[..., Any]] = {
     "entr": lambda y, a: -1 - LOG(a),
     "rel_entr": lambda y, a, b: (1 + LOG(a / b), a.exact * (-1 / b)),
     "kl_div": lambda y, a, b: (LOG(a / b), 1 + a.exact * (-1 / b)),
-    "i0": lambda y, a: i1(a),
-    "j0": lambda y, a: -j1(a),
 }

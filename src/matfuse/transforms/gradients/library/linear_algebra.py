@@ -142,6 +142,8 @@ def svd(g: Any, y: Any, A: Any, full_matrices: bool) -> Any:
     (gU, gs, gVh), (U, s, Vh), k = g, y, min(A.shape[-2:])
     if (gU is not None and U.shape[-1] > k) or (gVh is not None and Vh.shape[-2] > k):
         raise no_rule("the vectors of `svd` without `full_matrices=False`")
+    if gU is None and gVh is None and full_matrices:  # so that a second derivative meets only thin factors
+        U, s, Vh = np.linalg.svd(A, full_matrices=False)
     return _through_svd(gU, gs, None if gVh is None else gVh.mT, U[..., :k], s, Vh.mT[..., :k])
 
 

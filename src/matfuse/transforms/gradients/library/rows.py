@@ -99,6 +99,7 @@ def aggregate(g: Any, _: Any, X: Any, groups: Any, fn: str, weights: Any, *__: A
     places = np.floor(groups.ravel())
     is_there, shares = places <= len(g), np.ones_like(groups) if weights is None else weights
     if fn == "mean":
-        counted = np.where(is_there, places - 1, len(g)).astype(int)
-        g = g / np.bincount(counted, shares.ravel(), minlength=len(g) + 1)[:-1, None]
+        sizes = np.zeros_like(g, shape=(len(g) + 1, 1))
+        np.add.at(sizes, np.where(is_there, places - 1, len(g)).astype(int), shares)
+        g = g / sizes[:-1]
     return None if fn == "count" else _picked(g, is_there, places) * shares, None, None, REFUSED

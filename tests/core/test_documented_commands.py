@@ -28,6 +28,7 @@ SHRUNK = {
     "parfor.py": ("--only medians --scale 0.02 --repeats 1", r"\| medians .* s \|"),
     "algebra.py": ("--only trace --scale 0.02", r"\| trace \| \d"),
     "formulas.py": ("--only kronecker_product", r"kronecker_product +\d"),
+    "gradients.py": ("--only poisson_factorisation --no-jax", r"1 of 1 right"),
     "unchanged.py": ("--only gauss_seidel --peers=", r"1 of 1 right"),
     "unchanged.py --folder benchmarks/fields": ("--only escape_times --peers=", r"1 of 1 right"),
     "fuse_sizes.py": ("--only householder_qr --scales 0.01", r"householder_qr +0.01 +\d"),

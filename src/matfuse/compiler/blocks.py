@@ -31,6 +31,8 @@ from matfuse.plan.schedule import literal_plan
 from matfuse.transforms import Loop
 
 SECONDS_WORTH_OPTIMISING = 5e-3  # in baseline code, summed over the runs so far and those expected
+# An unrolled loop may have far more nodes than any block of DML, and optimising each takes this long.
+VAST_BLOCK, SECONDS_TO_OPTIMISE_A_NODE = 2000, 2e-4
 SECONDS_WORTH_SPECIALISING = 1e-3  # in one run, for a block whose shapes keep changing
 MISSES_THAT_MEAN_CHANGE = 4
 SMALL_SIDE = 16
@@ -161,9 +163,10 @@ class BlockRunner:
             self.cheap_with = {
                 name: max(facts, before[name], key=lambda f: f.cells) for name, facts in job.facts.items()
             }
-        if seconds * (baseline.job.loop.trips if baseline.job.loop else 1) >= SECONDS_WORTH_OPTIMISING:
+        price = max(SECONDS_WORTH_OPTIMISING, SECONDS_TO_OPTIMISE_A_NODE * (len(graph.nodes) - VAST_BLOCK))
+        if seconds * (baseline.job.loop.trips if baseline.job.loop else 1) >= price:
             return self._optimised(graph, job)
-        return TieredBlock(_function(baseline), seconds, lambda: self._optimised(graph, job)).run
+        return TieredBlock(_function(baseline), seconds, price, lambda: self._optimised(graph, job)).run
 
     def _optimised(self, graph: Graph, job: Job) -> Runner:
         compile = partial(self._assuming, graph, job)
@@ -203,16 +206,18 @@ class CutBlock:
 
 
 class TieredBlock:
-    """Runs baseline code, which takes about `seconds` a run, until optimising is worth its time."""
+    """Runs baseline code, which takes about `seconds` a run, until its runs add up to `price`."""
 
-    def __init__(self, baseline: Runner, seconds: float, optimise: Callable[[], Runner]) -> None:
-        self.current, self.seconds, self.optimise = baseline, seconds, optimise
+    def __init__(
+        self, baseline: Runner, seconds: float, price: float, optimise: Callable[[], Runner]
+    ) -> None:
+        self.current, self.seconds, self.price, self.optimise = baseline, seconds, price, optimise
         self.spent = 0.0
 
     def run(self, variables: Variables) -> None:
-        if self.spent < SECONDS_WORTH_OPTIMISING:
+        if self.spent < self.price:
             self.spent += self.seconds
-            if self.spent >= SECONDS_WORTH_OPTIMISING:
+            if self.spent >= self.price:
                 self.current = self.optimise()
         self.current(variables)
 

@@ -20,6 +20,7 @@ from matfuse.values.memory import require_dense
 from matfuse.values.sparse import Cells
 
 INDICES = Parameter.of("indices", Tensor)
+FEWEST_ADDED_BY_A_PRODUCT = 1 << 18  # cells
 WORK_OF_A_SINGLE_CELL = 10  # against one that is copied with its row
 
 
@@ -113,6 +114,8 @@ class Scatter(Indexed):
         return self.overwrite
 
     def overwrite(self, X: Cells, cells: Any, *indices: Tensor) -> Cells:
+        if self._adds_many_rows(X, cells, indices[0]):
+            return _with_rows_added(X, cells, checked(as_dense(indices[0]).reshape(-1), len(X)))
         at, new = self._flat(X, cells, indices)
         if not self.adds:
             X.put(at, new)
@@ -124,12 +127,33 @@ class Scatter(Indexed):
                 np.add.at(X.reshape(-1), at, new)
         return X
 
+    def _adds_many_rows(self, X: Cells, cells: Any, index: Tensor) -> bool:
+        is_of_rows = (
+            self.adds and self.axes == (0,) and self.picks_slices(index.shape) and X.dtype.kind == "f"
+        )
+        is_whole = type(cells) is np.ndarray and cells.shape == (index.shape[0], *X.shape[1:])
+        return (
+            is_of_rows and is_whole and cells.size >= max(X.size, FEWEST_ADDED_BY_A_PRODUCT, 2 * len(cells))
+        )
+
     def _flat(self, X: Tensor, cells: Any, indices: Sequence[Tensor]) -> tuple[Cells, Cells]:
         """The place of each write in C order, and its value."""
         key = self._coordinates(X.shape, indices)
         at = sum(index * math.prod(X.shape[axis + 1 :]) for axis, index in enumerate(key))
         at, new = np.broadcast_arrays(at, np.asarray(as_dense(cells), X.dtype))
         return at.flatten(), new.flatten()
+
+
+def _with_rows_added(X: Cells, rows: Cells, at: Cells) -> Cells:
+    """By a product with a matrix of indicators, which needs no index for each cell."""
+    import scipy.sparse
+
+    indicators = scipy.sparse.csc_array(
+        (np.ones(len(at), X.dtype), at, np.arange(len(at) + 1)), (len(X), len(at))
+    )
+    with np.errstate(all="ignore"):
+        X += (indicators @ rows.reshape(len(at), -1)).reshape(X.shape)
+    return X
 
 
 def checked(indices: Cells, size: int) -> Cells:

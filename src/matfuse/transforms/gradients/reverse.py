@@ -17,6 +17,7 @@ from matfuse.frontends.numpy.nodes import Recorded, literal, scalar_of
 from matfuse.frontends.numpy.recorder import recorder
 from matfuse.ir import Kind
 from matfuse.ops.core.basics import RESULT
+from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.signature import describe
 from matfuse.support.errors import Error
 from matfuse.transforms.gradients import kinks, primitives  # noqa: F401  (importing them registers them)
@@ -89,6 +90,8 @@ class _Sweep:
         elif node.facts.kind is Kind.TUPLE:
             places = range(len(node.facts.parts))
             self._hand_on(node, pull(node, tuple([_total(shares.get(place, [])) for place in places])), None)
+        elif not (node.op.is_cellwise or isinstance(node.op, Primitive)):  # whose rule may be dear
+            self._hand_on(node, pull(node, _total(shares[0])), None)
         else:
             for cells, scale in _merged(shares[0]):
                 self._hand_on(node, pull(node, cells), scale)

@@ -32,7 +32,7 @@ def mirrored(A: Any, lower: bool) -> Any:
 
 def _halved_lower(A: Any) -> Any:
     """The lower triangle, with half the diagonal."""
-    return (np.tril(A) + np.tril(A, -1)) / 2
+    return np.tril(np.where(on_diagonal(A.shape[-1]), A / 2, A))
 
 
 def _onto_triangle(G: Any, lower: bool) -> Any:

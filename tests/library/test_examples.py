@@ -1,10 +1,13 @@
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from matfuse.cli import main
 
@@ -28,7 +31,7 @@ def numbers(pattern, printed):
 
 
 def test_every_example_has_a_test():
-    examples = sorted(ROOT.glob("examples/*.dml"))
+    examples = sorted([*ROOT.glob("examples/*.dml"), *ROOT.glob("examples/*.py")])
     assert examples
     assert [path.stem for path in examples if f"test_{path.stem}" not in globals()] == []
 
@@ -40,6 +43,17 @@ def test_factorise_digits(run_example, tmp_path):
     X = np.loadtxt(ROOT / "examples/data/digits.csv", delimiter=",")[:, :64]
     U, V = (np.loadtxt(tmp_path / f"digit_{part}.csv", delimiter=",") for part in ["weights", "strokes"])
     assert special.kl_div(X, U @ V.T).sum() == pytest.approx(losses[-1], abs=0.1)
+
+
+def test_classify_digits(capsys):
+    runpy.run_path(str(ROOT / "examples/classify_digits.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    table = np.loadtxt(ROOT / "examples/data/digits.csv", delimiter=",")[:1400]
+    X, y = table[:, :-1] / 16, table[:, -1]
+    peer = LogisticRegression(C=1 / 1.4, solver="newton-cg", tol=1e-10).fit(X, y)
+    least = log_loss(y, peer.predict_proba(X)) + 5e-4 * (peer.coef_**2).sum()
+    assert numbers(r"loss (\S+)", printed) == [pytest.approx(least, abs=1e-7)]
+    assert numbers(r"([\d.]+)%", printed)[0] > 90
 
 
 def test_classify_penguins(run_example, tmp_path):

@@ -58,7 +58,7 @@ def test_commands(name, commands, shown, tmp_path):
 @pytest.mark.parametrize("name", PAGES)
 def test_no_example_is_left_out(name):
     kinds = " ".join(re.findall(r"(?ms)^```(\w*)\n.*?^```", page(name)))
-    assert re.fullmatch(r"((dml text|console) ?)+", kinds), kinds
+    assert re.fullmatch(r"((dml text|console|python) ?)+", kinds), kinds
     installed = tomllib.loads((DOCS.parent / "pyproject.toml").read_text())["project"][
         "optional-dependencies"
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from operator import floordiv, mod, truediv
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,14 +18,19 @@ from matfuse.api.masks import Selected
 from matfuse.api.places import activity, here, is_in_an_operator_method
 from matfuse.api.recorders import active_trace, recording, shorten
 from matfuse.api.results import Results, require_untraced
-from matfuse.api.trees import map_tree
+from matfuse.api.trees import leaves_of, map_tree
 from matfuse.frontends.numpy.definitions.indexing import mask_in, write_where
 from matfuse.frontends.numpy.dispatch import call_ufunc, require_storable
 from matfuse.frontends.numpy.maps import detached
 from matfuse.frontends.numpy.methods import method_for
 from matfuse.frontends.numpy.python_numbers import OPERATORS, python_operator
+from matfuse.frontends.numpy.recorder import recorder
 from matfuse.frontends.numpy.tensor import DEFINITIONS, Tensor, as_tensor, call_function
 from matfuse.support.errors import ShapeError
+
+MAY_RAISE: dict[np.ufunc, Callable[..., Any]] = {
+    np.divide: truediv, np.floor_divide: floordiv, np.remainder: mod, np.power: pow,
+}  # fmt: skip
 
 
 class Array(Handle):
@@ -127,9 +133,13 @@ class Array(Handle):
         with recording():
             given = [*arguments, *named.values()]
             if function not in DEFINITIONS and (trace := active_trace.get()) and trace.has_values:
-                arguments, named = _values((arguments, named), f"`{function.__module__}.{function.__name__}`")
+                arguments, named = plain_values(
+                    (arguments, named), f"`{function.__module__}.{function.__name__}`"
+                )
                 return function(*arguments, **named)
             result = _called(call_function(function, _tensors(arguments), _tensors(named)), given, given)
+            if function.__module__ == "numpy.linalg":
+                _rehearse_solver(result)
             if result is None:
                 _written(given[0])
             elif isinstance(result, Array) and not any(result is operand for operand in given):
@@ -156,6 +166,9 @@ class Array(Handle):
             return getattr(original, name)
 
     def __getitem__(self, key: Any) -> Any:
+        trace = active_trace.get() if isinstance(key, str) else None
+        if trace and (table := trace.original_of(self._tensor, "columns")) is not None:
+            return table[key]
         with recording():
             tensor, picks = _tensors((self, key))
             if mask := _traced_mask(picks, tensor):
@@ -184,6 +197,12 @@ class Array(Handle):
             message = f"an array of shape {self.shape} is neither true nor false"
             raise ShapeError(message, hint="use any() or all()", span=here())
         return bool(self._detached()._value(need, hint))
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
 
     def __int__(self) -> int:
         return Handle.__int__(self._detached())
@@ -239,6 +258,8 @@ def _with_pythons_meaning(name: str, ufunc: np.ufunc, order: int) -> Callable[..
     def operator(self: Array, *others: Any) -> Any:
         if not (self._tensor.is_weak and all(map(_is_python_number, others))):
             return inherited(self, *others)
+        if ufunc in MAY_RAISE and (trace := active_trace.get()):
+            trace.rehearse(MAY_RAISE[ufunc], *_tensors((self, *others)[::order]))
         with recording():
             return Array(python_operator(ufunc, *_tensors((self, *others)[::order])))
 
@@ -261,7 +282,14 @@ def as_array(value: Any) -> Array:
 
 def call_definition(definition: Callable[..., Any], named: dict[str, Any]) -> Any:
     with recording():
-        return _called(definition(**_tensors(named)), [], [])
+        _rehearse_solver(result := _called(definition(**_tensors(named)), [], []))
+        return result
+
+
+def _rehearse_solver(result: Any) -> None:
+    """To compute its first result raises its `LinAlgError`."""
+    if (trace := active_trace.get()) and isinstance(first := leaves_of(result)[0], Array):
+        trace.rehearse(lambda _: None, first._tensor)
 
 
 def _operand(value: Any) -> Array:
@@ -287,13 +315,17 @@ def _tensors(tree: Any) -> Any:
     return map_tree(unwrapped, tree)
 
 
-def _values(tree: Any, need: str) -> Any:
+def plain_values(tree: Any, need: str) -> Any:
     """Arguments for a function that we lack. They are copies, so it may not write into them."""
 
     def value(leaf: Any) -> Any:
-        if isinstance(leaf, Array) and isinstance(leaf := leaf._value(need, ""), np.ndarray):
-            leaf.flags.writeable = False
-        return leaf
+        if not isinstance(leaf, Array):
+            return leaf
+        with recording():
+            found = recorder.get().value_of(_tensors(leaf).node, leaf._form, need, "")
+        if isinstance(found, np.ndarray):
+            found.flags.writeable = False
+        return found.item() if leaf._tensor.is_weak else found
 
     return map_tree(value, tree)
 

@@ -28,7 +28,7 @@ def has_buffers(value: Any) -> bool:
 def buffers_of(value: Any) -> list[Cells]:
     """The arrays that hold the numbers of an ndarray, a sparse array or a pandas table. May be copies."""
     if isinstance(value, np.ndarray):
-        return [np.asarray(value)]
+        return [np.asarray(value), *([np.asarray(value.mask)] if hasattr(value, "mask") else [])]
     if Sparse.is_scipy(value):
         stored = value if value.format in ("csr", "csc") else value.tocoo()
         return [stored.data, *(stored.coords if stored.format == "coo" else (stored.indices, stored.indptr))]

@@ -35,7 +35,7 @@ class Contents:
     def _now(self) -> Any:
         if is_dict(self.value):
             return [*self.value, *self.value.values()]
-        if isinstance(self.value, list | deque):
+        if isinstance(self.value, list | deque | set):
             return list(self.value)
         return fingerprint(self.value, self._is_sampled)
 
@@ -44,4 +44,4 @@ def has_contents(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         owner = value.base if isinstance(value.base, np.ndarray) else value
         return bool(value.flags.writeable or owner.flags.writeable)
-    return isinstance(value, list | dict | deque) or has_buffers(value)
+    return isinstance(value, list | dict | deque | set) or has_buffers(value)

@@ -13,12 +13,10 @@ from matfuse.api.masks import Selected, unknown_size
 from matfuse.api.recorders import active_trace, recording
 from matfuse.api.signatures import is_data
 from matfuse.api.trees import is_dict, leaves_of, map_tree
-from matfuse.frontends.numpy.maps import cells, converted
 from matfuse.frontends.numpy.nodes import apply, cast
 from matfuse.frontends.numpy.operators import WATCHED
 from matfuse.frontends.numpy.tensor import Tensor
 from matfuse.ir.program import Wanted
-from matfuse.ops.core.arithmetic import KEEP
 from matfuse.support.errors import ArgumentError, KindError, ShapeError
 from matfuse.transforms.gradients import gradients
 
@@ -119,6 +117,7 @@ def _parts(result: Any, has_aux: bool) -> tuple[Any, Any]:
 def _scalar(value: Any, has_aux: bool) -> Array:
     if isinstance(value, Selected):
         raise unknown_size("returning it")
+    value = float(value) if type(value) is int else value  # as from `max(0, x)`
     array = as_array(value) if is_data(value) else None
     if array is not None and not array.shape and array.dtype.kind == "f":
         return array
@@ -142,21 +141,16 @@ def _described(value: Any) -> str:
 
 def _gradient(value: Array, inputs: Any, patterns: Sequence[Array | None]) -> Any:
     leaves = leaves_of(inputs)
-    nodes = iter(gradients(value._tensor.node, [leaf._tensor.node for leaf in leaves if leaf is not None]))
-    stored = iter(patterns or [None] * len(leaves))
-
-    def by(leaf: Array | None) -> Array | None:
-        pattern = next(stored)
-        if leaf is None:
-            return None
-        tensor = Tensor(next(nodes), *leaf._form)
-        if tensor.is_sparse:
-            test = leaf._tensor if pattern is None else converted(pattern._tensor, leaf.dtype)
-            tensor = tensor.like(cells(KEEP, test, tensor).node, tensor.shape)
-        return Array(tensor)
-
+    tensors = [leaf._tensor for leaf in leaves if leaf is not None]
     with recording():
-        return map_tree(by, inputs)
+        stored = {
+            leaf._tensor.node: (leaf if pattern is None else pattern)._tensor.node
+            for leaf, pattern in zip(leaves, patterns or [None] * len(leaves))
+            if leaf is not None and leaf._tensor.is_sparse
+        }
+        nodes = gradients(value._tensor.node, [tensor.node for tensor in tensors], stored)
+        found = (Array(Tensor(node, *tensor.form)) for node, tensor in zip(nodes, tensors))
+        return map_tree(lambda leaf: leaf if leaf is None else next(found), inputs)
 
 
 def _paired(gradient: Any, vector: Any) -> list[tuple[Any, Any]]:

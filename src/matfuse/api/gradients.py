@@ -8,7 +8,7 @@ from operator import index
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from matfuse.api import redirection, substitutes
+from matfuse.api import substitutes
 from matfuse.api.buffers import Buffers
 from matfuse.api.differentiating import Request, differentiate
 from matfuse.api.errors import TraceError, UnsupportedError
@@ -28,11 +28,14 @@ from matfuse.support.errors import ArgumentError, Error, KindError
 
 Argnums = int | Sequence[int]
 
+TYPE_TESTS = ("isinstance", "type", "issparse", "isscalar")
 PATTERNS = ".patterns"  # a named argument that no caller can give
 
 
 class Derivative(Function[..., Any], Gradient):
     """What `grad` and its kin return."""
+
+    _substitutes = (substitutes.substitute_for, substitutes.substitute_or_creator_for)
 
     def __init__(self, function: Callable[..., Any], request: Request) -> None:
         super().__init__(function, dtypes="numpy")
@@ -71,9 +74,6 @@ class Derivative(Function[..., Any], Gradient):
     def _may_be_redirected(self, error: Exception) -> bool:
         return isinstance(error, TraceError | UnsupportedError) or not isinstance(error, Error)
 
-    def _redirected(self, function: Callable[..., Any]) -> Any:
-        return redirection.redirected(substitutes.substitute_for, function)
-
     def _trace(
         self, arguments: tuple[Any, ...], named: dict[str, Any], data: list[Any], briefs: list[Brief]
     ) -> Traced:
@@ -84,7 +84,9 @@ class Derivative(Function[..., Any], Gradient):
             self._memory,
             Buffers(),
         )
-        trace = ValuedTrace(data, buffers, memory.is_redirected, memory.has_passing_traces)
+        if guards.has_handlers or not guards.names.keys().isdisjoint(TYPE_TESTS):  # which would not fail
+            memory.redirections = max(memory.redirections, 1)
+        trace = ValuedTrace(data, buffers, memory.redirections > 0, memory.has_passing_traces)
         results = self._record(arguments, named, [*map(in_full, briefs)], trace)
         trace.buffers = Buffers()  # so that its copies go
         if any(overwrite.has_alias for overwrite in buffers.overwrites):

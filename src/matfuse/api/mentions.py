@@ -25,7 +25,7 @@ class Mentions(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def mentions_in(code: CodeType, filename: str) -> Mentions:
-    codes = list(_nested(code))
+    codes = list(nested_codes(code))
     outer = tuple(name for each in codes for name in each.co_names)  # globals and attributes
     own = [name for each in codes for name in (*each.co_varnames, *each.co_cellvars, *each.co_freevars)]
     names = (*outer, *own, *[text for each in codes for text in each.co_consts if isinstance(text, str)])
@@ -69,8 +69,8 @@ def _is_unseeded_generator(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and _name_in(node.func) in GENERATORS and not node.args + node.keywords
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_codes(constant)

@@ -55,6 +55,33 @@ def is_in_an_operator_method() -> bool:
     return _called_frame().f_code.co_name.endswith("__")
 
 
+def is_guarded(caller: str) -> bool:
+    """Whether a handler in the user's code would see an error, before it reaches the module `caller`."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__") != caller:
+        if is_the_users(frame) and frame.f_code.co_exceptiontable:
+            lines = _guarded_lines(Same(frame.f_code))
+            if lines is None or frame.f_lineno in lines:
+                return True
+        frame = frame.f_back
+    return False
+
+
+@lru_cache(maxsize=64)
+def _guarded_lines(key: Same) -> set[int] | None:
+    """Those of some code inside a `try` with a handler, or a `suppress`. None if it has no source."""
+    tree, own = file_tree(key.value), {line for _, _, line in key.value.co_lines()}
+    bodies = [
+        node.body
+        for node in ast.walk(tree)
+        if (isinstance(node, ast.Try) and node.handlers)
+        or (isinstance(node, ast.With) and "suppress" in ast.unparse(node.items[0]))
+        if node.lineno in own
+    ]
+    lines = {line for body in bodies for line in range(body[0].lineno, (body[-1].end_lineno or 0) + 1)}
+    return lines if tree.body else None
+
+
 def library_function() -> str | None:
     """The NumPy or SciPy function, if it is written in Python, that the user's code has called."""
     return _public_name(_called_frame())

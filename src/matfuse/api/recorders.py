@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 from matfuse.api.buffers import Buffers
 from matfuse.api.computation import Computation, result_node
-from matfuse.api.errors import TraceError, still_tracing
+from matfuse.api.errors import TraceError, UnsupportedError, still_tracing
 from matfuse.api.exchange import Intake, Owned, borrow, is_labelled, own_dtype, to_python, wide_dtype
 from matfuse.api.lookalikes import Tables
 from matfuse.api.places import here
@@ -54,6 +55,7 @@ class Trace(Lazy):
     """One run of a function on stand-ins for its arguments. What depends on those has no value."""
 
     copies_indices = False
+    maker = "`jit` function"
     has_values = False  # as the trace of a gradient has
 
     def __init__(self, data: list[Any], buffers: Buffers, widens: bool) -> None:
@@ -104,11 +106,22 @@ class Trace(Lazy):
         """That, if Python may see it for the sake of an attribute that only it has."""
         return None
 
+    def type_of_original(self, tensor: Tensor) -> type | None:
+        return None
+
+    def refusing(self, error: Error) -> Error:
+        """Told of each, since a handler in the user's code may hide it."""
+        return error
+
+    def rehearse(self, function: Callable[..., Any], *operands: Any) -> None:
+        """Where a handler may be waiting for its error, call it on the values of the tensors now."""
+
     def require_active(self) -> None:
         if active_trace.get() is not self:
+            how = " with `has_aux=True`" if self.has_values else ""
             raise TraceError(
-                "a traced array is used outside the call of the `jit` function that made it",
-                hint="return it from the function, rather than storing it",
+                f"a traced array is used outside the call of the {self.maker} that made it",
+                hint=f"return it from the function{how}, rather than storing it",
             )
 
 
@@ -124,6 +137,8 @@ class recording:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Error):
             error.at(place.get())
+            if isinstance(error, TraceError | UnsupportedError) and (trace := active_trace.get()):
+                trace.refusing(error)
         recorder.reset(self._tokens[0])
         place.reset(self._tokens[1])
 

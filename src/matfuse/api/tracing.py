@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property, partial, reduce, update_wrapper
 from types import FunctionType
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
@@ -48,12 +48,14 @@ class Memory:
     def __init__(self) -> None:
         self.traces: dict[Hashable, list[Traced]] = {}
         self.shortcuts: list[Shortcut] = []
-        self.is_redirected = False  # whether it is traced as a copy whose calls are redirected
+        self.redirections = 0  # how far down `Function._substitutes` its traces have had to go
         self.has_passing_traces = False
 
 
 class Function(Generic[P, R]):
     """A function that `jit` compiles."""
+
+    _substitutes: Sequence[redirection.Substitutes] = (redirection.solver_for,)
 
     def __init__(
         self, function: Callable[P, R], static: Collection[str] = (), dtypes: Dtypes = "widened"
@@ -191,20 +193,17 @@ class Function(Generic[P, R]):
 
     def _redirecting(self, attempt: Callable[[], T]) -> T:
         """If a library refuses a traced array, try again with the function's calls redirected."""
-        was_redirected = self._memory.is_redirected
-        try:
-            return attempt()
-        except (ValueError, TypeError) as error:
-            if was_redirected or not self._may_be_redirected(error):
-                raise
-        self._memory.is_redirected = True
-        return attempt()
+        while True:
+            tried = self._memory.redirections
+            try:
+                return attempt()
+            except (ValueError, TypeError) as error:
+                if tried >= len(self._substitutes) or not self._may_be_redirected(error):
+                    raise
+            self._memory.redirections = tried + 1
 
     def _may_be_redirected(self, error: Exception) -> bool:
         return redirection.is_from_a_solver(error)
-
-    def _redirected(self, function: Callable[..., Any]) -> Any:
-        return redirection.redirected(redirection.solver_for, function)
 
     def _called(self, function: Callable[..., Any], arguments: list[Any], named: dict[str, Any]) -> Any:
         return function(*arguments, **named)
@@ -297,7 +296,8 @@ class Function(Generic[P, R]):
         positional = [replaced(place, value) for place, value in enumerate(arguments)]
         by_name = {name: replaced(name, value) for name, value in named.items()}
         function: Callable[..., Any] = self._function
-        function = self._redirected(function) if self._memory.is_redirected else function
+        if redirections := self._memory.redirections:
+            function = redirection.redirected(self._substitutes[redirections - 1], function)
         return self._called(function, positional, by_name), updates
 
 

@@ -14,6 +14,7 @@ from matfuse.values import Matrix, Sparse, Value
 from matfuse.values.padded import without_margins
 
 LARGEST_INTERMEDIATE = 32 << 20  # bytes, unless the step's results are larger
+LARGEST_SAMPLED = 1 << 20  # the same for a dense value of which a kernel would compute only a few cells
 
 
 class Unfused:
@@ -47,7 +48,8 @@ class Unfused:
         def size(node: Node) -> float:
             return node.facts.bytes if keeps_zeros else node.facts.dtype.itemsize * node.facts.cells
 
-        allowed = max(LARGEST_INTERMEDIATE, *map(size, self.step.outputs))
+        is_sampled = any(self.step.share[node] < 1 and not node.facts.sparse for node in self.step.nodes)
+        allowed = max(LARGEST_SAMPLED if is_sampled else LARGEST_INTERMEDIATE, *map(size, self.step.outputs))
         return max(min(int(max(map(size, self.step.nodes)) / allowed), self.step.rows), 1)
 
 

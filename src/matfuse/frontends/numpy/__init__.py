@@ -13,4 +13,5 @@ from matfuse.frontends.numpy.definitions import (  # noqa: F401  (each adds its 
     reductions,
     shapes,
     statistics,
+    windows,
 )

@@ -8,6 +8,7 @@ from typing import Any
 from matfuse.frontends.numpy.nodes import Recorded, flatten, in_order
 from matfuse.ir.flat import FlatGraph
 from matfuse.support import settings
+from matfuse.support.errors import Error
 
 ALWAYS_WORTH_STORING = 1 << 16  # cells
 SHARE_OF_MEMORY = 1 / 16
@@ -33,7 +34,10 @@ class Pin:
         return Pin(nodes, data) if nodes and all(each.facts.is_scalar for each in nodes) else None
 
     def holds(self, data: Any) -> bool:
-        return bool(self._evaluate(data) == self.value)
+        try:
+            return bool(self._evaluate(data) == self.value)
+        except Error:  # which a new trace will raise at its line
+            return False
 
     def _evaluate(self, data: Any) -> Any:
         values: dict[Recorded, Any] = {}

@@ -38,6 +38,7 @@ def spliced(arrays: Arrays, gradient: Outside, arguments: list[Any], named: dict
     reader.pins[found.slot] = recording
     operands = (leaf for each in given for leaf in _data_in(arrays, each))
     tensors = {each.name: _operand(arrays, each, operands) for each in recording.inputs}
+    assert next(operands, None) is None, "the gradient took other arguments for its data"
     outputs = _replayed(arrays, recording, tensors)
     result = recording.result(partial(_result, outputs))
     if not all(isinstance(leaf, Traced) or type(leaf) in VALUES for leaf in leaves_of(result)):
@@ -56,7 +57,7 @@ def _example(value: Any) -> Any:
         return value
     if value.given:
         return value.given
-    if value.is_sparse:
+    if value.is_sparse or (value.tensor.dtype == bool and not value.tensor.shape):  # a flag is compiled in
         raise Unknown
     return np.zeros(value.tensor.shape, value.tensor.dtype) if value.tensor.shape else value.kind(0)
 

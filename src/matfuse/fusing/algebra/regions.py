@@ -30,7 +30,7 @@ from matfuse.ops.core.contract import Contract
 from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.reduce import SUM
 from matfuse.ops.core.view import TRANSPOSE
-from matfuse.plan import Fused, Plan, cost, make_plan
+from matfuse.plan import Fused, Plan, cost, make_plan, placement
 from matfuse.support import settings
 from matfuse.support.errors import Error, Span
 from matfuse.support.warning_filters import loud_action
@@ -103,6 +103,9 @@ class Region:
             job = stages.Job(self.context(Observer()), self.facts)
             written = make_plan(stages.specialise(Graph.of(flatten(roots, NAME)), job))
         self.as_written = max(self.as_written, written.seconds)
+        if foreign and (chosen := mode.settings()).mode != "singlenode":  # by itself, it may go to workers
+            is_large = written.memory > placement.DRIVER_SHARE * chosen.memory
+            self.is_promising = not (is_large or placement.is_forced(chosen))
 
     def context(self, observer: Observer) -> Context:
         return Context(self.settings, observer, self.mode.ledger)

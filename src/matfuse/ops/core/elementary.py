@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from matfuse.ops.core.arithmetic import EXP, SIGN, SQRT
+from matfuse.ops.core.arithmetic import ABS, EXP, KEEP, OR, SIGN, SQRT
 from matfuse.ops.core.map import Cellwise, flat
 
 
@@ -35,6 +35,11 @@ def _log1p(m: Any, a: Any) -> Any:
     rounded = 1.0 + a
     corrected = m.log(rounded) * (a / (rounded - 1.0))
     return m.where((rounded == 1) | (rounded == math.inf), a, corrected)
+
+
+def _beside(zero: Any, other: Any) -> Any:
+    """The slope of an exact product by one factor. Where its zero beats a NaN, the product is flat."""
+    return KEEP(OR(zero, ABS(other) < math.inf), other).branch
 
 
 def _log_add_exp(m: Any, a: Any, b: Any) -> Any:
@@ -74,7 +79,7 @@ EXACT_PRODUCT = Cellwise(
     cost=3,
     absorbs=(0, 1),
     commutes=True,
-    derivative=lambda y, a, b: (b.branch, a.branch),
+    derivative=lambda y, a, b: (_beside(a, b), _beside(b, a)),
 )
 GAP = Cellwise(
     "gap",
@@ -98,6 +103,13 @@ LOG_ADD_EXP = Cellwise(
     "`log(exp(a) + exp(b))`, with no overflow.",
     cost=70,
     derivative=lambda y, a, b: (EXPIT(GAP(a, b)), EXPIT(GAP(b, a))),
+)
+LOG_OF_TOTAL = Cellwise(
+    "log_of_total",
+    lambda m, a: m.log(a),
+    "The logarithm of a sum of exponentials. If they are all 0, they have no gradient.",
+    cost=30,
+    derivative=lambda y, a: (1 / a).exact,
 )
 TIMES_LOG = Cellwise(
     "times_log",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from matfuse import ir
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler.blocks import block_runner
-from matfuse.compiler.guards import GuardedCache
+from matfuse.compiler.guards import MOST_KEPT, GuardedCache
 from matfuse.frontends.numpy import nodes
 from matfuse.frontends.numpy.evaluation import Pin
 from matfuse.ir.flat import FlatGraph
@@ -20,8 +20,6 @@ from matfuse.runtime.gradients.unrolling import Unroller
 from matfuse.runtime.interpreter import Interpreter
 from matfuse.values import Value
 from matfuse.values.lists import DmlList
-
-MOST_KEPT = 64
 
 
 class Unrolled(NamedTuple):

@@ -10,7 +10,9 @@ from matfuse.frontends.numpy.evaluation import Evaluator, Pin
 from matfuse.frontends.numpy.nodes import Recorded, literal, variable
 from matfuse.ir import Constant, Facts, Kind, Node, Operator
 from matfuse.ir.flat import FlatGraph
+from matfuse.ops.definition import Definition
 from matfuse.ops.library.bounds import Range
+from matfuse.ops.library.files import READ, WRITE
 from matfuse.ops.signature import facts_of
 from matfuse.runtime.gradients import lists
 from matfuse.transforms.gradients import Activity
@@ -28,7 +30,7 @@ class Recording:
     def __init__(self, run: Callable[[FlatGraph, Variables], None]) -> None:
         self.variables: Variables = {}  # the arguments, and the results of effects
         self.pins: list[Pin] = []
-        self.is_passing = False
+        self.is_passing = self._has_written = False
         self.activities: list[Activity] = []
         self.in_use: Callable[[], set[Recorded]] = set
         self._evaluator = Evaluator(run, lambda leaf: self.variables[leaf.data])
@@ -47,6 +49,8 @@ class Recording:
         inputs: tuple[Any, ...] = operands
         if picked := lists.without_lists(op, inputs, self.add, self.value_of):
             return picked
+        if isinstance(op, Definition) and op.reads_cells and self._is_active(*inputs):
+            inputs = self._with_options_settled(op, inputs)
         node = Recorded(op, inputs, op.infer(*inputs))
         if node.value is not None and not op.has_effect(*[source.facts for source in inputs]):
             return literal(node.value)
@@ -71,14 +75,35 @@ class Recording:
             return pin.value
         return self._computed(node)[0]
 
+    def _is_active(self, *nodes: Recorded) -> bool:
+        return any(node in activity for activity in self.activities for node in nodes)
+
+    def _with_options_settled(self, op: Definition, inputs: tuple[Recorded, ...]) -> tuple[Recorded, ...]:
+        """A rule, or an expansion, may depend on any option: a string, a flag or a count."""
+        if op.has_effect(*[source.facts for source in inputs]):
+            return inputs
+        return tuple(
+            [
+                literal(parameter.convert(self.value_of(node)))
+                if node.facts.is_scalar
+                and float not in parameter.types
+                and parameter.fits(node.facts, loosely=False)
+                else node
+                for parameter, node in zip(op.each_parameter(), inputs)
+            ]
+        )
+
     def _computed(self, node: Recorded) -> list[Any]:
         self.is_passing = True
         return self._evaluator.values([node], self.in_use().__contains__)
 
     def _outcome(self, node: Recorded) -> Recorded:
         """Its result is data from now on, so it may not vary with what the gradient is taken by."""
-        if node.facts.kind is not Kind.NOTHING and any(node in activity for activity in self.activities):
+        self._has_written |= node.op is WRITE and self._is_active(node)
+        if node.facts.kind is not Kind.NOTHING and self._is_active(node):
             raise no_rule(f"`{node.op.name}`")
+        if node.op is READ and self._has_written:
+            raise no_rule("a `read` after a `write` of what the gradient is taken by")
 
         def leaf(value: Value) -> Recorded:
             return self.leaf(f"%{len(self.variables)}", value, _without_value(facts_of(value)))

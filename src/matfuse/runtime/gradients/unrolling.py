@@ -13,7 +13,7 @@ from matfuse.frontends.numpy.operators import WATCHED
 from matfuse.ir import Kind
 from matfuse.ir.program import Derivative, Wanted, reads
 from matfuse.ops.calls import call
-from matfuse.ops.core.arithmetic import ADD, KEEP, MULTIPLY
+from matfuse.ops.core.arithmetic import ADD, MULTIPLY
 from matfuse.ops.core.basics import IS_SET
 from matfuse.ops.core.reduce import SUM
 from matfuse.ops.library.casts import AS_DOUBLE
@@ -178,15 +178,9 @@ class Unroller:
 
     def _gradients(self, value: Recorded, inputs: dict[str, Any], derivative: Derivative) -> list[Any]:
         leaves = elements_of(DmlList(inputs.values()))
-        found = dict(zip(leaves, gradients(value, leaves)))
-
-        def at_nonzeros(leaf: Recorded) -> Recorded:
-            return self.recording.add(KEEP, leaf, found[leaf])
-
-        return [
-            map_list(at_nonzeros if name in derivative.at_nonzeros else found.get, each)
-            for name, each in inputs.items()
-        ]
+        sparse = elements_of(DmlList([inputs[name] for name in derivative.at_nonzeros]))
+        found = dict(zip(leaves, gradients(value, leaves, dict(zip(sparse, sparse)))))
+        return [map_list(found.get, each) for each in inputs.values()]
 
     def _dot_products(self, name: str, gradient: Any, vector: Any) -> Sequence[Recorded]:
         if isinstance(gradient, DmlList) and isinstance(vector, DmlList) and len(gradient) == len(vector):

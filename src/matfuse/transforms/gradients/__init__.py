@@ -5,6 +5,7 @@ and the planner then keep the work to the stored cells, as they do for a gradien
 
 reverse     the sweep from a result back to what it is differentiated by
 activity    which nodes vary with those
+patterns    which cells of a sparse node do
 terms       the notation of the rules, and the zeros that must stay zeros
 rules       how a rule is stated and found. That of a map is the `derivative` in its definition
 primitives  the rules of the other primitives

@@ -6,21 +6,23 @@ from collections.abc import Iterable
 
 from matfuse.frontends.numpy.nodes import Recorded, in_order
 from matfuse.frontends.numpy.operators import DETACHED
+from matfuse.ir import Operator
 from matfuse.ops.core.map import Cellwise, flat
 
 
 class Activity:
     """`node in activity`. It is worked out on demand, since nodes are still being recorded."""
 
-    def __init__(self, seeds: Iterable[Recorded]) -> None:
-        self._known = dict.fromkeys(seeds, True)
+    def __init__(self, seeds: Iterable[Recorded], seeded_by: Operator | None = None) -> None:
+        self._known, self._seeded_by = dict.fromkeys(seeds, True), seeded_by
 
     def __contains__(self, node: Recorded) -> bool:
         known = self._known
         if node not in known:
             for each in in_order([node], stop=known):
                 if each not in known:
-                    known[each] = any(map(known.get, each.inputs)) and not _is_a_step_function(each)
+                    is_reached = each.op is self._seeded_by or any(map(known.get, each.inputs))
+                    known[each] = is_reached and not _is_a_step_function(each)
         return known[node]
 
 

@@ -6,9 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from matfuse.frontends.numpy import nodes
 from matfuse.frontends.numpy.nodes import AS_FLOAT, Recorded
 from matfuse.frontends.numpy.operators import WATCHED
+from matfuse.ir import Facts, Kind, Operator
 from matfuse.ir.facts import FLOAT64, broadcast_size
 from matfuse.ops.core.arithmetic import ABS, ADD, EQUAL, KEEP, MULTIPLY, NEGATE
 from matfuse.ops.core.basics import AS_MATRIX, AS_SCALAR
@@ -25,8 +28,9 @@ from matfuse.ops.core.view import BROADCAST, COMPACT, TRANSPOSE, Slice, Transpos
 from matfuse.ops.library.casts import AS_DOUBLE
 from matfuse.ops.library.diagonals import DIAG, TRACE
 from matfuse.ops.library.sampled import SPARSE_ZEROS
-from matfuse.transforms.gradients.rules import Gain, Piece, no_rule, pullback
+from matfuse.transforms.gradients.rules import Gain, Piece, equivalent, no_rule, pullback
 from matfuse.transforms.gradients.terms import Sizes, Term, Zeros, apply
+from matfuse.values import as_dense
 
 LEAST_PADDED = 1 / 4  # of a tensor; the adjoint of a smaller slice is added in place
 DENSEST_SPARSE_GATHER = 0.05  # the share of a matrix's cells that are picked
@@ -46,6 +50,19 @@ NAN_IF_USED = Cellwise(
     cost=3,
     derivative=lambda y, g, a: (1, None),
 )
+
+
+class Dense(Cellwise):
+    """The same cells, not held sparse. A kernel can then reshape a tile of them, with no whole copy."""
+
+    def facts(self, *inputs: Facts) -> Facts:
+        return Facts.tensor(inputs[0].sizes, inputs[0].dtype)
+
+    def on_tensors(self, *values: Any) -> Any:
+        return np.array(as_dense(values[0]))
+
+
+DENSE = Dense("dense", lambda m, a: a, "", derivative=lambda y, a: 1)
 
 
 def by_slopes(node: Recorded, g: Term, derivative: Callable[..., Any]) -> list[Gain]:
@@ -82,6 +99,7 @@ def same_cells(node: Recorded, g: Term) -> list[Gain]:
 def reshape(node: Recorded, g: Term) -> list[Gain]:
     if not g.sizes:
         return [g]
+    g = DENSE(g) if g.is_sparse and node.inputs[0].facts.rank > 2 else g
     return [Term(laid_out(nodes.apply, g.spread(node.facts.sizes).node, node.inputs[0].shape), g.zeros)]
 
 
@@ -120,6 +138,28 @@ def contract(node: Recorded, g: Term) -> list[Gain]:
     return [product.summed(product.sizes, factor.sizes) for product, factor in zip(products, (a, b))]
 
 
+@equivalent(Slice, Gather)
+def part_of_a_product(node: Recorded) -> list[Recorded] | None:
+    """Rows and columns are taken of the factors, where the product is larger than they are."""
+    product, *rest = node.inputs
+    if product.op is not MATMUL or product.facts.cells <= sum(
+        [factor.facts.stored for factor in product.inputs]
+    ):
+        return None
+    A, B = product.inputs
+    if isinstance(op := node.op, Slice):
+        (down, across), whole = op.steps, (None, None)
+        A, B = (
+            nodes.apply(Slice((down, 1)), A, *rest[:2], *whole),
+            nodes.apply(Slice((1, across)), B, *whole, *rest[2:]),
+        )
+    elif isinstance(op, Gather) and op.picks_slices(rest[0].shape) and len(rest) == 1:
+        A, B = (A, nodes.apply(op, B, *rest)) if op.axes[0] else (nodes.apply(op, A, *rest), B)
+    else:
+        return None
+    return [nodes.apply(MATMUL, A, B)]
+
+
 @pullback(Slice)
 def slice_(node: Recorded, g: Term) -> list[Gain]:
     X, *window = node.inputs
@@ -127,17 +167,31 @@ def slice_(node: Recorded, g: Term) -> list[Gain]:
     assert isinstance(op, Slice)
 
     def added(total: Term | None, cells: Term) -> Term:
-        whole = (total or Term.number(0, cells.dtype).exact).spread(X.facts.sizes)
+        whole = (total or Term.number(0, cells.dtype).branch).spread(X.facts.sizes)
         cells = apply(op, whole, *window) + cells if total else cells.spread(node.facts.sizes)
         return apply(Update(op.steps), whole, cells, *window)
 
     if not node.facts.cells:
         return [None]
+    if g.is_sparse and g.sizes == node.facts.sizes:
+        for axis, (step, start, count) in enumerate(zip(op.steps, window[::2], window[1::2])):
+            if count.facts.kind is not Kind.NOTHING:
+                g = _put_back(g, axis, X.shape[axis], Slice((step, 1)), start, count, None, None)
+        return [g]
     is_a_shift = set(op.steps) == {1} and all(bound.is_literal for bound in window) and not X.facts.sparse
-    if is_a_shift and not g.is_sparse and node.facts.cells >= LEAST_PADDED * X.facts.cells:
+    if is_a_shift and node.facts.cells >= LEAST_PADDED * X.facts.cells:
         numbers = [each for start, size in zip(window[::2], X.shape) for each in (start.value or 0, size)]
-        return [_padded(g, node.facts.sizes, numbers).exact]
+        return [_padded(g, node.facts.sizes, numbers).branch]
     return [Piece(g, added)]
+
+
+def _put_back(g: Term, axis: int, size: int, pick: Operator, *rest: Any) -> Term:
+    """The transpose of picking rows or columns, as a product that keeps `g` sparse.
+
+    `pick(M, *rest)` picks the same rows of any matrix with `size` of them.
+    """
+    picked = apply(pick, apply(DIAG, Term.number(1, g.dtype).spread((size, 1))), *rest)
+    return (g @ picked if axis else apply(TRANSPOSE, picked) @ g).branch
 
 
 def _padded(g: Term, sizes: Sizes, numbers: list[int]) -> Term:
@@ -190,12 +244,20 @@ def gather(node: Recorded, g: Term) -> list[Gain]:
     X, *indices = node.inputs
     op = node.op
     assert isinstance(op, Gather)
+    if (
+        g.is_sparse
+        and g.sizes == node.facts.sizes
+        and op.picks_slices(indices[0].shape)
+        and len(indices) == 1
+    ):
+        places = laid_out(nodes.apply, indices[0], (indices[0].facts.cells, 1))
+        return [_put_back(g, op.axes[0], X.shape[op.axes[0]], Gather((0,)), places)]
     # Then a product whose cells are picked is not formed, and neither is its adjoint.
     is_few = node.facts.cells <= DENSEST_SPARSE_GATHER * X.facts.cells and len(op.axes) == 2
     is_sparse = X.facts.is_matrix and is_few
 
     def added(total: Term | None, cells: Term) -> Term:
-        zero = Term.number(0, cells.dtype).exact
+        zero = Term.number(0, cells.dtype).branch
         total = total or (apply(SPARSE_ZEROS, zero, *X.shape) if is_sparse else zero)
         return apply(Scatter(op.axes, True), total.spread(X.facts.sizes), cells, *indices)
 

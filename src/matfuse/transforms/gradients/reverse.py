@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any, NamedTuple
@@ -16,14 +16,19 @@ from matfuse.frontends.numpy.layout import Form
 from matfuse.frontends.numpy.nodes import Recorded, literal, scalar_of
 from matfuse.frontends.numpy.recorder import recorder
 from matfuse.ir import Kind
+from matfuse.ops.core.arithmetic import KEEP
 from matfuse.ops.core.basics import RESULT
 from matfuse.ops.core.primitive import Primitive
+from matfuse.ops.core.update import Update
+from matfuse.ops.core.view import TRANSPOSE
+from matfuse.ops.definition import Definition
 from matfuse.ops.signature import describe
 from matfuse.support.errors import Error
 from matfuse.transforms.gradients import kinks, primitives  # noqa: F401  (importing them registers them)
 from matfuse.transforms.gradients.activity import Activity
+from matfuse.transforms.gradients.patterns import Patterns, moves_cells
 from matfuse.transforms.gradients.rules import REFUSED, Gain, Piece, no_rule, rules_for
-from matfuse.transforms.gradients.terms import Term
+from matfuse.transforms.gradients.terms import Term, apply
 
 
 class Share(NamedTuple):
@@ -44,17 +49,28 @@ class Share(NamedTuple):
         return cells._replace(cells=scale * cells.cells) if isinstance(cells, Piece) else scale * cells
 
 
-def gradients(result: Recorded, inputs: Sequence[Recorded]) -> list[Recorded]:
-    """The gradient of a scalar by each of `inputs`, with its sizes and dtype."""
+def gradients(
+    result: Recorded, inputs: Sequence[Recorded], patterns: Mapping[Recorded, Recorded]
+) -> list[Recorded]:
+    """The gradient of a scalar by each of `inputs`, with its sizes and dtype.
+
+    That by an input with a pattern is taken only where the pattern is not zero.
+    """
     with _recording_rules():
-        sweep = _Sweep(inputs)
+        sweep = _Sweep(inputs, patterns)
         sweep.run(result)
-        return [sweep.gradient_by(node).node for node in inputs]
+        found = {node: sweep.gradient_by(node) for node in inputs}
+        return [(_within(patterns[x], found[x]) if x in patterns else found[x]).node for x in inputs]
+
+
+def _within(pattern: Recorded, adjoint: Term) -> Term:
+    return apply(KEEP, Term(pattern).astype(adjoint.dtype), adjoint)
 
 
 class _Sweep:
-    def __init__(self, inputs: Sequence[Recorded]) -> None:
+    def __init__(self, inputs: Sequence[Recorded], patterns: Mapping[Recorded, Recorded]) -> None:
         self.inputs, self.activity = set(inputs), Activity(inputs)
+        self.patterns = Patterns(patterns, self.activity)
         self.shares: dict[Recorded, dict[int, list[Share]]] = {}  # for each of a node's results
         self.waiting: list[tuple[int, Recorded]] = []
 
@@ -94,6 +110,10 @@ class _Sweep:
             self._hand_on(node, pull(node, _total(shares[0])), None)
         else:
             for cells, scale in _merged(shares[0]):
+                # It would be stored as it is moved, and only then meet the sparse factor.
+                is_moved = (moves_cells(node) and node.op is not TRANSPOSE) or isinstance(node.op, Update)
+                if is_moved and not cells.is_sparse and (pattern := self.patterns.of(node)):
+                    cells = _within(pattern, cells)
                 self._hand_on(node, pull(node, cells), scale)
 
     def _hand_on(self, node: Recorded, gains: Sequence[Gain], scale: Term | None) -> None:
@@ -101,7 +121,9 @@ class _Sweep:
             if gain is None or source not in self.activity:
                 continue
             if gain is REFUSED:
-                raise no_rule(f"`{node.op.name}` by its operand {place}")
+                is_named = isinstance(node.op, Definition)
+                operand = f"`{node.op.parameters[place - 1].name}`" if is_named else f"its operand {place}"  # type: ignore[attr-defined]
+                raise no_rule(f"`{node.op.name}` by {operand}")
             self._gain(source, Share(gain, scale))
 
     def _gain(self, node: Recorded, share: Share) -> None:

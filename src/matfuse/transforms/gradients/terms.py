@@ -25,8 +25,8 @@ class Zeros(IntEnum):
     """What the zeros of a term may stand for. Only those that need it pay for a guard against NaN."""
 
     NUMBERS = 0
-    EXACT = 1  # cells that were not chosen, as by a slice or a maximum. They win against NaN in a map
-    BRANCH = 2  # a branch that was not taken. They win in a matrix product too
+    EXACT = 1  # cells that lost, as in a maximum. They win against NaN in a map
+    BRANCH = 2  # cells that a branch or an index did not take. They win in a matrix product too
 
 
 def _operator(op: Cellwise) -> tuple[Callable[[Term, Any], Term], Callable[[Term, Any], Term]]:

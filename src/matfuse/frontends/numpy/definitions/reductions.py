@@ -19,6 +19,7 @@ from matfuse.frontends.numpy.tensor import Tensor, as_tensor, constant
 from matfuse.ir.facts import BOOL, FLOAT64, INT64, Dtype
 from matfuse.ops.core.arg_extreme import ArgExtreme
 from matfuse.ops.core.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, MULTIPLY
+from matfuse.ops.core.elementary import LOG_OF_TOTAL
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import UFUNCS, Reduce
 from matfuse.ops.core.scan import Scan
@@ -142,7 +143,7 @@ def logsumexp(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = converted(a, np.logaddexp(a, a).dtype)
     peak = largest(a, axis, keepdims=True, initial=None if a.size else -math.inf)
     shift = detached(where(np.isfinite(peak), peak, 0.0))
-    result = np.log(total(np.exp(a - shift), axis, keepdims=True)) + shift
+    result = cells(LOG_OF_TOTAL, total(np.exp(a - shift), axis, keepdims=True)) + shift
     return reshaped(result, Reduction(a, axis, keepdims).shape)
 
 

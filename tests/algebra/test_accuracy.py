@@ -165,16 +165,26 @@ def test_exact_differences_of_one_column_of_timestamps_are_not_regrouped(storage
     random, D = np.random.default_rng(0), sp.csr_array(np.diff(np.eye(1500), axis=0))
     X = random.normal(size=(1500, 900)) * (random.random((1500, 900)) < 0.05)
     X[:, 0] = 1.7e9 + np.arange(1500)
-    ours, written, rules = errors("D @ X @ y", {"D": D, "X": storage(X), "y": random.normal(size=900)})
+    y = random.normal(size=900)
+    exact = in_long_doubles("np.diff(X, axis=0) @ y", {"X": X, "y": y})
+    ours, written, rules = errors("D @ X @ y", {"D": D, "X": storage(X), "y": y}, exact)
     assert ours <= 100 * written and LONG_WAY in rules
 
 
 @pytest.mark.parametrize("mean", [0, 5, 20, 1e8])
-@pytest.mark.parametrize("text", ["D @ X @ y", "(X.T @ D.T).sum(0)", "(D @ X) @ (D @ X).T @ y[1:]"])
-def test_exact_differences_of_a_large_mean_are_not_regrouped(text, mean):
+@pytest.mark.parametrize(
+    ("text", "by_differences"),  # a product of two matrices of long doubles takes seconds
+    [
+        ("D @ X @ y", "E @ y"),
+        ("(X.T @ D.T).sum(0)", "E.sum(1)"),
+        ("(D @ X) @ (D @ X).T @ y[1:]", "E @ (y[1:] @ E)"),
+    ],
+)
+def test_exact_differences_of_a_large_mean_are_not_regrouped(text, by_differences, mean):
     random, D = np.random.default_rng(0), sp.csr_array(np.diff(np.eye(900), axis=0))
     operands = {"D": D, "X": random.normal(size=(900, 900)) + mean, "y": random.normal(size=900)}
-    ours, written, rules = errors(text, operands)
+    exact = in_long_doubles(by_differences.replace("E", "np.diff(X, axis=0)"), operands)
+    ours, written, rules = errors(text, operands, exact)
     assert ours <= 100 * written
     assert "check the accuracy at run time" in rules and (LONG_WAY in rules) == (mean > 5)
 

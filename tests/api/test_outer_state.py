@@ -245,6 +245,27 @@ def test_a_large_matrix_is_compared_whole_only_if_numpy_alone_uses_it(monkeypatc
     assert wholes == [True, False]
 
 
+def test_a_large_matrix_is_followed_into_the_parameters_of_helpers():
+    G, w = np.zeros((2000, 100)), np.ones(100)
+
+    def centred(w, M):
+        return M @ w - M.mean(0) @ w
+
+    def passes_on(w, *, data):
+        return centred(w, data)
+
+    def direct(w, G):
+        return G @ w
+
+    functions = [mf.jit(lambda w: centred(w, G)), mf.jit(lambda w: passes_on(w, data=G))]
+    functions += [mf.jit(lambda w: direct(w, G))]
+    assert [f(w)[0] for f in functions] == [0, 0, 0]
+    G[7, 1] = 2000
+    assert [f(w)[7] for f in functions] == [1999, 1999, 2000]
+    (traced,) = next(iter(functions[2]._memory.traces.values()))
+    assert [each._is_sampled for each in traced.guards._contents] == [True]
+
+
 def test_outer_arrays_that_stay_the_same_are_traced_once():
     data, traces = {"w": np.ones(3)}, []
     f = mf.jit(lambda x: traces.append(1) or x + 2 * data["w"])

@@ -78,6 +78,20 @@ def test_on_many_blocks(name):
     assert name == "branching" or not collected
 
 
+def test_under_fuse_it_still_goes_to_the_workers():
+    def train(w, X, labels):
+        for _ in range(6):
+            w = w - 0.1 * mf.grad(logistic)(w, X, labels)
+        return w
+
+    tasks = []
+    for function in (train, mf.fuse(train, strict=True)):
+        with inline_cluster() as cluster:
+            check(lambda: function(*MODELS["logistic"][1:]), "dask")  # noqa: B023
+        tasks.append(cluster.metrics.tasks)
+    assert tasks[0] == tasks[1] > 0
+
+
 def test_on_each_engine(cluster):
     mode, w = cluster.engine.name, MODELS["logistic"][1]
     for loss, *arguments in (MODELS["factorisation"], MODELS["stencil"]):

@@ -24,6 +24,14 @@ NAN = np.nan
         (lambda x: np.sqrt(x)[1:], [0, 1], [0, 0.5], [0, -0.25]),
         (lambda x: np.sqrt(np.maximum(x, 0)), [-1, 1], [0, 0.5], [0, -0.25]),
         (lambda x: np.where(x.sum() > 0, np.log(x).sum(), (x**2).sum()), [-3, 0], [-6, 0], [2, 2]),
+        (lambda x: np.sqrt(np.maximum(x[0] ** 2 * np.array([0, 4]), 0)), [1], [2], [0]),
+        (lambda x: np.logaddexp(np.logaddexp(x[0] - np.inf, x[1] - np.inf), x[1]), [1, 2], [0, 1], [0, 0]),
+        (
+            lambda x: np.logaddexp.reduce(np.logaddexp.reduce(x[:, None] + [0, -np.inf])),
+            [0, 0],
+            [0.5] * 2,
+            [0, 0],
+        ),
         # Smooth, though their parts are not
         (lambda x: np.logaddexp(0, x), [0, 800, -800], [0.5, 1, 0], [0.25, 0, 0]),
         (lambda x: scipy.special.expit(x), [0, 800, -800], [0.25, 0, 0], [0, 0, 0]),
@@ -59,6 +67,26 @@ def test_rows_with_missing_values_that_no_branch_takes_do_not_spoil_a_product():
     known = X[is_known]
     assert_allclose(mf.grad(loss)(w, X, y, is_known), 2 * known.T @ (known @ w - y[is_known]))
     assert_allclose(mf.hvp(loss)(w, w, X, y, is_known), 2 * known.T @ known @ w)
+
+
+def zeroed(residuals):
+    residuals[1] = 0
+    return residuals
+
+
+@pytest.mark.parametrize(
+    "known",
+    [lambda r: r[np.array([True, False, True])], lambda r: r[[0, 2]], lambda r: r[::2], zeroed],
+    ids=["mask", "indices", "slice", "overwritten"],
+)
+def test_nor_do_rows_that_are_left_out_in_other_ways(known):
+    X, w = np.array([[1, 2], [NAN, 1], [3, 1]]), np.array([0.5, -1])
+
+    def loss(w, X, known):
+        return (known(np.tanh(X @ np.outer(w, w)) @ w) ** 2).sum()
+
+    assert_allclose(mf.grad(loss)(w, X, known), mf.grad(loss)(w, X[::2], np.positive))
+    assert_allclose(mf.hvp(loss)(w, w, X, known), mf.hvp(loss)(w, w, X[::2], np.positive))
 
 
 def test_nan_in_the_branch_that_is_taken_stays():

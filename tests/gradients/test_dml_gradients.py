@@ -81,6 +81,26 @@ def test_one_recording_serves_a_loop_over_batches(recordings):
     assert len(recordings) == 2  # before `first` was seen to change, and after
 
 
+def test_an_option_that_is_computed_chooses_the_rule():
+    text = """
+    f = function(matrix[double] X, int epoch) return (double l) {
+      one = matrix(1, 1, 1); mode = ifelse(epoch <= 1, "train", "test")
+      [Y, a, b, c, d] = batch_norm2d(X, one, 0 * one, 0 * one, one, mode, 0.0, 0.9)
+      Z = removeEmpty(target=X, margin=ifelse(epoch <= 1, "rows", "cols"), select=matrix("1 0", 2, 1))
+      l = sum(Y) + sum(Z)
+    }
+    R = matrix(0, 0, 2)
+    for (epoch in 1:2) R = rbind(R, grad(f(W, epoch)))
+    """
+    assert_allclose(values(text, "R")[0], [[1, 1], [0, 0], [2, 1], [2, 1]], atol=1e-12)
+
+
+def test_a_gradient_cannot_be_lost_in_a_file(tmp_path):
+    text = function_of("write(W, FILE); l = sum(read(FILE))".replace("FILE", f'"{tmp_path}/W"'))
+    with pytest.raises(mf.Error, match="a `read` after a `write`"):
+        values(text, "R")
+
+
 def test_effects_happen_once_a_call_and_a_draw_is_the_same_both_ways(capsys):
     text = """
     f = function(matrix[double] W) return (double l, matrix[double] mask) {

@@ -1,10 +1,6 @@
-"""A plain function may loop, branch on values and write into its own arrays. No trace of it is ever stale."""
+"""A plain function may loop, branch on values and write into its own arrays."""
 
-import gc
 import math
-import sys
-import types
-import weakref
 
 import numpy as np
 import pytest
@@ -68,8 +64,31 @@ def counts_and_selects(w):
     return (w[positive] ** 3).sum() * w[negative][0] * w[int(w.argmax())] * int(w[2] + 0.5) + w[w > 0].mean()
 
 
+def asks_for_types(w):
+    S = sp.csr_array(np.outer(x, x))
+    is_plain = isinstance(w, np.ndarray) and type(w) is np.ndarray and not sp.issparse(w)
+    return S.dot(w) @ w if is_plain and isinstance(w[0], float) and np.isscalar(w[0]) else 0.0
+
+
+def has_rarer_forms(w):
+    np.array(mine := np.zeros(4), copy=False)[:] = w
+    unused_peak = scipy.special.logsumexp(w + np.array([1000, 0, 0, 0]), b=[0, 1, 1, 2])
+    return mine @ mine + math.hypot(w[0], w[1], w[2]) + unused_peak + math.floor(w[1]) * w[0]
+
+
 @pytest.mark.parametrize(
-    "loss", [branches, converges, writes, writes_into_copies, converts, uses_scipy, counts_and_selects]
+    "loss",
+    [
+        branches,
+        converges,
+        writes,
+        writes_into_copies,
+        converts,
+        uses_scipy,
+        counts_and_selects,
+        asks_for_types,
+        has_rarer_forms,
+    ],
 )
 def test_against_finite_differences(loss):
     assert_differentiates(loss, x)
@@ -131,46 +150,6 @@ def test_one_trace_serves_many_calls(traces):
     assert len(traces) == 3  # the first attempt, and one for each side of the test
 
 
-def test_draws_and_effects_happen_at_every_call(capsys):
-    generator, twin, steps, batches = np.random.default_rng(0), np.random.default_rng(0), [], iter(np.eye(4))
-
-    def drawing(w):
-        return w @ generator.normal(size=4) * generator.random()
-
-    def counting(w):
-        steps.append(1)
-        return w.sum() * len(steps)
-
-    def printing(w):
-        print(f"{w.sum():.1f}")
-        return w.sum()
-
-    found = [mf.grad(each) for each in (drawing, counting, lambda w: w @ next(batches), printing)]
-    for turn in range(3):
-        wanted = twin.normal(size=4) * twin.random(), np.full(4, turn + 1), np.eye(4)[turn], np.ones(4)
-        assert_allclose([each(x) for each in found], wanted)
-    assert capsys.readouterr().out == "1.8\n" * 3
-
-
-def test_it_sees_changes_in_other_modules(tmp_path, monkeypatch):
-    (tmp_path / "penalties.py").write_text("RATE = 1.0\nOTHER = 0.0\ndef penalty(w): return RATE * w.sum()\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "penalties", raising=False)
-    import penalties
-
-    options = types.SimpleNamespace(scale=1.0)
-    found = mf.grad(lambda w: options.scale * penalties.penalty(w) + penalties.OTHER * w.sum())
-    for owner, name, value, want in [
-        (penalties, "RATE", 1, 1),
-        (penalties, "RATE", 2, 2),
-        (penalties, "OTHER", 3, 5),
-    ]:
-        setattr(owner, name, value)
-        assert found(x)[0] == want
-    options.scale = 2.0
-    assert found(x)[0] == 7
-
-
 def test_a_branch_sees_an_array_as_it_was_when_it_was_read():
     def loss(w):
         buffer = np.arange(4)
@@ -181,14 +160,39 @@ def test_a_branch_sees_an_array_as_it_was_when_it_was_read():
     assert_allclose(mf.grad(loss)(x), np.arange(4))
 
 
-def test_nothing_outlives_the_function():
-    def make(data):
-        return lambda w: w @ data
+def test_a_handler_catches_what_it_would_in_a_plain_call():
+    def loss(w):
+        try:
+            return float(np.linalg.cholesky(np.diag(w[:2])).sum()) + math.log(w[2])
+        except np.linalg.LinAlgError:
+            return -w.sum()
+        except Exception:
+            return w.sum()
 
-    loss = make(data := np.ones(4))
-    mf.grad(loss)(x)
-    reference = weakref.ref(data)
-    del loss, data
-    gc.collect()
-    gc.collect()
-    assert reference() is None
+    found = mf.grad(loss)
+    for point, want in [([1, 4, 2], [0.5, 0.25, 0.5]), ([-1, 4, 2], [-1] * 3), ([1, 4, -2], [1] * 3)] * 2:
+        assert_allclose(found(np.array(point, float)), want)
+
+
+def test_a_handler_cannot_turn_a_refusal_into_a_zero():
+    def loss(w):
+        try:
+            return np.fft.fft(w).real.sum()
+        except Exception:
+            return np.inf
+
+    with pytest.raises(mf.TraceError, match="fft"):
+        mf.grad(loss)(x)
+
+
+def shuffles(w):
+    np.random.default_rng(0).shuffle(rows := np.outer(w, x))
+    return rows[0] @ w
+
+
+@pytest.mark.parametrize(
+    ("loss", "name"), [(shuffles, "shuffle"), (lambda w: (sp.diags(w) @ x).sum(), "diags")]
+)
+def test_a_library_cannot_take_a_traced_array_for_a_sequence(loss, name):
+    with pytest.raises(mf.TraceError, match=f"differentiate through `[a-z.]+{name}`"):
+        mf.grad(loss)(x)

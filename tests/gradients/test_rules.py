@@ -161,10 +161,7 @@ def test_every_rule_agrees_with_finite_differences():
     reached |= seen | {kind for op in seen for kind in type(op).__mro__}
     assert {*rules.PULLBACKS, *rules.EQUIVALENTS} - reached == {Cast, float}  # see the test of dtypes
     maps = [op for op in _ALL if isinstance(op, Cellwise) and op.derivative not in (None, flat)]
-    assert {op.name for op in maps if op not in seen} == {
-        "finite_part",
-        "nan_if_used",
-    }  # see test_branches.py
+    assert [op.name for op in maps if op not in seen] == []
     assert set(DERIVATIVES) - {op.name for op in seen} == set()
 
 

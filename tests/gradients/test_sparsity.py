@@ -19,6 +19,8 @@ MODELS = {
     "shared": lambda U, V, X: ((P := U @ V.T + 1e-9) - X * np.log(P)).sum(),
     "all cells": lambda U, V, X: np.log(((X - U @ V.T) ** 2).sum()),
     "scaled": lambda U, V, X: np.tanh((X * U[:, :1] * V[:, 1]) @ V).sum(),
+    "sliced": lambda U, V, X: (((X * V[:, 0])[100:] @ V) ** 2).sum() + U.sum(),
+    "batch": lambda U, V, X: (((X * V[:, 0])[np.arange(0, 1500, 2)] @ V) ** 2).sum() + U.sum(),
 }
 
 
@@ -60,6 +62,13 @@ def test_no_matrix_of_the_datas_shape_is_formed(name, rng, compiled):
 def test_a_factorisation_takes_one_pass_over_the_non_zeros(rng):
     U, V, X = problem(3000, 2000, 0.003, rng)
     assert str(mf.value_and_grad(MODELS["masked"], (0, 1)).explain(U, V, X)).count("fused non-zeros") == 1
+
+
+def test_nor_is_one_with_a_third_axis(rng, compiled):
+    U, V, X = problem(1500, 1200, 0.004, rng)
+    found = mf.grad(lambda U, V, X: (X * ((U[:, None] - V) ** 2).sum(-1)).sum())
+    assert peak_bytes(lambda: found(U, V, X)) < X.shape[0] * X.shape[1]
+    assert_allclose(found(U, V, X), 2 * (X.sum(1)[:, None] * U - X @ V), atol=1e-12)
 
 
 def test_a_hessian_product_stays_sparse_too(rng, compiled):

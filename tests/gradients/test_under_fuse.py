@@ -104,6 +104,18 @@ def test_it_sees_what_the_caller_has_just_assigned():
     assert_allclose(want, 0.8**3 * 0.6**3 * 0.4**2)
 
 
+def test_a_flag_that_the_loop_computes_is_not_compiled_in():
+    def loss(w, X, is_heavy, scale):
+        return ((X @ w) ** 2).mean() * scale * (2 if is_heavy else 1)
+
+    def run(w, X):
+        for _ in range(14):
+            w = w - 0.05 * mf.grad(loss)(w, X, w @ w < 4, 1.5)
+        return w
+
+    assert_allclose(mf.fuse(run, strict=True)(np.ones(5), X), run(np.ones(5), X))
+
+
 def test_data_that_is_not_finite_gives_the_same_as_without_fuse():
     def loss(w, X, y):
         return np.nansum((X @ w - y) ** 2)

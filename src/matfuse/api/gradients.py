@@ -28,7 +28,8 @@ from matfuse.support.errors import ArgumentError, Error, KindError
 
 Argnums = int | Sequence[int]
 
-TYPE_TESTS = ("isinstance", "type", "issparse", "isscalar")
+# They would not fail on a traced array, but go wrong.
+MISLED = ("isinstance", "type", "issparse", "isscalar", "shuffle")
 PATTERNS = ".patterns"  # a named argument that no caller can give
 
 
@@ -84,7 +85,7 @@ class Derivative(Function[..., Any], Gradient):
             self._memory,
             Buffers(),
         )
-        if guards.has_handlers or not guards.names.keys().isdisjoint(TYPE_TESTS):  # which would not fail
+        if guards.has_handlers or not guards.names.keys().isdisjoint(MISLED):
             memory.redirections = max(memory.redirections, 1)
         trace = ValuedTrace(data, buffers, memory.redirections > 0, memory.has_passing_traces)
         results = self._record(arguments, named, [*map(in_full, briefs)], trace)

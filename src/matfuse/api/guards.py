@@ -36,13 +36,8 @@ class GlobalGuards:
     ) -> None:
         reach = Reach(function, arguments, is_thorough)
         self.watched, self.names, found = reach.variables, reach.names, reach.found.values()
-        uses, self._uses = (
-            sum((each.uses for each in reach.mentions.values()), Counter[str]()),
-            Counter[int](),
-        )
-        for (_, key), value in reach.followed.items():
-            self._uses[value] += uses[key] if isinstance(key, str) else 1
         self._contents = [Contents(value) for value in found if has_contents(value)]
+        self._uses = reach.uses() if self._contents else Counter[int]()
         generators = [value for value in found if type(value).__module__.startswith("numpy.random")]
         # SciPy's `rvs` and pandas's `sample` draw from NumPy's own generator without naming it.
         self._generators = [*generators, np.random] if is_thorough or "random" in self.names else generators

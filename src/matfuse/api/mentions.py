@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import takewhile
 from types import CodeType
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ GENERATORS = frozenset({"default_rng", "RandomState"})
 class Mentions(NamedTuple):
     names: tuple[str, ...]  # of variables and attributes; and strings, which may be keys
     globals: tuple[str, ...]
-    uses: Counter[str]  # how often each name is read for more than its sizes
+    uses: Counter[str]  # how often each name is read for more than its sizes, or to be given another name
+    copies: list[tuple[str, str]]  # each `X = self.X`, as the original and the copy
+    passed: list[tuple[str, str, int | str]]  # each bare name in a call, the callee's name, and its place
     makes_unseeded_generator: bool
 
 
@@ -30,13 +33,14 @@ def mentions_in(code: CodeType, filename: str) -> Mentions:
     own = [name for each in codes for name in (*each.co_varnames, *each.co_cellvars, *each.co_freevars)]
     names = (*outer, *own, *[text for each in codes for text in each.co_consts if isinstance(text, str)])
     if (tree := tree_of(code)) is None:
-        return Mentions(names, outer, Counter(dict.fromkeys(names, sys.maxsize)), False)
+        return Mentions(names, outer, Counter(dict.fromkeys(names, sys.maxsize)), [], [], False)
     body = tree.body if isinstance(tree.body, list) else [tree.body]
     nodes = [node for statement in body for node in ast.walk(statement)]
     # A private name in a class is mangled in the code, but not in the tree.
     read = {node.id for node in nodes if isinstance(node, ast.Name)}
     variables = tuple(name for name in outer if name in read or "__" in name)
-    return Mentions(names, variables, _uses(nodes, names), any(map(_is_unseeded_generator, nodes)))
+    is_unseeded = any(map(_is_unseeded_generator, nodes))
+    return Mentions(names, variables, *_uses(nodes, names), list(_passed(nodes)), is_unseeded)
 
 
 def _name_in(node: ast.AST) -> str | None:
@@ -46,8 +50,7 @@ def _name_in(node: ast.AST) -> str | None:
     return None
 
 
-def _uses(nodes: list[ast.AST], names: tuple[str, ...]) -> Counter[str]:
-    """`X = self.X` is no use itself, but hands on the uses of `X`."""
+def _uses(nodes: list[ast.AST], names: tuple[str, ...]) -> tuple[Counter[str], list[tuple[str, str]]]:
     uncounted, copies = set[ast.AST](), list[tuple[str, str]]()
     for node in nodes:
         match node:
@@ -61,8 +64,16 @@ def _uses(nodes: list[ast.AST], names: tuple[str, ...]) -> Counter[str]:
                         uncounted.add(original)
                         copies.append((copied, variable.id))
     uses = Counter(filter(None, [_name_in(node) for node in nodes if node not in uncounted]))
-    uses.update({name: uses[name[name.index("__") :]] for name in names if "__" in name[1:]})
-    return sum((Counter({name: uses[local]}) for name, local in copies if local != name), uses)
+    return uses, copies + [(name, name[name.index("__") :]) for name in names if "__" in name[1:]]
+
+
+def _passed(nodes: list[ast.AST]) -> Iterator[tuple[str, str, int | str]]:
+    for node in nodes:
+        if isinstance(node, ast.Call) and (callee := _name_in(node.func)):
+            in_order = enumerate(takewhile(lambda each: not isinstance(each, ast.Starred), node.args))
+            given: list[tuple[int | str, ast.expr]] = [(x.arg, x.value) for x in node.keywords if x.arg]
+            given += in_order
+            yield from ((name, callee, place) for place, value in given if (name := _name_in(value)))
 
 
 def _is_unseeded_generator(node: ast.AST) -> bool:

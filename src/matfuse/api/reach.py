@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from inspect import ismemberdescriptor
@@ -49,6 +49,34 @@ class Reach:
             for owner in list(self.found.values()):
                 self._follow(owner)
         self.is_complete &= len(self.followed) < MOST_WATCHED
+
+    def uses(self) -> Counter[int]:
+        """How often the code reads each value, by its id: under its name, a copy's or a parameter's."""
+        counts = sum((each.uses for each in self.mentions.values()), Counter[str]())
+        aliases = defaultdict[str, list[str]](list)
+        for each in self.mentions.values():
+            for name, copy in each.copies:
+                aliases[name].append(copy)
+            for name, callee, place in each.passed:
+                parameters = [*filter(None, [_parameter(x, place) for x in self._codes_named(callee)])]
+                aliases[name] += parameters
+                counts[name] -= bool(parameters)
+        uses = Counter[int]()
+        for (_, key), value in self.followed.items():
+            if not isinstance(key, str):
+                uses[value] += 1
+                continue
+            names = [key]
+            for name in names:  # it grows as we go
+                names += set(aliases[name]).difference(names)
+            uses[value] += sum([counts[name] for name in names])
+        return uses
+
+    def _codes_named(self, name: str) -> list[CodeType]:
+        """Of the functions that were followed."""
+        values = [self.found[value] for (_, key), value in self.followed.items() if key == name]
+        codes = [helpers.plain(each).__code__ for each in values if isinstance(each, FunctionType)]
+        return [code for code in self.mentions if code.co_name == name or code in codes]
 
     def _follow(self, owner: Any) -> None:
         for key, read in self._links(owner):
@@ -152,6 +180,14 @@ class Reach:
 def _is_called_unnamed(name: str, member: Any) -> bool:
     """As `__call__` and `__getitem__` are."""
     return name.startswith("__") and type(member) is FunctionType and name not in NO_PART_OF_A_RESULT
+
+
+def _parameter(code: CodeType, place: int | str) -> str | None:
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if isinstance(place, str):
+        return place if place in names else None
+    place += names[:1] in [("self",), ("cls",)]
+    return names[place] if place < code.co_argcount else None
 
 
 def _entries(mapping: Any, names: Iterable[Any]) -> list[tuple[object, Reader]]:

@@ -32,10 +32,10 @@ def redirected(substitute_for: Substitutes, function: Any) -> Any:
         return again(function.func)
     if type(function) is partial:
         return partial(again(function.func), *function.args, **function.keywords)
-    if type(function) is MethodType:
-        return MethodType(again(function.__func__), function.__self__)
     if substitute := substitute_for(function):
         return substitute
+    if type(function) is MethodType:
+        return MethodType(again(function.__func__), function.__self__)
     if type(function) is not FunctionType:
         method = inspect.getattr_static(type(function), "__call__", None)
         is_own = type(method) is FunctionType and helpers.is_helper(method)

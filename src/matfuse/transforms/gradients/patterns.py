@@ -25,7 +25,7 @@ class Patterns:
 
     def __init__(self, given: Mapping[Recorded, Recorded], activity: Activity) -> None:
         self._known: dict[Recorded, Recorded | None] = dict(given)
-        self._activity = activity
+        self._given, self._activity = given, activity
         # A zero that an outer gradient is taken by is no reason to drop a term.
         self._varying = Activity((), seeded_by=WATCHED)
 
@@ -36,12 +36,17 @@ class Patterns:
             self._known[node] = self._found(node, depth + 1) if is_open else None
         return self._known[node]
 
+    def _outside_which_zero(self, node: Recorded) -> Recorded | None:
+        if node in self._given:
+            return None if node.inputs[0] in self._varying else self._given[node]
+        return node if node.facts.sparse and node not in self._varying else None
+
     def _found(self, node: Recorded, depth: int) -> Recorded | None:
         active = [source for source in node.inputs if source in self._activity]
         if isinstance(node.op, Cellwise):
             for source in [node.inputs[place] for place in node.op.absorbs]:
-                if source.facts.sparse and source.shape == node.shape and source not in self._varying:
-                    return source
+                if source.shape == node.shape and (pattern := self._outside_which_zero(source)):
+                    return pattern
             patterns = {self.of(source, depth) if source.shape == node.shape else None for source in active}
             return patterns.pop() if len(patterns) == 1 else None
         if active != [node.inputs[0]] or not (pattern := self.of(node.inputs[0], depth)):

@@ -218,7 +218,7 @@ def update(node: Recorded, g: Term) -> list[Gain]:
     g = g.spread(node.facts.sizes)
     part = apply(Slice(node.op.steps), g, *window)
     return [
-        apply(node.op, g, Term.number(0, g.dtype), *window).exact,
+        apply(node.op, g, Term.number(0, g.dtype), *window).branch,
         part.summed(part.sizes, value.facts.sizes),
     ]
 
@@ -272,8 +272,8 @@ def scatter(node: Recorded, g: Term) -> list[Gain]:
     whole = g.spread(node.facts.sizes)
     picked = apply(Gather(op.axes), whole, *indices)
     if not op.adds:
-        g = apply(op, whole, Term.number(0, g.dtype), *indices).exact
-        picked = KEEP(_last_stores(op, X.facts.sizes, indices).astype(g.dtype), picked).exact
+        g = apply(op, whole, Term.number(0, g.dtype), *indices).branch
+        picked = KEEP(_last_stores(op, X.facts.sizes, indices).astype(g.dtype), picked).branch
     return [g, picked.summed(picked.sizes, cells.facts.sizes)]
 
 

@@ -1,4 +1,5 @@
 import signal
+import tracemalloc
 
 import pytest
 
@@ -35,3 +36,27 @@ def verified_kernels():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(llvm_text, "module_text", checked)
         yield
+
+
+@pytest.fixture(scope="session")
+def peak_bytes():
+    def measure(function):
+        function()  # compiling allocates too
+        tracemalloc.start()
+        try:
+            function()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    return measure
+
+
+@pytest.fixture
+def region_runs(monkeypatch):
+    """The plan of each region that has run in the tensor IR, and whose results were kept."""
+    from matfuse.fusing.algebra.regions import RegionPlan
+
+    runs, run = [], RegionPlan.run
+    monkeypatch.setattr(RegionPlan, "run", lambda self, *rest: run(self, *rest) and not runs.append(self))
+    return runs

@@ -1,5 +1,4 @@
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -71,17 +70,3 @@ def launches(monkeypatch):
     seen, run = [], Launcher._run
     monkeypatch.setattr(Launcher, "_run", lambda *given: seen.append(1) or run(*given))
     return seen
-
-
-@pytest.fixture(scope="session")
-def peak_bytes():
-    def measure(function):
-        function()  # compiling allocates too
-        tracemalloc.start()
-        try:
-            function()
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    return measure

@@ -1,7 +1,6 @@
 import pytest
 
 import matfuse as mf
-from matfuse.fusing.algebra.regions import RegionPlan
 from matfuse.fusing.variants import Variant
 
 
@@ -10,14 +9,6 @@ def native_runs(monkeypatch):
     """One item for each time that machine code is entered."""
     runs, run = [], Variant.run
     monkeypatch.setattr(Variant, "run", lambda self, *rest: runs.append(self) or run(self, *rest))
-    return runs
-
-
-@pytest.fixture
-def region_runs(monkeypatch):
-    """The plan of each region that has run in the tensor IR, and whose results were kept."""
-    runs, run = [], RegionPlan.run
-    monkeypatch.setattr(RegionPlan, "run", lambda self, *rest: run(self, *rest) and not runs.append(self))
     return runs
 
 

@@ -1,7 +1,5 @@
 """Gradients keep to the stored cells, and their plans are those that one would write by hand."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -29,18 +27,8 @@ def problem(rows, cols, density, rng):
     return rng.uniform(0.1, 0.4, (rows, 4)), rng.uniform(0.1, 0.4, (cols, 4)), X
 
 
-def peak_bytes(function):
-    function()  # compiling allocates too
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("name", MODELS)
-def test_no_matrix_of_the_datas_shape_is_formed(name, rng, compiled):
+def test_no_matrix_of_the_datas_shape_is_formed(name, rng, compiled, peak_bytes):
     loss, (U, V, X) = MODELS[name], problem(1500, 1200, 0.004, rng)
     places = (0, 1) if name == "picked" else (0, 1, 2)
     found = mf.value_and_grad(loss, places)
@@ -64,21 +52,21 @@ def test_a_factorisation_takes_one_pass_over_the_non_zeros(rng):
     assert str(mf.value_and_grad(MODELS["masked"], (0, 1)).explain(U, V, X)).count("fused non-zeros") == 1
 
 
-def test_nor_is_one_with_a_third_axis(rng, compiled):
+def test_nor_is_one_with_a_third_axis(rng, compiled, peak_bytes):
     U, V, X = problem(1500, 1200, 0.004, rng)
     found = mf.grad(lambda U, V, X: (X * ((U[:, None] - V) ** 2).sum(-1)).sum())
     assert peak_bytes(lambda: found(U, V, X)) < X.shape[0] * X.shape[1]
     assert_allclose(found(U, V, X), 2 * (X.sum(1)[:, None] * U - X @ V), atol=1e-12)
 
 
-def test_a_hessian_product_stays_sparse_too(rng, compiled):
+def test_a_hessian_product_stays_sparse_too(rng, compiled, peak_bytes):
     U, V, X = problem(1500, 1200, 0.004, rng)
     product = mf.hvp(MODELS["masked"], (0, 1))
     assert peak_bytes(lambda: product(U, V, (U, 0 * V), X)) < X.shape[0] * X.shape[1]
     assert_allclose(product(U, V, (U, 0 * V), X)[0], 2 * (X != 0).multiply(U @ V.T) @ V)
 
 
-def test_cheap_values_are_not_stored(rng, compiled):
+def test_cheap_values_are_not_stored(rng, compiled, peak_bytes):
     X, w = rng.normal(size=(200_000, 8)), rng.normal(size=8)
     found = mf.grad(lambda w, X: np.sqrt(np.logaddexp(0, np.tanh(X * w) @ w).sum()))
     assert peak_bytes(lambda: found(w, X)) < len(X) * 8  # less than one column

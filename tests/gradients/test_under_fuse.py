@@ -6,7 +6,6 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import matfuse as mf
-from matfuse.fusing.algebra.regions import RegionPlan
 
 rng = np.random.default_rng(0)
 X, y = np.asfortranarray(rng.normal(size=(300, 5))), rng.normal(size=300)
@@ -67,13 +66,6 @@ class Annealed:
             self.heat = 1.0 + step // 3
             w = w - 0.1 * mf.grad(self.loss)(w)
         return w
-
-
-@pytest.fixture
-def region_runs(monkeypatch):
-    runs, run = [], RegionPlan.run
-    monkeypatch.setattr(RegionPlan, "run", lambda self, *rest: run(self, *rest) and not runs.append(self))
-    return runs
 
 
 @pytest.mark.parametrize(

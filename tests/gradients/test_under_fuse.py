@@ -68,6 +68,12 @@ class Annealed:
         return w
 
 
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A loop stops looking for regions once planning has cost it too long, which depends on the machine."""
+    monkeypatch.setattr("matfuse.fusing.algebra.stepping.MOST_LOST", np.inf)
+
+
 @pytest.mark.parametrize(
     ("function", "arguments"),
     [

@@ -1,3 +1,4 @@
+import gc
 import signal
 import tracemalloc
 
@@ -36,6 +37,13 @@ def verified_kernels():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(llvm_text, "module_text", checked)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """What earlier modules left alive would take the garbage collector seconds to walk, each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -170,14 +170,10 @@ def test_nothing_outlives_the_function():
     def make(data):
         return lambda w: w @ data
 
-    gc.freeze()  # what other tests left would take seconds to walk
-    try:
-        loss = make(data := np.ones(4))
-        mf.grad(loss)(x)
-        reference = weakref.ref(data)
-        del loss, data
-        gc.collect()
-        gc.collect()
-    finally:
-        gc.unfreeze()
+    loss = make(data := np.ones(4))
+    mf.grad(loss)(x)
+    reference = weakref.ref(data)
+    del loss, data
+    gc.collect()
+    gc.collect()
     assert reference() is None

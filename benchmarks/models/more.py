@@ -1,4 +1,4 @@
-"""Further models for gradients.py, of kinds that the compiler was not tuned for."""
+"""Further models for gradients.py, which spend their time in BLAS, LAPACK and gathers."""
 
 import numpy as np
 import scipy.linalg

@@ -263,7 +263,7 @@ def test_a_large_matrix_is_followed_into_the_parameters_of_helpers():
     G[7, 1] = 2000
     assert [f(w)[7] for f in functions] == [1999, 1999, 2000]
     (traced,) = next(iter(functions[2]._memory.traces.values()))
-    assert [each._is_sampled for each in traced.guards._contents] == [True]
+    assert [each.is_sampled for each in traced.guards._contents] == [True]
 
 
 def test_outer_arrays_that_stay_the_same_are_traced_once():

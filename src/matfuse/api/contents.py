@@ -17,13 +17,13 @@ LARGEST_ALWAYS_COMPARED = 1 << 20  # bytes
 class Contents:
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._is_sampled = bytes_of(value) > LARGEST_ALWAYS_COMPARED
+        self.is_sampled = bytes_of(value) > LARGEST_ALWAYS_COMPARED
         self._seen = self._now()
 
     def watch(self, uses: int, traced_uses: int) -> None:
         """A large array is only sampled if the trace accounts for all its uses, and so reads it afresh."""
-        if self._is_sampled and uses > traced_uses:
-            self._is_sampled = False
+        if self.is_sampled and uses > traced_uses:
+            self.is_sampled = False
             self._seen = self._now()
 
     def are_unchanged(self) -> bool:
@@ -37,7 +37,7 @@ class Contents:
             return [*self.value, *self.value.values()]
         if isinstance(self.value, list | deque | set):
             return list(self.value)
-        return fingerprint(self.value, self._is_sampled)
+        return fingerprint(self.value, self.is_sampled)
 
 
 def has_contents(value: Any) -> bool:

@@ -89,14 +89,14 @@ def _watched(name: str, leaf: Any) -> Array | None:
     if not isinstance(leaf, Array) or leaf.dtype.kind != "f":
         kind = leaf.dtype.kind if isinstance(leaf, Array) else "O"
         what = f"{leaf.dtype} values" if isinstance(leaf, Array) else f"a `{type(leaf).__name__}`"
-        hint = "astype(float) or `* 1.0` makes floats of it; or choose another with `argnums`"
+        hint = None
+        if kind in "biu":
+            hint = "astype(float) or `* 1.0` makes floats of it; or choose another with `argnums`"
+        elif kind == "O":
+            hint = "only tuples, lists and dicts are opened"
         raise KindError(
             f"cannot differentiate by {name}, which holds {what}: a gradient needs real floats",
-            hint=hint
-            if kind in "biu"
-            else "only tuples, lists and dicts are opened"
-            if kind == "O"
-            else None,
+            hint=hint,
         )
     with recording():
         node = apply(WATCHED, cast(leaf._tensor.node, leaf.dtype))

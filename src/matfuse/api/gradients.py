@@ -80,11 +80,8 @@ class Derivative(Function[..., Any], Gradient):
     ) -> Traced:
         """What `jit` refuses, since calls could not repeat it, makes a trace that serves only this call."""
         options = [leaf for leaf in leaves_of((arguments, named)) if not is_data(leaf)]
-        guards, memory, buffers = (
-            GlobalGuards(self._function, options, is_thorough=True),
-            self._memory,
-            Buffers(),
-        )
+        guards = GlobalGuards(self._function, options, is_thorough=True)
+        memory, buffers = self._memory, Buffers()
         if guards.has_handlers or not guards.names.keys().isdisjoint(MISLED):
             memory.redirections = max(memory.redirections, 1)
         trace = ValuedTrace(data, buffers, memory.redirections > 0, memory.has_passing_traces)

@@ -37,7 +37,7 @@ class GlobalGuards:
         reach = Reach(function, arguments, is_thorough)
         self.watched, self.names, found = reach.variables, reach.names, reach.found.values()
         self._contents = [Contents(value) for value in found if has_contents(value)]
-        self._uses = reach.uses() if self._contents else Counter[int]()
+        self._uses = reach.uses() if any(each.is_sampled for each in self._contents) else Counter[int]()
         generators = [value for value in found if type(value).__module__.startswith("numpy.random")]
         # SciPy's `rvs` and pandas's `sample` draw from NumPy's own generator without naming it.
         self._generators = [*generators, np.random] if is_thorough or "random" in self.names else generators

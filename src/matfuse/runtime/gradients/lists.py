@@ -81,13 +81,9 @@ def without_lists(
         )
     if op is lists.LIST_AS_SCALAR:
         element: Any = lists.only_element(L, "as.scalar")
-        return (
-            add(AS_SCALAR, element)
-            if element.facts.is_tensor
-            else element
-            if element.facts.is_scalar
-            else None
-        )
+        if element.facts.is_tensor:
+            return add(AS_SCALAR, element)
+        return element if element.facts.is_scalar else None
     while op is lists.LIST_AS_MATRIX and len(L) == 1 and isinstance(L.items[0], DmlList):
         L = L.items[0]
     items = [*map(closed, L)]

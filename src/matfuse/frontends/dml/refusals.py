@@ -6,8 +6,6 @@ REFUSED: dict[str, str] = {
     "federated": "there is no federated execution; read the data here, or run with `-exec dask`",
     "interQuantile": "it always fails in SystemDS too; use `quantile` and `removeEmpty`",
     "lineage": "there are no lineage traces; `-explain` shows how a value is computed",
-    "map": "it takes Java source; use the frame operators, or prepare the frame in Python",
-    "paramserv": "there is no parameter server; write the training loop with `for`",
     "range": "SystemDS rejects it too; use `min` and `max`",
     "rcm": "its class numbers follow Java's hash order; use `table` on each pair of rows",
     "rowClassMeet": "its class numbers follow Java's hash order; use `table` on each pair of rows",

@@ -1,0 +1,1 @@
+"""The Python interface of Apache SystemDS, run by matfuse."""

@@ -27,7 +27,7 @@ SECTIONS = {
     "Indexing and rearranging": "indexing rearranging cleaning",
     "Linear algebra": "view contract diagonals solvers factorisations einsum fourier",
     "Distributions": "distributions",
-    "Neural networks": "convolution pooling biases channels recurrent",
+    "Neural networks": "convolution pooling biases channels recurrent training",
     "Sizes and casts": "basics casts",
     "Lists": "lists",
     "Printing and control": "printing control",

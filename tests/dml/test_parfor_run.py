@@ -11,7 +11,7 @@ from support import LEVELS, dml_values, run_dml
 
 from matfuse.runtime import Observer
 from matfuse.runtime.parfor import loop as parfor
-from matfuse.runtime.parfor.threads import run_on_threads
+from matfuse.runtime.threads import run_on_threads
 from matfuse.support import settings
 from matfuse.support.errors import Error
 from matfuse.values import Sparse, as_dense

@@ -86,12 +86,12 @@ class Call:
 
 @_record
 class Evaluate:
-    """A call to a function whose name is a value: DML's `eval` and `evalList`."""
+    """Calls to functions whose names are values."""
 
-    function: str  # the variable that holds the name
+    function: str  # the variable that holds the name; for `paramserv`, a list of all its arguments
     arguments: tuple[str, ...]
     result: str
-    as_list: bool
+    builtin: str  # "eval", "evalList" or "paramserv"
     scope: str  # tells `Program.find` which file's names apply
     span: Span
 

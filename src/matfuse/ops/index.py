@@ -54,6 +54,7 @@ NAMES_BY_MODULE = {
     "ops.library.nn.convolution": ["conv2d", "conv2d_backward_data", "conv2d_backward_filter"],
     "ops.library.nn.pooling": ["avg_pool", "avg_pool_backward", "max_pool", "max_pool_backward"],
     "ops.library.nn.recurrent": ["lstm", "lstm_backward"],
+    "ops.library.nn.training": ["paramserv"],
     "ops.library.printing": ["print", "toString", "warning"],
     "ops.library.random.generators": ["Rand", "rand", "sample"],
     "ops.library.rearranging": ["order", "roll"],

@@ -1,4 +1,4 @@
-"""`eval` and `evalList`: calling a function whose name is a value."""
+"""`eval`, `evalList` and `paramserv`: calling a function whose name is a value."""
 
 from __future__ import annotations
 
@@ -7,39 +7,33 @@ from collections.abc import Sequence
 from matfuse.backends.reference.variables import Runner, Variables, unset_variable
 from matfuse.ir import Evaluate, Function, Kind
 from matfuse.ops.calls import Choice
-from matfuse.ops.signature import REQUIRED, Parameter, arrange, describe, facts_of
+from matfuse.ops.signature import REQUIRED, Parameter, arrange
 from matfuse.runtime.functions import DEPTH, Functions, deeper
-from matfuse.support.errors import ArgumentError, Error
+from matfuse.support.errors import Error
 from matfuse.values import Value
 from matfuse.values.lists import DmlList
 
 
 def compile_evaluate(functions: Functions, statement: Evaluate) -> Runner:
-    keys: dict[str, str] = {}
-    find = functions.runtime.program.find
-    as_matrix = Choice("as.matrix", 1, ())
-
-    def key_of(name: Value) -> str:
-        if not isinstance(name, str):
-            raise ArgumentError(f"the name of a function must be a string, not {describe(facts_of(name))}")
-        if name not in keys:
-            assert find, "only DML has `eval`, and its programs can find functions"
-            keys[name] = find(statement.scope, name)
-        return keys[name]
+    as_matrix, as_list = Choice("as.matrix", 1, ()), statement.builtin == "evalList"
 
     def evaluate(variables: Variables) -> Value:
         for name in (statement.function, *statement.arguments):
             if name not in variables:
                 raise unset_variable(name, statement.span)
-        callee = functions[key_of(variables[statement.function])]
+        if statement.builtin == "paramserv":
+            from matfuse.runtime.paramserv.training import Training
+
+            return Training(functions, statement, variables[statement.function], deeper(variables)).run()
+        callee = functions[functions.key_of(statement.scope, variables[statement.function])]
         function = callee.function
         arguments = matched(function, [variables[name] for name in statement.arguments])
         arguments[DEPTH] = deeper(variables)
         try:
-            results = callee.call(arguments, len(function.results) if statement.as_list else 1)
+            results = callee.call(arguments, len(function.results) if as_list else 1)
         except Error as error:
             raise error.called_from(function.name, statement.span if error.span else None) from None
-        if statement.as_list:
+        if as_list:
             return DmlList(results, [result.name for result in function.results])
         if not results:
             return DmlList()

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from matfuse.backends.reference.variables import Runner, Variables, unset_variable
 from matfuse.ir import Call, Function
+from matfuse.ops.signature import describe, facts_of
 from matfuse.runtime.interpreter import Interpreter
-from matfuse.support.errors import Error, KindError, LimitError
+from matfuse.support.errors import ArgumentError, Error, KindError, LimitError
 from matfuse.values import Value
 
 DEEPEST_CALLS = 10_000
@@ -52,9 +54,24 @@ class Functions(dict[str, Callee]):
 
     def __init__(self, runtime: Interpreter, runner_for: Callable[[Function], Callee]) -> None:
         self.runtime, self._runner_for = runtime, runner_for
+        self._keys: dict[tuple[str, str], str] = {}
+
+    @staticmethod
+    def of(runtime: Interpreter) -> Functions:
+        """For calls by name, which cannot mean a derived function."""
+        return Functions(runtime, partial(FunctionRunner, runtime))
 
     def __missing__(self, key: str) -> Callee:
         return self.setdefault(key, self._runner_for(self.runtime.program.functions[key]))
+
+    def key_of(self, scope: str, name: Value) -> str:
+        """Of the function that a string names, as the file `scope` sees it."""
+        if not isinstance(name, str):
+            raise ArgumentError(f"the name of a function must be a string, not {describe(facts_of(name))}")
+        if (scope, name) not in self._keys:
+            assert self.runtime.program.find, "only DML names functions so, and its programs can find them"
+            self._keys[scope, name] = self.runtime.program.find(scope, name)
+        return self._keys[scope, name]
 
 
 def unassigned(function: Function, result: str) -> Error:

@@ -103,9 +103,15 @@ class Cluster:
         held = _Held(stage, 0)
         return [Block(Summary.of(None), task, stage=held, task=task) for task in range(count)]
 
-    def gather(self, title: str, function: Callable[..., Any], calls: Sequence[Sequence[Any]]) -> list[Any]:
+    def gather(
+        self,
+        title: str,
+        function: Callable[..., Any],
+        calls: Sequence[Sequence[Any]],
+        affinities: Sequence[int] = (),
+    ) -> list[Any]:
         """The result of each call, here."""
-        return self.run(title, partial(_one_result, function), calls, [Sink.DRIVER])[0]
+        return self.run(title, partial(_one_result, function), calls, [Sink.DRIVER], affinities)[0]
 
     def make(
         self, title: str, function: Callable[..., Any], calls: Sequence[Sequence[Any]], sink: Sink
@@ -119,16 +125,18 @@ class Cluster:
         function: Callable[..., Sequence[Any]],
         calls: Sequence[Sequence[Any]],
         sinks: Sequence[Sink],
+        affinities: Sequence[int] = (),
     ) -> list[list[Any]]:
         """A task for each call, whose arguments may be, or be lists of, pieces and windows.
 
         For each sink, every task's result: itself if it was returned or is None, and otherwise its block.
+        Tasks run near their inputs, unless they are given `affinities`.
         """
         files = storage.Folder(self.folder) if self.folder and Sink.FILE in sinks else None
         options = replace(settings.current(), threads=1, mode="singlenode")
         reads: list[list[Piece]] = [[] for _ in calls]
         arguments = [self._packed(list(call), read) for call, read in zip(calls, reads)]
-        affinities = _affinities(reads)
+        affinities = affinities or _affinities(reads)
         tasks = []
         for index, read in enumerate(reads):
             ends: list[Sink | str] = [

@@ -50,6 +50,7 @@ class Engine(ABC):
     name: str
     workers: int  # how many tasks run at once
     is_local: bool  # started by this process, within its memory budget
+    copies_what_it_keeps = False  # a task that reads a part of a kept value pays for all of it
     is_lost = False  # it has failed for good, and must be started or joined afresh
 
     @abstractmethod

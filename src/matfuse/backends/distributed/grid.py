@@ -11,6 +11,7 @@ import numpy as np
 
 from matfuse.values import Sparse, Tensor, as_dense, as_sparse, prefers_sparse
 from matfuse.values.frame import Frame
+from matfuse.values.lists import DmlList
 
 Cuts = tuple[int, ...]  # where each run of rows or columns starts, and then where the last one ends
 
@@ -118,9 +119,9 @@ def size_of(value: Any) -> int:
     """The bytes that a block, or a collection of them, takes."""
     if isinstance(value, Sparse):
         return value.data.nbytes + value.indices.nbytes + value.indptr.nbytes
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, list | tuple | dict | DmlList):
         return sum(map(size_of, value.values() if isinstance(value, dict) else value))
-    return int(getattr(value, "nbytes", 8))
+    return len(value) if isinstance(value, bytes) else int(getattr(value, "nbytes", 8))
 
 
 def crop(box: Box, block: Any) -> Any:

@@ -53,6 +53,7 @@ class Shared:
 
 class SparkEngine(Engine):
     name = "spark"
+    copies_what_it_keeps = True  # from the JVM to Python
 
     def __init__(self, master: str | None, workers: int, memory_each: int, scratch: Scratch) -> None:
         if importlib.util.find_spec("pyspark") is None:

@@ -23,7 +23,7 @@ from matfuse.values import Scalar
 SPECIAL_FORMS = ("eval", "evalList", "exists", "ifdef", KIND_TEST)
 DERIVATIVES = ("grad", "valueAndGrad", "hvp")  # a function of the script or of a library comes first
 # SystemDS reads argument names only for these builtins, and for those that take a `target` or a `stride`.
-READS_NAMES = ("rand", "Rand", "matrix", "frame", "list", "read", "write", "print")
+READS_NAMES = ("rand", "Rand", "matrix", "frame", "list", "read", "write", "print", "paramserv")
 
 FOREIGN_CONSTANTS = {
     **dict.fromkeys(["true", "True", "T"], "TRUE"),
@@ -193,6 +193,8 @@ class ExpressionTranslator:
         has_effect = node.op.has_effect(*[source.facts for source in node.inputs])
         available = _result_count(apply.function, node)
         _check_count(apply, wanted, available, has_effect)
+        if apply.function == "paramserv":
+            node = self._call_by_name(apply, out.store(node))
         if is_barrier:
             out.held.append(node)
             out.end_block()
@@ -209,9 +211,12 @@ class ExpressionTranslator:
         if any(apply.keywords):
             arguments = (arguments[0], syntax.Apply("list", arguments[1:], apply.keywords[1:], apply.span))
         function, *variables = self.stored(arguments)
-        result, as_list = self.out.temporary(), apply.function == "evalList"
-        self.out.emit(ir.Evaluate(function, tuple(variables), result, as_list, self.module.key, apply.span))
-        return [self.out.read(result)][:wanted]
+        return [self._call_by_name(apply, function, *variables)][:wanted]
+
+    def _call_by_name(self, apply: syntax.Apply, function: str, *arguments: str) -> Node:
+        result = self.out.temporary()
+        self.out.emit(ir.Evaluate(function, arguments, result, apply.function, self.module.key, apply.span))
+        return self.out.read(result)
 
     def _argument(self, argument: syntax.Argument) -> Node:
         name, given = argument.name, self.translation.arguments

@@ -19,6 +19,7 @@ ENTRY_PREFIXES = ("m_", "s_", "f_", "")  # Apache's NAME.dml defines m_NAME, s_N
 FUNCTION_FOLDERS = ("scripts/builtin", "builtin", "")
 SOURCE_FOLDERS = ("scripts", "")
 WORKING_DIRECTORY = Folder("")
+MAIN_NAMESPACE = ".defaultNS"  # what SystemDS calls the main script
 
 
 class Module(NamedTuple):
@@ -72,6 +73,19 @@ class Modules:
         function = module.script.functions.get(plain)
         return function and Callee(module, function, name)
 
+    def by_full_name(self, module: Module, name: str) -> Callee | None:
+        """In a string, a function may follow its file's path, as in "./layers/dense.dml::forward"."""
+        path, _, plain = name.rpartition("::")
+        if path != MAIN_NAMESPACE and not path.endswith(".dml"):
+            return None
+        owner = self.main if path == MAIN_NAMESPACE else self._sourced(module, path)
+        if owner is None:
+            raise FileError(f"cannot find the file {path}", hint=_where_to_find(path))
+        if plain not in owner.script.functions:
+            message = f"{owner.key or 'the script'} has no function `{plain}`"
+            raise ParseError(message, hint=did_you_mean(plain, owner.script.functions))
+        return Callee(owner, owner.script.functions[plain], plain)
+
     def from_library(self, module: Module, name: str) -> Callee | None:
         if not name.isidentifier():
             return None
@@ -84,14 +98,11 @@ class Modules:
         return None
 
     def imported(self, module: Module, wanted: syntax.Import) -> Module:
-        for place, member in self._places(module, wanted.path):
-            if place.holds(member):
-                return self._load(place, member, place if place.path else None)
-        hint = None
+        if found := self._sourced(module, wanted.path):
+            return found
+        hint = _where_to_find(wanted.path)
         if os.path.isfile(os.path.join(os.path.dirname(wanted.span.source.name), wanted.path)):
             hint = "paths start from the working directory, not from the file that imports"
-        elif wanted.path.startswith(("nn/", "scripts/")):
-            hint = f"for Apache's scripts, give SystemDS.jar with --path or {PATH_VARIABLE}"
         raise FileError(f"cannot find the file {wanted.path}", hint=hint, span=wanted.span)
 
     def unknown(self, module: Module, name: str) -> ParseError:
@@ -127,6 +138,12 @@ class Modules:
         ]
         return [file.removesuffix(".dml") for file in files if file.endswith(".dml")]
 
+    def _sourced(self, module: Module, path: str) -> Module | None:
+        for place, member in self._places(module, path):
+            if place.holds(member):
+                return self._load(place, member, place if place.path else None)
+        return None
+
     def _places(self, module: Module, path: str) -> Iterator[tuple[Folder, str]]:
         if not module.home:
             yield WORKING_DIRECTORY, path
@@ -156,6 +173,11 @@ def refusal(name: str) -> ParseError | None:
     if name not in REFUSED:
         return None
     return ParseError(f"matfuse does not have SystemDS's `{name}`", hint=REFUSED[name])
+
+
+def _where_to_find(path: str) -> str | None:
+    is_apaches = path.removeprefix("./").startswith(("nn/", "scripts/"))
+    return f"for Apache's scripts, give SystemDS.jar with --path or {PATH_VARIABLE}" if is_apaches else None
 
 
 def _entry_point(script: syntax.Script, name: str) -> syntax.Function | None:

@@ -65,6 +65,7 @@ class Translation:
             modules = self.modules
             module = modules.by_key[scope]
             callee = modules.local(module, name) or modules.local(modules.main, name)
+            callee = callee or modules.by_full_name(module, name)
             if not (callee := callee or modules.from_library(module, name)):
                 raise modules.unknown(modules.main, name)
             key = self.require(callee, None)

@@ -114,15 +114,19 @@ class Unroller:
         scope.update({name: made[node] for name, node in graph.outputs.items()})
 
     def _evaluated(self, statement: ir.Evaluate, scope: Scope, span: Span | None) -> Recorded:
-        name = self.recording.value_of(_read(scope, statement.function))
+        if statement.builtin == "paramserv":
+            raise ArgumentError(
+                "cannot differentiate through `paramserv`", hint="use `grad` inside its `upd`"
+            )
+        name, as_list = self.recording.value_of(_read(scope, statement.function)), statement.builtin != "eval"
         if not isinstance(name, str):
             raise ArgumentError("the name of a function must be a string")
         assert self.program.find, "only DML has `eval`, and its programs can find functions"
         function = self.program.functions[self.program.find(statement.scope, name)]
         given = matched(function, [opened(_read(scope, each)) for each in statement.arguments])
-        wanted = len(function.results) if statement.as_list else 1
+        wanted = len(function.results) if as_list else 1
         results: list[Any] = self.call(function, {name: closed(x) for name, x in given.items()}, wanted, span)
-        if statement.as_list or not results:
+        if as_list or not results:
             return closed(DmlList(results, [result.name for result in function.results] or None))
         first: Any = results[0]
         return first if first.facts.kind is Kind.LIST else call(self.recording, "as.matrix", first)  # type: ignore[return-value]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pickle
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matfuse.backends.distributed import choice
-from matfuse.backends.distributed.engine import portable
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler.blocks import LoopScope
 from matfuse.compiler.tasks import WORKER_LEDGER
@@ -27,8 +24,8 @@ from matfuse.runtime.functions import DEPTH
 from matfuse.runtime.interpreter import Interpreter
 from matfuse.runtime.parfor.merge import bits, merged
 from matfuse.runtime.parfor.tasks import is_scalar
-from matfuse.support import output, settings
-from matfuse.support.errors import Error
+from matfuse.runtime.remote import recorded, wants_tasks
+from matfuse.support import settings
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
 
 TASKS_FOR_A_WORKER = 4
@@ -42,41 +39,9 @@ class Changes(NamedTuple):
     cells: Dense
 
 
-class Ended(NamedTuple):
-    printed: list[str | output.Notice]
-    error: Error | None
+class Written(NamedTuple):
     results: dict[str, Value]
     changes: dict[str, Changes]
-
-
-class WorkingFolder:
-    """Moves a worker to the driver's working folder. Its threads share one, so the last to end moves back."""
-
-    def __init__(self) -> None:
-        self._turn = threading.Condition()
-        self._users = 0
-        self._home = self._folder = ""
-
-    @contextlib.contextmanager
-    def set_to(self, folder: str) -> Iterator[None]:
-        with self._turn:
-            self._turn.wait_for(lambda: not self._users or self._folder == folder)
-            if not self._users:
-                self._home, self._folder = os.getcwd(), folder
-                with contextlib.suppress(OSError):  # another machine may not have it
-                    os.chdir(folder)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._turn:
-                self._users -= 1
-                if not self._users:
-                    self._turn.notify_all()
-                    os.chdir(self._home)
-
-
-_working_folder = WorkingFolder()
 
 
 def run(runtime: Interpreter, loop: For, variables: Variables, indices: range) -> bool:
@@ -86,10 +51,9 @@ def run(runtime: Interpreter, loop: For, variables: Variables, indices: range) -
     kept = [name for name in shared if not is_scalar(variables.get(name, 0))]
     read = {name: variables[name] for name in (*all_reads(loop.body), *kept, DEPTH) if name in variables}
     mode = str(variables.get(loop.parallel.options.get("mode", ""), "")).upper()
-    has_cluster = placement.is_forced(chosen) or chosen.scheduler or chosen.master
     size = sum([placement.bytes_of(facts) for value in read.values() for facts in choice.all_facts(value)])
     if (
-        (mode.startswith("REMOTE") or (has_cluster and mode != "LOCAL"))
+        wants_tasks(mode)
         and size <= SHARE_FOR_INPUTS * placement.worker_memory(chosen)
         and all(facts_of(read[name]).is_matrix for name in kept)
     ):
@@ -143,13 +107,8 @@ def _as_tasks(
         return collected(value)
 
     code, arguments = pickle.dumps((runtime.for_workers(), loop)), [*map(argument, given.values())]
-    calls = [(code, os.getcwd(), part, tuple(kept), tuple(given), arguments) for part in parts]
-    ends: list[Ended] = cluster.gather(f"parfor at {loop.span}", _iterate, calls)
-    for end in ends:
-        for text in end.printed:
-            output.write(text)
-        if end.error:
-            raise end.error
+    calls = [(_iterate, os.getcwd(), code, part, tuple(kept), tuple(given), arguments) for part in parts]
+    ends: list[Written] = [end.replay() for end in cluster.gather(f"parfor at {loop.span}", recorded, calls)]
     results = {}
     for name in kept:
         found = [end.results[name] for end in ends if name in end.results]
@@ -179,21 +138,16 @@ def _local_matrix(value: Value) -> Matrix:
 
 
 def _iterate(
-    code: bytes, folder: str, indices: range, kept: Sequence[str], names: Sequence[str], values: list[Value]
-) -> Ended:
+    code: bytes, indices: range, kept: Sequence[str], names: Sequence[str], values: list[Value]
+) -> Written:
     """The body of a task."""
     loop, body = _compiled(code, settings.current())
     assert loop.parallel
     before = dict(zip(names, values))
     own = dict(before)
-    printed: list[str | output.Notice] = []
-    try:
-        with _working_folder.set_to(folder), output.sent_to(printed.append):
-            for own[loop.variable] in indices:
-                body(own)
-    except Error as error:
-        return Ended(printed, portable(error), {}, {})
-    ended = Ended(printed, None, {}, {})
+    for own[loop.variable] in indices:
+        body(own)
+    ended = Written({}, {})
     for name in kept:
         old, new = _local_matrix(before[name]), own.get(name, before[name])
         if new is old:

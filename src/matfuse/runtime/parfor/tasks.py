@@ -7,20 +7,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from matfuse.backends.cpu.blas import blas_threads
 from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.observer import Observer
 from matfuse.ir import For
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.signature import facts_of
 from matfuse.runtime.parfor.merge import merged
-from matfuse.runtime.parfor.threads import run_on_threads
-from matfuse.support import output, settings
+from matfuse.runtime.threads import run_on_threads
+from matfuse.support import output
 from matfuse.values import Sparse, Value
 
 Iterate = Callable[[Variables, range], None]
@@ -68,11 +66,9 @@ class Tasks:
 
     def run_at_once(self, count: int, workers: int) -> None:
         """The next tasks on several threads, which share out the thread and memory budgets."""
-        end, whole = self._started + min(count, self.left), settings.current()
-        share = replace(whole, threads=max(whole.threads // workers, 1), memory=whole.memory // workers)
+        end = self._started + min(count, self.left)
         copies = [dict(self.variables) for _ in range(workers)]
-        with blas_threads(share.threads), settings.use(share):
-            run_on_threads([partial(self._work, own, end, workers) for own in copies], self._abandon)
+        run_on_threads([partial(self._work, own, end, workers) for own in copies], self._abandon)
         if self._failure:
             raise self._failure
         for name in self.results:

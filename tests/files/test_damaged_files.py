@@ -105,7 +105,7 @@ def test_a_missing_file_suggests_its_neighbour():
 
 
 def test_a_format_that_does_not_exist():
-    with pytest.raises(ArgumentError, match="the formats are binary, csv"):
+    with pytest.raises(ArgumentError, match="the formats are binary, compressed, csv"):
         read_content("1\n", format="cvs")
 
 
@@ -177,7 +177,7 @@ def test_an_archive_with_an_index_outside_its_matrix():
 @pytest.mark.parametrize(
     "value", [np.eye(1002, 2, -1000), frame(a=["x", None], b=[1.5, None])], ids=["matrix", "frame"]
 )
-@pytest.mark.parametrize("format", ["binary", "parquet"])
+@pytest.mark.parametrize("format", ["binary", "compressed", "parquet"])
 def test_a_binary_file_cut_anywhere(format, value):
     io.write(value, "f", {"format": format})
     content = Path("f").read_bytes()
@@ -253,8 +253,8 @@ def mutated(content, random):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "kind",
-    [f"matrix {format}" for format in ("csv", "text", "mm", "libsvm", "binary", "npy", "npz")]
-    + [f"frame {format}" for format in ("csv", "text", "binary")],
+    [f"matrix {format}" for format in ("csv", "text", "mm", "libsvm", "binary", "npy", "npz", "hdf5")]
+    + [f"frame {format}" for format in ("csv", "text", "binary", "jsonl")],
 )
 def test_mutations_give_a_sound_value_or_a_message(kind, short_stretches, monkeypatch):
     monkeypatch.setattr("matfuse.values.memory.machine_memory", lambda: 1 << 27)

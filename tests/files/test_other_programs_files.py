@@ -176,7 +176,7 @@ def test_too_many_empty_blocks_are_left_out_with_a_warning(capsys):
 )
 def test_a_block_of_embeddings(body, expected):
     with open("x", "wb") as file:
-        writer = binary.Writer(file, binary.matrix_block.CLASSES)
+        writer = binary.Writer(file, binary.Binary.blocks.classes)
         writer.append(struct.pack(">qq", 1, 1), [struct.pack(">iib", 2, 4, 4), body])
     if isinstance(expected, str):
         with pytest.raises(FileError, match=expected):

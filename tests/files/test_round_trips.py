@@ -48,6 +48,10 @@ MATRIX_FILES = {
     "x.parquet": {},
     "x.npy": {},
     "x.npz": {},
+    "x.cla": {"format": "compressed"},
+    "x.h5": {},
+    "named.h5": {"dataset": "deep/in/groups/" + "Zürich" * 500},
+    "x.jsonl": {},
 }
 FRAME_FILES = {
     "f.csv": {"header": True},
@@ -57,6 +61,7 @@ FRAME_FILES = {
     "f.ijv": {},
     "f.bin": {"format": "binary"},
     "f.parquet": {},
+    "f.jsonl.gz": {},
 }
 
 
@@ -94,7 +99,7 @@ def test_frames_keep_their_cells_and_types(path, short_stretches, either_parser)
         assert plain(read_in_pieces(path)) == plain(expected)
 
 
-@pytest.mark.parametrize("path", ["x.csv", "x.bin", "x.parquet", "x.npy"])
+@pytest.mark.parametrize("path", ["x.csv", "x.bin", "x.parquet", "x.npy", "x.cla", "x.h5", "x.jsonl"])
 def test_a_negative_zero_keeps_its_sign(path):
     matrix = np.zeros((50, 50))
     matrix[3, 4] = -0.0
@@ -103,7 +108,10 @@ def test_a_negative_zero_keeps_its_sign(path):
 
 
 @pytest.mark.parametrize("shape", [(0, 0), (0, 3), (3, 0), (1, 1), (3, 1)])
-@pytest.mark.parametrize("path", ["x.csv", "x.tsv", "x.ijv", "x.mtx", "x.bin", "x.parquet", "x.npy", "x.npz"])
+@pytest.mark.parametrize(
+    "path",
+    ["x.csv", "x.tsv", "x.ijv", "x.mtx", "x.bin", "x.parquet", "x.npy", "x.npz", "x.cla", "x.h5", "x.jsonl"],
+)
 def test_empty_and_zero_matrices(path, shape):
     io.write(np.zeros(shape), path, MATRIX_FILES[path])
     assert plain(io.read(path)) == plain(np.zeros(shape))
@@ -133,7 +141,7 @@ def test_a_matrix_written_in_parts(path):
     with io.writing_parts(target) as folder:
         for number in (2, 0, 1, 0):
             io.write_part(matrix[1000 * number :][:1000], folder, target, number, 1000 * number)
-    assert len(os.listdir(path)) == 3
+    assert os.path.isfile(path) if path.endswith(".h5") else len(os.listdir(path)) == 3
     assert plain(io.read(path)) == plain(matrix)
 
 

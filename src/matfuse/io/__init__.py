@@ -10,16 +10,17 @@ from matfuse.io.reading import (
     check_totals,
     describe,
     described,
+    memory_for,
     pieces,
     read,
     read_described,
     read_piece,
     unchanged_during,
 )
-from matfuse.io.writing import part_rows_multiple, plan_write, write, write_part, writing_parts
+from matfuse.io.writing import part_rows_multiple, plan_write, write, write_list, write_part, writing_parts
 
 __all__ = [
-    "Block", "Cells", "Description", "Piece", "check_totals", "describe", "described", "part_rows_multiple",
-    "pieces", "plan_write", "read", "read_described", "read_piece", "unchanged_during", "write",
-    "write_part", "writing_parts",
+    "Block", "Cells", "Description", "Piece", "check_totals", "describe", "described", "memory_for",
+    "part_rows_multiple", "pieces", "plan_write", "read", "read_described", "read_piece", "unchanged_during",
+    "write", "write_list", "write_part", "writing_parts",
 ]  # fmt: skip

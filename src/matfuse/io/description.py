@@ -41,6 +41,7 @@ class Description:
     default: float = 0.0
     na_strings: tuple[str, ...] | None = None
     sparse: bool = False
+    dataset: str | None = None
     block_size: int = 1000
     description: str | None = None
     stated: frozenset[str] = frozenset()  # the fields that the call or the .mtd gave

@@ -33,6 +33,17 @@ def _text(value: Any) -> str:
     return value
 
 
+def _value_type(value: Any) -> str | None:
+    is_unknown = _text(value).lower() == "unknown"  # as a list's .mtd has it
+    return None if is_unknown else _word("double", "int", "boolean", "string", aliases=VALUE_TYPES)(value)
+
+
+def _dataset(value: Any) -> str:
+    if not _text(value).strip("/.") or "\0" in value:
+        raise ValueError('the name of a dataset, such as "X" or "train/X"')
+    return str(value)
+
+
 def _count(value: Any) -> int | None:
     number = _number(value)
     if not (number.is_integer() and -1 <= number < 2**63):
@@ -88,8 +99,8 @@ def _encoding(value: Any) -> str:
 
 # By DML's name: the field of `Description`, and what checks and converts a value.
 PARAMETERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "data_type": ("data_type", _word("matrix", "frame", "scalar")),
-    "value_type": ("value_type", _word("double", "int", "boolean", "string", aliases=VALUE_TYPES)),
+    "data_type": ("data_type", _word("matrix", "frame", "scalar", "list")),
+    "value_type": ("value_type", _value_type),
     "format": ("format", lambda value: _text(value).lower()),
     "rows": ("rows", _count),
     "cols": ("cols", _count),
@@ -109,6 +120,7 @@ PARAMETERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "naStrings": ("na_strings", _texts),
     "sparse": ("sparse", _flag),
     "description": ("description", str),
+    "dataset": ("dataset", _dataset),
 }
 
 
@@ -156,8 +168,9 @@ def combine(path: str, parameters: Mapping[str, Any], recorded: bytes | None) ->
 
 def metadata_for(target: Description) -> bytes:
     """The .mtd of a value that was just written, with its keys in SystemDS's order."""
-    is_matrix, is_libsvm = target.data_type == "matrix", target.format == "libsvm"
-    block = target.block_size if is_matrix and target.format == "binary" else None
+    format = None if target.data_type == "list" else target.format  # elements record their own options
+    is_matrix, is_libsvm = target.data_type == "matrix", format == "libsvm"
+    block = target.block_size if is_matrix and format in ("binary", "compressed") else None
     entries = {
         "data_type": target.data_type,
         "value_type": target.value_type,
@@ -170,8 +183,8 @@ def metadata_for(target: Description) -> bytes:
         "format": target.format,
         "description": target.description,
         "author": AUTHOR,
-        "header": target.header if target.format == "csv" else None,
-        "sep": target.sep if target.format == "csv" or is_libsvm else None,
+        "header": target.header if format == "csv" else None,
+        "sep": target.sep if format == "csv" or is_libsvm else None,
         "indSep": target.index_sep if is_libsvm else None,
         "created": time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()),
     }

@@ -24,28 +24,31 @@ from typing import Any
 from matfuse.support.errors import FileError, did_you_mean
 
 PART_FILE = re.compile(r"(part-(\w-)?\d+|\d+-[mr]-\d+)([-.][-.\w]*)?")
+ELEMENT = re.compile(r"([0-9]{1,9})_(.*)", re.DOTALL)  # in a list's folder: its position and its name
+IS_LIST = re.compile(rb'"data_type"\s*:\s*"list"')
 BESIDE_PARTS = re.compile(r"_SUCCESS|\..+\.crc")
 LARGEST_BACKLOG = 1 << 26
 
 
-def locate(path: str) -> tuple[tuple[str, ...], bytes | None]:
-    """The files that hold the value at `path`, in order, and the content of its .mtd."""
+def locate(path: str) -> tuple[Path, bytes | None]:
+    """The file or folder that holds the value at `path`, and the content of its .mtd."""
     place = _Place(path)
     data = place.current()
     if not data.exists():
         neighbours = os.listdir(data.parent) if data.parent.is_dir() else []
         hint = did_you_mean(data.name, [name for name in neighbours[:10_000] if not name.endswith(".mtd")])
         raise FileError(f"{path}: there is no such file", hint=hint)
-    try:
-        metadata = place.waiting_for(data).read_bytes() or None
-    except OSError:  # it has moved into place, if it ever was there
-        metadata = place.metadata.read_bytes() if place.metadata.exists() else None
+    return data, place.recorded_for(data)
+
+
+def files_in(data: Path, path: str) -> tuple[str, ...]:
+    """The file itself, or a folder's parts in order. Messages call it `path`."""
     if not data.is_dir():
-        return (str(data),), metadata
+        return (str(data),)
     parts = [part for part in data.iterdir() if part.name[0] not in "._" and part.suffix != ".mtd"]
     if not parts or any(part.is_dir() for part in parts):
         raise FileError(f"{path}: this folder holds {'other folders' if parts else 'no part files'}")
-    return tuple(str(part) for part in sorted(parts, key=_name_order)), metadata
+    return tuple(str(part) for part in sorted(parts, key=_name_order))
 
 
 @contextmanager
@@ -151,6 +154,12 @@ class _Place:
         status = data.stat()
         return self.work / f"{status.st_ino}-{status.st_mtime_ns}.mtd"
 
+    def recorded_for(self, data: Path) -> bytes | None:
+        try:
+            return self.waiting_for(data).read_bytes() or None
+        except OSError:  # it has moved into place, if it ever was there
+            return self.metadata.read_bytes() if self.metadata.exists() else None
+
     def commit(self, replacement: Replacement) -> None:
         new = replacement.new
         if new.is_file() and self.data.is_file():
@@ -221,12 +230,25 @@ def _check_replaceable(path: str, place: _Place) -> None:
         raise FileError(f'cannot write to "{path}": it or its .mtd is a folder in use')
     if place.data.exists() and not os.access(place.data, os.W_OK):
         raise FileError(f"cannot write {path}: it is read-only")
-    for entry in place.data.iterdir() if place.data.is_dir() else ():
-        if entry.is_dir() or not (PART_FILE.fullmatch(entry.name) or BESIDE_PARTS.fullmatch(entry.name)):
-            raise FileError(
-                f"cannot replace the folder {path}: it holds {entry.name}, which is not a part file",
-                hint="write to another path, or remove the folder yourself",
-            )
+    if stranger := next(_strangers_in(place), None):
+        raise FileError(
+            f"cannot replace the folder {path}: it holds {stranger}, which is not a part file",
+            hint="write to another path, or remove the folder yourself",
+        )
+
+
+def _strangers_in(place: _Place) -> Iterator[str]:
+    """What a folder holds that no write put there."""
+    if not place.data.is_dir():
+        return
+    is_list = IS_LIST.search(place.recorded_for(place.data) or b"")
+    for entry in place.data.iterdir():
+        element = entry.name.removesuffix(".mtd").removesuffix(".dict")
+        if is_list and ELEMENT.fullmatch(element) and entry.with_name(f"{element}.mtd").exists():
+            inside = () if entry.is_symlink() else _strangers_in(_Place(str(entry)))
+            yield from (os.path.join(entry.name, name) for name in inside)
+        elif entry.is_dir() or not (PART_FILE.fullmatch(entry.name) or BESIDE_PARTS.fullmatch(entry.name)):
+            yield entry.name
 
 
 def _name_order(part: Path) -> list[str | int]:

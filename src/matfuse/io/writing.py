@@ -6,25 +6,30 @@ import errno
 import gzip
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any
 
-from matfuse.io import metadata, scalar, storage
+from matfuse.io import lists, metadata, scalar, storage
 from matfuse.io.description import Description, Table
 from matfuse.io.formats import format_by_extension, format_named
-from matfuse.support.errors import ArgumentError, FileError, LimitError
+from matfuse.support.errors import ArgumentError, Error, FileError, LimitError
 from matfuse.support.paths import require_local
 from matfuse.values import Scalar, count_nonzeros
 from matfuse.values.frame import Frame
+from matfuse.values.lists import DmlList
 from matfuse.values.memory import format_bytes
 
 GZIP_BEST_RATIO = 1032  # two bits repeat at most 258 bytes
 
 
-def write(value: Table | Scalar, path: str, parameters: Mapping[str, Any] = {}) -> None:
+def write(value: Table | Scalar | DmlList, path: str, parameters: Mapping[str, Any] = {}) -> None:
     """Replace whatever is at `path`, all at once. The parameters are those of DML's `write`."""
+    if isinstance(value, DmlList):
+        write_list(value, path, parameters, write)
+        return
     if isinstance(value, Scalar):
         given = Description(path, **metadata.fields_from(parameters))
         target = replace(given, format="text", data_type="scalar", value_type=scalar.VALUE_TYPES[type(value)])
@@ -41,6 +46,34 @@ def write(value: Table | Scalar, path: str, parameters: Mapping[str, Any] = {}) 
             _write_file(value, new, target, None)
 
 
+def write_list(
+    items: DmlList,
+    path: str,
+    parameters: Mapping[str, Any],
+    write_element: Callable[[Any, str, Mapping[str, Any]], object],
+) -> None:
+    """Replace whatever is at `path` by a folder, which `write_element` fills as `write` would."""
+    fields = _fields(path, parameters) | {"value_type": "unknown", "rows": len(items), "cols": 1}
+    target = Description(path, data_type="list", **fields)
+    options = {**parameters, "format": target.format, "description": None}
+    has_metadata = format_named(target.format).has_metadata
+    if storage.is_stream(path):
+        raise FileError(f"cannot write a list to {path}: a list is stored as a folder")
+    with _explained(path), storage.replacing(path) as replacement:
+        replacement.new.mkdir()
+        for item, name in zip(items, lists.file_names(items)):
+            element = str(replacement.new / name)
+            try:
+                write_element(item, element, options)
+            except Error as fault:
+                fault.message = fault.message.replace(str(replacement.new), path)
+                raise
+            if not (has_metadata or isinstance(item, Scalar | DmlList)):  # SystemDS counts the .mtd files
+                recorded = metadata.metadata_for(plan_write(element, options, item.shape))  # type: ignore[union-attr, arg-type]
+                Path(f"{element}.mtd").write_bytes(recorded)
+        replacement.metadata = metadata.metadata_for(target)
+
+
 def plan_write(
     path: str,
     parameters: Mapping[str, Any],
@@ -50,14 +83,17 @@ def plan_write(
     schema: tuple[str, ...] | None = None,
 ) -> Description:
     """Describe the file for a matrix with so many non-zeros, or for a frame with that schema."""
-    fields = metadata.fields_from(parameters)
-    fields.setdefault("format", format_by_extension(path) or "text")
+    fields = _fields(path, parameters)
     format = format_named(fields["format"])
     if schema is not None and not format.holds_frames:
         raise ArgumentError(f'format "{fields["format"]}" cannot hold a frame', hint='try format="csv"')
     kind = {"data_type": "matrix", "value_type": "double"} if schema is None else {"data_type": "frame"}
     fields |= kind | {"rows": shape[0], "cols": shape[1], "nnz": nonzeros, "schema": schema}
     return format.plan_write(Description(path, **fields))
+
+
+def _fields(path: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format": format_by_extension(path) or "text"} | metadata.fields_from(parameters)
 
 
 def part_rows_multiple(target: Description) -> int | None:
@@ -74,6 +110,20 @@ def writing_parts(target: Description) -> Iterator[str]:
         for name in os.listdir(folder):
             if name.startswith("."):  # left by a worker that died
                 os.unlink(os.path.join(folder, name))
+        if format_named(target.format).joins_parts:
+            _join_parts(Path(folder))
+
+
+def _join_parts(folder: Path) -> None:
+    """Put one file in the folder's place. Each part goes once it is copied, to spare the disk."""
+    with storage.DurableFile(joined := folder.with_name("joined")) as file:
+        for path in storage.files_in(folder, str(folder)):
+            with open(path, "rb") as part:
+                shutil.copyfileobj(part, file, 1 << 20)
+            os.unlink(path)
+        file.sync()
+    folder.rmdir()
+    joined.rename(folder)
 
 
 def write_part(value: Table, folder: str, target: Description, number: int, first_row: int) -> None:

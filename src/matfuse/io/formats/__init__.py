@@ -25,14 +25,21 @@ class Format(Generic[Held]):
 
     extensions: tuple[str, ...] = ()
     signature: bytes | None = None  # a pattern for the start of every such file
+    also_opens: tuple[str, ...] = ()  # formats whose files SystemDS reads under this one's name
     holds_frames = False
     has_metadata = True  # whether `write` puts a .mtd beside it
     is_text = False  # text may be compressed
     part_rows_multiple: int | None = 1  # what a part's first row must be a multiple of; None: no parts
+    joins_parts = False  # whether parts are put end to end, as one file
+    most_growth = 2000.0  # bytes in memory for a byte of a file, compressed zeros included
 
     def describe(self, given: Description) -> Description:
         """Add what the file says of itself: `cols` and `memory`; and `rows`, if it sets `is_placed`."""
         raise NotImplementedError
+
+    def memory(self, given: Description) -> float:
+        """The estimated bytes of the value, if they can be had with less work than `describe` does."""
+        return self.describe(given).memory
 
     def pieces(self, source: Description, size: int) -> list[Piece]:
         """Pieces of about `size` bytes each."""

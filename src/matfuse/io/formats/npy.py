@@ -58,6 +58,16 @@ def as_doubles(array: Any) -> Dense:
         return np.asarray(array, np.float64)
 
 
+def write_doubles(matrix: Matrix, file: IO[bytes]) -> None:
+    """Every cell, row by row, as it would lie in memory."""
+    rows, cols = matrix.shape
+    step = max(CELLS_AT_A_TIME // max(cols, 1), 1)
+    for start in range(0, rows if cols else 0, step):
+        stop = min(start + step, rows)
+        run = matrix.row_range(start, stop) if isinstance(matrix, Sparse) else matrix[start:stop]
+        file.write(np.ascontiguousarray(as_dense(run)).data)
+
+
 class Npy(Format[Matrix]):
     extensions = (".npy",)
     signature = rb"\x93NUMPY"
@@ -91,14 +101,9 @@ class Npy(Format[Matrix]):
         return 8 * target.shape[0] * target.shape[1]
 
     def write(self, value: Matrix, file: IO[bytes], target: Description, first_row: int | None) -> None:
-        rows, cols = value.shape
-        header = {"descr": np.dtype(np.float64).str, "fortran_order": False, "shape": (rows, cols)}
+        header = {"descr": np.dtype(np.float64).str, "fortran_order": False, "shape": value.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        step = max(CELLS_AT_A_TIME // max(cols, 1), 1)
-        for start in range(0, rows if cols else 0, step):
-            stop = min(start + step, rows)
-            run = value.row_range(start, stop) if isinstance(value, Sparse) else value[start:stop]
-            file.write(np.ascontiguousarray(as_dense(run)).data)
+        write_doubles(value, file)
 
 
 def _mapped(source: Description, path: str) -> Any:

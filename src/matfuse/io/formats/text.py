@@ -26,6 +26,7 @@ BYTES_PER_LINE = 16
 
 class TextCells(Format[Table]):
     extensions = (".ijv",)
+    also_opens = ("mm",)
     holds_frames = True
     is_text = True
 

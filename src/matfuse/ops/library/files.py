@@ -1,6 +1,5 @@
 """`read` and `write`. The formats are in `matfuse.io`, which loads when one of these first runs."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,6 @@ from matfuse.values import Matrix, Scalar, Value
 from matfuse.values.frame import Frame
 from matfuse.values.lists import DmlList
 
-MOST_GROWTH_ON_READING = 2000  # bytes in memory for a byte of a file, compressed zeros included
 SCALAR_TYPES = {name: scalar_type for scalar_type, name in SCALAR_TYPE_NAMES.items()}
 
 
@@ -23,20 +21,15 @@ def _read_facts(
     require_local(path.value or "")
     if data_type.value == "scalar":
         return Facts.scalar(SCALAR_TYPES.get(rest[0].value))
-    if data_type.value == "frame":
-        return Facts.of_kind(Kind.FRAME)
+    if data_type.value in ("frame", "list"):
+        return Facts.of_kind(Kind.FRAME if data_type.value == "frame" else Kind.LIST)
     return Facts.matrix(sparse=None) if data_type.value == "matrix" else Facts()
 
 
 def _bytes_to_read(room: float, path: str, *options: Value) -> float:
     from matfuse import io
-    from matfuse.io.storage import is_stream
 
-    if os.path.isfile(path) and (at_most := MOST_GROWTH_ON_READING * os.path.getsize(path)) < room:
-        return at_most
-    if is_stream(path):
-        return 0  # only this process can read it, and only once
-    return 2 * io.describe(path, file_parameters(READ, [path, *options])).memory
+    return io.memory_for(path, file_parameters(READ, [path, *options]), room)
 
 
 @operator("read", facts=_read_facts, effect=True, measure=_bytes_to_read, distributed="files.read")
@@ -62,8 +55,9 @@ def READ(
     cols_in_block: int | None = None,
     description: str | None = None,
     zero_based: bool | None = None,
+    dataset: str | None = None,
 ) -> Value:
-    """The matrix, frame or scalar in a file, or in a folder of part files."""
+    """The matrix, frame, scalar or list in a file, or in a folder of part files."""
     values = list(locals().values())
     from matfuse import io
 
@@ -77,7 +71,7 @@ def _write_facts(x: Facts, path: Facts, *options: Facts) -> Facts:
 
 @operator("write", facts=_write_facts, effect=True, distributed="files.write")
 def WRITE(
-    x: Matrix | Frame | Scalar,
+    x: Matrix | Frame | DmlList | Scalar,
     path: str,
     format: str | None = None,
     header: bool | None = None,
@@ -85,11 +79,13 @@ def WRITE(
     sparse: bool | None = None,
     indSep: str | None = None,
     description: str | None = None,
+    dataset: str | None = None,
 ) -> None:
     """Replace a file, and the .mtd beside it, all at once."""
+    values = list(locals().values())
     from matfuse import io
 
-    io.write(x, path, file_parameters(WRITE, [x, path, format, header, sep, sparse, indSep, description]))
+    io.write(x, path, file_parameters(WRITE, values))
 
 
 def file_parameters(op: Definition, values: Sequence[Value]) -> dict[str, Any]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from matfuse import io
+from matfuse.backends.distributed import choice
 from matfuse.backends.distributed.blocks import Block, Piece
 from matfuse.backends.distributed.grid import Box, Grid, crop, even_cuts, runs
 from matfuse.backends.distributed.job import Job, form, grouped
@@ -21,27 +22,31 @@ from matfuse.backends.distributed.partitioned import (
     PartitionedFrame,
     stacked,
 )
-from matfuse.io import assembly
+from matfuse.io import assembly, lists
 from matfuse.io.description import Block as Tile
 from matfuse.io.description import Cells, Description
 from matfuse.io.description import Piece as Stretch
 from matfuse.io.storage import is_stream
 from matfuse.ops.library.files import READ, WRITE, file_parameters
+from matfuse.ops.signature import facts_of
 from matfuse.support import output
 from matfuse.support.errors import FileError
 from matfuse.values import Value, count_nonzeros
 from matfuse.values.frame import Frame
+from matfuse.values.lists import DmlList
 
 
 @form(takes_empty=True)
 def read(job: Job, path: str, *options: Any) -> Any:
     if is_stream(path):
         return NotImplemented
-    return io.unchanged_during(path, lambda: _read(job, path, file_parameters(READ, [path, *options])))
+    parameters = file_parameters(READ, [path, *options])
+    return io.unchanged_during(path, lambda: _read(job, io.described(path, parameters)))
 
 
-def _read(job: Job, path: str, parameters: dict[str, Any]) -> Any:
-    source = io.described(path, parameters)
+def _read(job: Job, source: Description) -> Any:
+    if source.data_type == "list":
+        return lists.read(source, lambda element: _read_element(job, element))
     if source.data_type == "scalar" or 0 in (source.rows, source.cols):
         return NotImplemented
     on_disk = sum(map(os.path.getsize, source.files))
@@ -50,6 +55,11 @@ def _read(job: Job, path: str, parameters: dict[str, Any]) -> Any:
     if source.is_placed:
         return _read_placed(job, source, calls)
     return _read_stacked(job, source, calls)
+
+
+def _read_element(job: Job, source: Description) -> Any:
+    value = _read(job, source)
+    return io.read_described(source) if value is NotImplemented else value
 
 
 def _read_placed(job: Job, source: Description, calls: Sequence[tuple[Any, ...]]) -> Value:
@@ -100,10 +110,16 @@ def _in_one_schema(job: Job, blocks: list[Block], schemas: list[list[str] | None
     return job.blocks(_converted, calls, size)
 
 
-def write(job: Job, X: AnyMatrix | AnyFrame, path: str, *options: Any) -> Any:
+@form(takes_empty=True)
+def write(job: Job, X: AnyMatrix | AnyFrame | DmlList, path: str, *options: Any) -> Any:
     if is_stream(path):
         return NotImplemented
     parameters = file_parameters(WRITE, [X, path, *options])
+    if isinstance(X, DmlList):
+        io.write_list(X, path, parameters, lambda *element: _write_element(job, *element))
+        return None
+    if not choice.has_cells_to_share([facts_of(X)]):
+        return NotImplemented
     is_frame, shape = getattr(X, "kind", None) == "frame", Box.whole(X.shape).shape
     multiple = io.part_rows_multiple(io.plan_write(path, parameters, shape, nonzeros=0))
     if multiple is None:
@@ -123,6 +139,10 @@ def write(job: Job, X: AnyMatrix | AnyFrame, path: str, *options: Any) -> Any:
         ]
         job.gather(io.write_part, calls)
     return None
+
+
+def _write_element(job: Job, value: Value, path: str, parameters: Mapping[str, Any]) -> None:
+    job.apply(WRITE, value, path, *(parameters.get(each.name) for each in WRITE.parameters[2:]))
 
 
 def _stamp(file: str) -> tuple[int, int]:

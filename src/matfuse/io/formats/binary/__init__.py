@@ -5,25 +5,28 @@ from __future__ import annotations
 import math
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import IO, NamedTuple
+from functools import cache
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from matfuse.io import progress
+from matfuse.io import progress, storage
 from matfuse.io.description import Block, Damage, Description, Piece, Table
 from matfuse.io.formats import Format, matrix_memory
 from matfuse.io.formats.binary import matrix_block
 from matfuse.io.formats.binary.sequence_file import MAGIC, Cursor, Reader, Run, Writer
 from matfuse.support import output
-from matfuse.values import require_memory
+from matfuse.support.errors import FileError
+from matfuse.values import Matrix, require_memory
 from matfuse.values.frame import Frame
 from matfuse.values.sparse import Indices
 
 FRAME_CLASSES = ("org.apache.hadoop.io.LongWritable", "org.apache.sysds.runtime.frame.data.FrameBlock")
-DATA_TYPES = {matrix_block.CLASSES: "matrix", FRAME_CLASSES: "frame"}
+FRAME_DICTIONARY_CLASSES = (FRAME_CLASSES[0], "org.apache.sysds.runtime.frame.data.columns.ArrayWrapper")
 MOST_BLOCKS = 1 << 24  # of a matrix whose empty ones are written
 
 
@@ -43,20 +46,26 @@ class Empties(NamedTuple):
     places: Indices  # a row for each block, as in an `Entry`
 
 
+class Layout(NamedTuple):
+    blocks: matrix_block.Wrapping
+    dictionary_files: tuple[str, ...]
+
+
 class Binary(Format[Table]):
-    signature = MAGIC
+    signature = MAGIC + rb"(?!.[\w.]+MatrixIndexes.[\w.]+CompressedWriteBlock)"
     holds_frames = True
     part_rows_multiple = Description.block_size
+    blocks = matrix_block.Wrapping()
 
     def describe(self, given: Description) -> Description:
         with _placing(given, given.files[0]):
             classes = Reader(given.files[0]).classes
-            if classes not in DATA_TYPES:
+            if classes not in (self.blocks.classes, FRAME_CLASSES):
                 raise Damage(f"this sequence file holds {classes[1]}, not a matrix or a frame")
-            data_type = DATA_TYPES[classes]
+            data_type = "frame" if classes == FRAME_CLASSES else "matrix"
             if given.data_type not in (None, data_type):
                 raise Damage(f"the file holds a {data_type}, not a {given.data_type}")
-        source = replace(given, data_type=data_type)
+        source = replace(given, data_type=data_type, layout=Layout(self.blocks, _dictionary_files(given)))
         tops, lefts, heights, widths = _places(source).T
         order = np.lexsort((lefts, tops))
         if ((np.diff(tops[order]) == 0) & (np.diff(lefts[order]) == 0)).any():
@@ -73,9 +82,17 @@ class Binary(Format[Table]):
                 f"the {heights[at]} x {widths[at]} block at row {tops[at] + 1}, column {lefts[at] + 1} "
                 f"does not fit a {rows} x {cols} {data_type} in blocks of {source.block_size}"
             )
-        size = sum(map(os.path.getsize, source.files))
-        memory = 1.5 * size if source.is_frame else matrix_memory(rows, cols, size / 8)
+        if source.is_frame:
+            memory = max(1.5 * sum(map(os.path.getsize, source.files)), 4.0 * rows * cols)
+        else:
+            memory = matrix_memory(rows, cols, self.most_nonzeros(source))
         return replace(source, rows=rows, cols=cols, is_placed=True, memory=memory)
+
+    def most_nonzeros(self, source: Description) -> float:
+        return sum(map(os.path.getsize, source.files)) / 8
+
+    def matrix_decoder(self, source: Description) -> Callable[[Entry], Matrix | None]:
+        return lambda block: matrix_block.decode(block.body, block.rows, block.cols)
 
     def pieces(self, source: Description, size: int) -> list[Piece]:
         pieces = []
@@ -88,22 +105,18 @@ class Binary(Format[Table]):
         return pieces
 
     def read(self, source: Description, piece: Piece) -> Iterator[Block]:
-        if source.is_frame:
-            from matfuse.io.formats.binary.frame_block import decode
-        else:
-            from matfuse.io.formats.binary.matrix_block import decode  # type: ignore[assignment]
+        decode = _frame_decoder(source) if source.is_frame else self.matrix_decoder(source)
         name, size = source.name_of(piece.file), os.path.getsize(piece.file)
         try:
-            filled = (entry for entry in _entries(source, piece) if isinstance(entry, Entry))
-            for start, row, col, rows, cols, body in filled:
-                with _placing(source, piece.file, start):
-                    require_memory(16 * rows, f"a block of {rows} rows")
-                    block = decode(body, rows, cols)
-                    if body.left:
-                        raise Damage(f"{body.left} bytes are left over")
+            for entry in filled_blocks(source, piece):
+                with _placing(source, piece.file, entry.start):
+                    require_memory(16 * entry.rows, f"a block of {entry.rows} rows")
+                    block = decode(entry)
+                    if entry.body.left:
+                        raise Damage(f"{entry.body.left} bytes are left over")
                 if block is not None:
-                    yield Block(block, row, col)
-                progress.report(name, start, size)
+                    yield Block(block, entry.row, entry.col)
+                progress.report(name, entry.start, size)
         finally:
             progress.report(name, size, size)
 
@@ -119,14 +132,14 @@ class Binary(Format[Table]):
 
     def least_bytes(self, target: Description) -> int:
         blocks = _blocks(target) * (_blocks(target) <= MOST_BLOCKS)
-        return 8 * (target.nnz or 0) + matrix_block.EMPTY_RECORD.itemsize * blocks
+        return 8 * (target.nnz or 0) + self.blocks.empty_record.itemsize * blocks
 
     def write(self, value: Table, file: IO[bytes], target: Description, first_row: int | None) -> None:
         size, first_row = target.block_size, first_row or 0
         if not isinstance(value, Frame):
             # On Spark, SystemDS takes a block that is left out for no cells at all, not for zeros.
-            writer, every_block = Writer(file, matrix_block.CLASSES), _blocks(target) <= MOST_BLOCKS
-            matrix_block.write_blocks(writer, value, size, first_row // size, every_block)
+            every_block = _blocks(target) <= MOST_BLOCKS
+            matrix_block.write_blocks(file, self.blocks, value, size, first_row // size, every_block)
             return
         from matfuse.io.formats.binary.frame_block import encode
 
@@ -135,6 +148,53 @@ class Binary(Format[Table]):
             with _placing(target, target.path):
                 parts = encode(value.row_range(row, row + size), is_first=first_row + row == 0)
             writer.append(struct.pack(">q", first_row + row + 1), parts)
+
+
+def filled_blocks(source: Description, piece: Piece) -> Iterator[Entry]:
+    return (entry for entry in _entries(source, piece) if isinstance(entry, Entry))
+
+
+def has_every_block(source: Description) -> bool:
+    return len(_places(source)) == _blocks(source)
+
+
+def dictionaries_of(source: Description, classes: tuple[str, str]) -> Callable[[int], Cursor]:
+    """Gives a record of `PATH.dict` by its number. That is opened only once a block needs it."""
+
+    @cache
+    def records() -> dict[int, memoryview]:
+        try:
+            readers = [Reader(file) for file in source.layout.dictionary_files]
+            if any(reader.classes != classes for reader in readers):
+                raise Damage(f"it does not hold the dictionaries of a {source.data_type}")
+            found: Iterator[Any] = (record for reader in readers for record in reader.records(0, None))
+            return {int.from_bytes(key.buffer): value.buffer for _, key, value in found}
+        except Damage as damage:
+            raise damage.placed(f"{source.path}.dict") from None
+
+    def record(number: int) -> Cursor:
+        if number not in records():
+            hint = "SystemDS writes it beside the data; copy the two together"
+            raise Damage(
+                f"its dictionaries are in {source.path}.dict, which is missing or lacks them", hint=hint
+            )
+        return Cursor(records()[number])
+
+    return record
+
+
+def _dictionary_files(source: Description) -> tuple[str, ...]:
+    path = f"{os.path.abspath(source.path)}.dict"
+    with suppress(FileError):  # it may be left from other data, and not needed
+        return storage.files_in(Path(path), path) if os.path.exists(path) else ()
+    return ()
+
+
+def _frame_decoder(source: Description) -> Callable[[Entry], Frame]:
+    from matfuse.io.formats.binary.frame_block import decode
+
+    dictionary_of = dictionaries_of(source, FRAME_DICTIONARY_CLASSES)
+    return lambda block: decode(block.body, block.rows, block.cols, dictionary_of)
 
 
 def _blocks(target: Description) -> int:
@@ -156,7 +216,8 @@ def _places(source: Description) -> Indices:
 def _empties(source: Description, run: Run) -> Empties:
     key, value = run.records["key"], run.records["value"]
     places = np.column_stack([key["row"] - 1, key["col"] - 1, value["rows"], value["cols"]])
-    if places.min() < 0 or int(places[:, :2].max()) * source.block_size >= 2**62 or value["kind"].any():
+    is_empty = not value["kind"].any() and (value["mark"] == list(source.layout.blocks.mark)).all()
+    if places.min() < 0 or int(places[:, :2].max()) * source.block_size >= 2**62 or not is_empty:
         raise Damage(f"an empty block from byte {run.start} on has an impossible place, size or type")
     places[:, :2] *= source.block_size
     return Empties(run.start, places)
@@ -164,10 +225,10 @@ def _empties(source: Description, run: Run) -> Empties:
 
 def _entries(source: Description, piece: Piece) -> Iterator[Entry | Empties]:
     with _placing(source, piece.file):
-        reader = Reader(piece.file)
-        if DATA_TYPES.get(reader.classes) != source.data_type:  # type: ignore[arg-type]
+        reader, blocks = Reader(piece.file), source.layout.blocks
+        if reader.classes != (FRAME_CLASSES if source.is_frame else blocks.classes):
             raise Damage(f"this part does not hold a {source.data_type}")
-        for record in reader.records(*piece[1:], None if source.is_frame else matrix_block.EMPTY_RECORD):
+        for record in reader.records(*piece[1:], None if source.is_frame else blocks.empty_record):
             if isinstance(record, Run):
                 yield _empties(source, record)
                 continue
@@ -176,6 +237,7 @@ def _entries(source: Description, piece: Piece) -> Iterator[Entry | Empties]:
                 row, col = key.unpack("q")[0] - 1, 0
             else:
                 row, col = ((index - 1) * source.block_size for index in key.unpack("qq"))
+                value.take(len(blocks.mark))
             rows, cols = value.unpack("ii")
             if min(row, col, rows, cols) < 0 or max(row, col) >= 2**62:
                 raise Damage(f"the block at byte {start} has an impossible place or size")

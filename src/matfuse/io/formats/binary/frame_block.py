@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from matfuse.io.description import Damage
+from matfuse.io.formats.binary.codes import read_codes, require_within
 from matfuse.io.formats.binary.sequence_file import Cursor
 from matfuse.support.errors import ArgumentError
 from matfuse.values import require_memory
@@ -19,7 +22,7 @@ from matfuse.values.frame_cells import convert, whole
 
 CODES = {"FP32": 3, "FP64": 4, "INT32": 5, "INT64": 6, "BOOLEAN": 7, "STRING": 8, "CHARACTER": 12}
 TYPES = {9: "STRING", 10: "STRING", 11: "STRING"} | {code: type for type, code in CODES.items()}
-STRINGS, BIT_SET, CHARACTERS, RAGGED, OPTIONAL, HASHES_64, HASHES_32 = 0, 2, 7, 8, 9, 11, 12
+STRINGS, BIT_SET, CHARACTERS, RAGGED, OPTIONAL, CODED, HASHES_64, HASHES_32 = 0, 2, 7, 8, 9, 10, 11, 12
 # The kinds of array that are a number for each row.
 PLAIN = {
     1: ("BOOLEAN", "u1"),
@@ -32,20 +35,25 @@ KINDS = {type: kind for kind, (type, _) in PLAIN.items()}
 LONGEST_STRING = 0xFFFF
 
 
-def decode(cursor: Cursor, rows: int, cols: int) -> Frame:
-    """The block after its size."""
+def decode(cursor: Cursor, rows: int, cols: int, dictionary_of: Callable[[int], Cursor]) -> Frame:
+    """The block after its size. A column may have its dictionary elsewhere, under its number."""
     (is_plain,) = cursor.unpack("b")
     if cols > cursor.left:
         raise Damage(f"a block of {cursor.left} bytes cannot hold {cols} columns")
     require_memory(8 * rows * cols, f"a {rows} x {cols} block of a frame")
     columns = []
-    for name in default_names(cols):
+    for at, name in enumerate(default_names(cols)):
         (code,), distinct, imputed = cursor.unpack("b"), -1, None
         if abs(code) not in TYPES:
             raise Damage(f"there is no column type {code}")
         if not is_plain:
             name, (distinct,), imputed = _string(cursor) or name, cursor.unpack("q"), _string(cursor) or None
-        stored = _array(cursor, rows) if code > 0 and rows else ("STRING", pa.nulls(rows, pa.string()))
+        if code < 0 or not rows:
+            stored = "STRING", pa.nulls(rows, pa.string())
+        elif cursor.buffer[cursor.at : cursor.at + 1] == bytes([CODED]):
+            stored = _coded_array(cursor, rows, partial(dictionary_of, at))
+        else:
+            stored = _array(cursor, rows)
         try:
             column = convert(Column.of(name, *stored), TYPES[abs(code)])
         except ArgumentError as unfit:
@@ -69,6 +77,18 @@ def encode(block: Frame, is_first: bool) -> list[Any]:
     return parts
 
 
+def _coded_array(cursor: Cursor, rows: int, kept_apart: Callable[[], Cursor]) -> tuple[str, Any]:
+    """A code for each row, and then the dictionary, unless that is kept apart."""
+    cursor.take(1)
+    codes, choices = read_codes(cursor, rows)
+    if not cursor.unpack("b")[0]:
+        (choices,) = (cursor := kept_apart()).unpack("i")
+    require_within(codes, choices)
+    require_memory(8 * choices, f"a dictionary of {choices} values")
+    type, values = _array(cursor, choices)
+    return type, values.take(codes.astype(np.int64))
+
+
 def _array(cursor: Cursor, rows: int, depth: int = 0) -> tuple[str, Any]:
     (kind,) = cursor.unpack("b")
     if kind in PLAIN:
@@ -79,11 +99,8 @@ def _array(cursor: Cursor, rows: int, depth: int = 0) -> tuple[str, Any]:
         cursor.unpack("q")
         return "STRING", _strings(cursor, rows)
     if kind == BIT_SET:
-        _, words = cursor.unpack("ii")
-        if 64 * words < rows:
-            raise Damage("a bit set is shorter than its column")
-        bits = cursor.array(">u8", words).astype("<u8").view(np.uint8)
-        return "BOOLEAN", pa.array(np.unpackbits(bits, count=rows, bitorder="little").astype(bool))
+        cursor.unpack("i")
+        return "BOOLEAN", pa.array(cursor.bits(rows).astype(bool))
     if kind == CHARACTERS:
         units = cursor.array(">u2", rows).tolist()
         return "CHARACTER", pa.array(
@@ -101,7 +118,7 @@ def _array(cursor: Cursor, rows: int, depth: int = 0) -> tuple[str, Any]:
         if 0 <= count <= rows:
             type, cells = _array(cursor, count, depth + 1)
             return type, pa.concat_arrays([cells, pa.nulls(rows - count, cells.type)])
-    raise Damage(f"a column is damaged, or compressed, which is not supported (its kind is {kind})")
+    raise Damage(f"columns of kind {kind} are damaged, or not supported")
 
 
 def _encoded_array(column: Column) -> list[Any]:

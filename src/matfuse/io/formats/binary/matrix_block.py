@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -13,18 +13,27 @@ from matfuse.io.formats.binary.sequence_file import Cursor, Writer, layout_of
 from matfuse.values import Matrix, Sparse, as_dense, as_sparse
 from matfuse.values.memory import require_dense
 
-CLASSES = (
-    "org.apache.sysds.runtime.matrix.data.MatrixIndexes",
-    "org.apache.sysds.runtime.matrix.data.MatrixBlock",
-)
 EMPTY, ULTRA_SPARSE, SPARSE, DENSE, EMBEDDINGS = range(5)
-EMPTY_RECORD = layout_of(
-    key=[("row", ">i8"), ("col", ">i8")], value=[("rows", ">i4"), ("cols", ">i4"), ("kind", "i1")]
-)
 IN_A_ROW = np.dtype([("col", ">i4"), ("value", ">f8")])
 IN_A_COLUMN = np.dtype([("row", ">i4"), ("value", ">f8")])
 ANYWHERE = np.dtype([("row", ">i4"), ("col", ">i4"), ("value", ">f8")])
 DENSEST_SPARSE_BLOCK = 0.4
+
+
+class Wrapping(NamedTuple):
+    """How a file holds such blocks: as objects of which class, and after what bytes."""
+
+    block_class: str = "org.apache.sysds.runtime.matrix.data.MatrixBlock"
+    mark: bytes = b""
+
+    @property
+    def classes(self) -> tuple[str, str]:
+        return "org.apache.sysds.runtime.matrix.data.MatrixIndexes", self.block_class
+
+    @property
+    def empty_record(self) -> np.dtype[Any]:
+        value = [("mark", "u1", (len(self.mark),)), ("rows", ">i4"), ("cols", ">i4"), ("kind", "i1")]
+        return layout_of(key=[("row", ">i8"), ("col", ">i8")], value=value)
 
 
 def decode(cursor: Cursor, rows: int, cols: int) -> Matrix | None:
@@ -37,7 +46,7 @@ def decode(cursor: Cursor, rows: int, cols: int) -> Matrix | None:
     if kind == EMBEDDINGS:
         return _embeddings(cursor, rows, cols)
     if kind == ULTRA_SPARSE:
-        cells = cursor.array(IN_A_COLUMN if cols == 1 else ANYWHERE, *cursor.unpack("i"))
+        cells = cursor.counted(IN_A_COLUMN if cols == 1 else ANYWHERE)
         row, col = cells["row"], cells["col"] if cols != 1 else np.zeros(len(cells), np.int32)
     elif kind == SPARSE:
         (count,) = cursor.unpack("q" if rows * cols >= 2**31 else "i")
@@ -84,8 +93,11 @@ def _sparse_rows(cursor: Cursor, rows: int, count: int) -> tuple[list[int], Any]
     return counts, words[is_cell].view(IN_A_ROW)
 
 
-def write_blocks(writer: Writer, matrix: Matrix, size: int, first_band: int, every_block: bool) -> None:
+def write_blocks(
+    file: IO[bytes], wrapping: Wrapping, matrix: Matrix, size: int, first_band: int, every_block: bool
+) -> None:
     """Without `every_block`, a sparse matrix's empty blocks are left out, but for the last."""
+    writer = Writer(file, wrapping.classes)
     (rows, cols), across = matrix.shape, -(-matrix.shape[1] // size)
     for number, top in enumerate(range(0, rows if cols else 0, size), first_band + 1):
         bottom = min(top + size, rows)
@@ -94,15 +106,15 @@ def write_blocks(writer: Writer, matrix: Matrix, size: int, first_band: int, eve
             # The last block shows the size of the matrix even without a .mtd.
             wanted = np.arange(0 if every_block else across - (bottom == rows), across)
             empty = np.setdiff1d(wanted, band.indices // size)
-            records = np.zeros(len(empty), EMPTY_RECORD)
+            records = np.zeros(len(empty), wrapping.empty_record)
             records["key"]["row"], records["key"]["col"] = number, empty + 1
-            records["value"]["rows"] = bottom - top
+            records["value"]["mark"], records["value"]["rows"] = list(wrapping.mark), bottom - top
             records["value"]["cols"] = np.minimum(size, cols - empty * size)
             writer.extend(records)
         else:
             filled = enumerate(np.split(matrix[top:bottom], range(size, cols, size), axis=1))
         for at, block in filled:
-            writer.append(struct.pack(">qq", number, at + 1), encode(block))
+            writer.append(struct.pack(">qq", number, at + 1), [wrapping.mark, *encode(block)])
 
 
 def _sparse_blocks(band: Sparse, size: int) -> Iterator[tuple[int, Matrix]]:

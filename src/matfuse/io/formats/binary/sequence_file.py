@@ -42,6 +42,16 @@ class Cursor:
     def array(self, dtype: Any, count: int) -> np.ndarray[Any, Any]:
         return np.frombuffer(self.take(count * np.dtype(dtype).itemsize), dtype)
 
+    def counted(self, dtype: Any) -> np.ndarray[Any, Any]:
+        """An array that follows its length."""
+        return self.array(dtype, *self.unpack("i"))
+
+    def bits(self, count: int) -> np.ndarray[Any, Any]:
+        """The first bits of a counted array of words, each from its low end."""
+        if 64 * len(words := self.counted(">u8")) < count:
+            raise Damage("a bit set is shorter than its column")
+        return np.unpackbits(words.astype("<u8").view(np.uint8), count=count, bitorder="little")
+
 
 class Record(NamedTuple):
     start: int

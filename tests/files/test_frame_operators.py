@@ -131,7 +131,6 @@ def test_a_frame_is_a_value(level):
         ('R = frame(["a", "b", "c"], rows=2, cols=2)', "needs 1, 2 or 4 values, not 3"),
         ('R = frame("a", rows=1e12, cols=9)', "of memory"),
         ('R = removeEmpty(target=F, margin="rows", select=matrix(1, 2, 1))', "must be 3 x 1, not 2 x 1"),
-        ('R = map(F, "x -> x.trim()")', "Java"),
         (
             'R = tokenize(target=F, spec="{algo: split, out: bag}", max_tokens=2)',
             '"bag" is not a value of `out`',

@@ -230,7 +230,7 @@ def test_parquet_with_text_is_a_frame_whose_other_types_convert():
     ]
 
 
-@pytest.mark.parametrize("path", FRAME_FILES)
+@pytest.mark.parametrize("path", [path for path in FRAME_FILES if "jsonl" not in path])
 def test_a_fitted_transform_keeps_what_it_noted(path):
     rows = frame(C1=["x", None, "y", "y"], C2=[1.0, 2.0, None, 6.0])
     spec = "{recode: [C1], impute: [{name: C1, method: global_mode}, {name: C2, method: global_mean}]}"

@@ -36,6 +36,7 @@ NAMES_BY_MODULE = {
     "ops.library.frames.cells": ["!=", "<", "<=", "==", ">", ">=", "removeEmpty", "replace"],
     "ops.library.frames.cleaning": ["dropInvalidLength", "dropInvalidType", "valueSwap"],
     "ops.library.frames.indexing": ["[]", "[]="],
+    "ops.library.frames.mapping": ["map"],
     "ops.library.frames.ordering": ["order"],
     "ops.library.frames.printing": ["toString"],
     "ops.library.frames.schema": ["applySchema", "colnames", "detectSchema", "typeof"],

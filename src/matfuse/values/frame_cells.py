@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from matfuse.support.errors import ArgumentError
 from matfuse.values.frame import ARROW_TYPES, Column
 from matfuse.values.sparse import Doubles
-from matfuse.values.spellings import MISSING, NUMBER, quoted
+from matfuse.values.spellings import MARK, MISSING, NUMBER, quoted
 
 TEXTS = ("STRING", "CHARACTER")
 INTEGERS = ("INT32", "INT64")
@@ -24,7 +24,6 @@ TYPE_ALIASES = {"INT": "INT64", "INTEGER": "INT64", "LONG": "INT64", "DOUBLE": "
 TYPE_ALIASES |= {"BOOL": "BOOLEAN", "CHAR": "CHARACTER"} | dict.fromkeys(
     ["HASH32", "HASH64", "UNKNOWN"], "STRING"
 )
-MARK = "·"  # joins the halves of a cell in a transform's metadata or a detected schema
 
 TRUE, FALSE = ("true", "t"), ("false", "f")
 WANTED = {"BOOLEAN": "TRUE or FALSE", "CHARACTER": "a single character", "FP64": "a number"}

@@ -11,6 +11,7 @@ from matfuse.ops.library.frames import (  # noqa: F401
     cells,
     cleaning,
     indexing,
+    mapping,
     ordering,
     printing,
     schema,

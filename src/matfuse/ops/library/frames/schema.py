@@ -4,6 +4,7 @@ from matfuse.ir import Facts
 from matfuse.ops.definition import operator
 from matfuse.ops.library.frames.shared import frame_cells, frame_facts, like, one_row, pa, pc, row_texts
 from matfuse.values.frame import Column, Frame
+from matfuse.values.spellings import MARK
 
 # SystemDS takes a decimal for FP32 if it is this short, or else this small.
 SHORT_DECIMAL, SMALL_DECIMAL = 7, 1e4
@@ -28,7 +29,7 @@ def COLUMN_TYPES(F: Frame) -> Frame:
 @operator("detectSchema", facts=_row_facts)
 def DETECT_SCHEMA(F: Frame) -> Frame:
     """The narrowest type for each column, as one row. `·n` follows it if the column has a null."""
-    return one_row([_narrowest(c) + f"{frame_cells.MARK}n" * bool(c.cells.null_count) for c in F.columns])
+    return one_row([_narrowest(c) + f"{MARK}n" * bool(c.cells.null_count) for c in F.columns])
 
 
 @operator("applySchema", facts=like)

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from matfuse.ops.library.frames.transform.spec import Transform
 from matfuse.support.errors import ArgumentError, ShapeError
 from matfuse.values.frame import Column, Frame, default_names
-from matfuse.values.frame_cells import MARK, as_text, format_doubles, whole
+from matfuse.values.frame_cells import as_text, format_doubles, whole
 from matfuse.values.sparse import Doubles, Indices
+from matfuse.values.spellings import MARK
 
 
 def categories_column(name: str, labels: Any, codes: Any = None) -> Column:

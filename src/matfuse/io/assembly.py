@@ -24,6 +24,8 @@ from matfuse.values.frame import Frame
 from matfuse.values.memory import require_dense
 from matfuse.values.sparse import index_type
 
+BYTES_PER_CELL = 8  # the least, so that the room for a file's cells is ample
+
 
 def assemble(source: Description, parts: Iterable[Block | Cells]) -> tuple[Table, int | None, int | None]:
     """The value in its best storage, its count of non-zeros, and the count of entries if it came as cells."""
@@ -34,7 +36,7 @@ def assemble(source: Description, parts: Iterable[Block | Cells]) -> tuple[Table
         return _frame(source, list(rest)), None, None
     entries = None
     if isinstance(first, Cells):
-        cells = _joined(list(rest))
+        cells = _joined(rest, int(min(source.memory, settings.current().memory / 2) // BYTES_PER_CELL))
         matrix, entries = from_cells(source.shape, cells), cells.entries
     elif first is not None and first.row is None:
         matrix = _stacked(source, (block.value for block in rest), source.memory)
@@ -101,11 +103,26 @@ def _ascend(rows: Any, cols: Any) -> bool:
     return bool(((cols[1:] > cols[:-1]) | (rows[1:] != rows[:-1])).all())
 
 
-def _joined(parts: list[Cells]) -> Cells:
-    if len(parts) == 1:
-        return parts[0]
-    rows, cols, values = (np.concatenate([part[at] for part in parts]) for at in range(3))
-    return Cells(rows, cols, values, sum(part.entries for part in parts), parts[0].repeats_add)
+def _joined(parts: Iterable[Cells], expected: int = 0) -> Cells:
+    """With a count of cells to expect, each part is copied as it comes, while later ones are being parsed."""
+    parts = iter(parts)
+    first = next(parts)
+    # Room that is never reached is never touched, and so takes no memory.
+    room = [np.empty(expected, field.dtype) for field in first[:3]]
+    filled, entries, later = 0, 0, []
+    for part in chain([first], parts):
+        entries, stop = entries + part.entries, filled + len(part.values)
+        if later or stop > len(room[0]) or any(a.dtype != b.dtype for a, b in zip(room, part[:3])):
+            later.append(part)
+            continue
+        for field, run in zip(room, part[:3]):
+            field[filled:stop] = run
+        filled = stop
+    for field in room:
+        field.resize(filled, refcheck=False)
+    if later:
+        room = [np.concatenate([field, *(part[at] for part in later)]) for at, field in enumerate(room)]
+    return Cells(room[0], room[1], room[2], entries, first.repeats_add)
 
 
 def _frame(source: Description, blocks: list[Block]) -> Frame:

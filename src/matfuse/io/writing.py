@@ -53,8 +53,8 @@ def write_list(
     write_element: Callable[[Any, str, Mapping[str, Any]], object],
 ) -> None:
     """Replace whatever is at `path` by a folder, which `write_element` fills as `write` would."""
-    fields = _fields(path, parameters) | {"value_type": "unknown", "rows": len(items), "cols": 1}
-    target = Description(path, data_type="list", **fields)
+    given = Description(path, **_fields(path, parameters))
+    target = replace(given, data_type="list", value_type="unknown", rows=len(items), cols=1)
     options = {**parameters, "format": target.format, "description": None}
     has_metadata = format_named(target.format).has_metadata
     if storage.is_stream(path):

@@ -156,7 +156,8 @@ def _columns(cursor: Cursor, cols: int) -> Indices:
             raise Damage(f"a group's columns lie outside the block's {cols}")
         return np.arange(start, stop)
 
-    parts, wanted = [], 1
+    parts: list[Indices] = []
+    wanted = 1
     while len(parts) < wanted:
         match cursor.unpack("b")[0]:
             case 0 | 1 as kind:

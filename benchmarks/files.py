@@ -1,6 +1,6 @@
 """Reading, writing and encoding, beside pyarrow, SciPy and SystemDS. Prints Markdown tables.
 
-    python benchmarks/files.py [--megabytes 500] [--only csv,mm,encode,dummy] [--no-systemds]
+    python benchmarks/files.py [--megabytes 500] [--only csv,mm,hdf5,jsonl,encode,dummy] [--no-systemds]
 
 Each figure comes from a fresh process and leaves out its start-up and imports. Ours and the Python peers'
 are the best of three runs. SystemDS's are one run, timed inside its script, after it has compiled.
@@ -31,7 +31,7 @@ SPEC = "{ids: true, recode: [1, 2], dummycode: [3], bin: [{id: 4, method: equi-w
 # The peak is the kernel's count for the process, less what the process held before the work began.
 HARNESS = """
 import json, re, time
-import numpy as np, pyarrow as pa, pyarrow.csv, pyarrow.compute, scipy.io, scipy.sparse
+import numpy as np, pyarrow as pa, pyarrow.csv, pyarrow.compute, pyarrow.json, scipy.io, scipy.sparse
 import matfuse.io.formats.csv.cells, matfuse.ops.library.frames.transform
 from matfuse import io
 from matfuse.ops.library.frames.transforms import TRANSFORM_ENCODE
@@ -126,6 +126,31 @@ def matrix_market(megabytes, with_systemds, memory):
         row(name, seconds, "SystemDS", theirs)
 
 
+def hdf5(megabytes, with_systemds, memory):
+    X = np.random.default_rng(4).normal(size=(int(megabytes * 1e6 / 19.6 / COLS), COLS))
+    io.write(X, "x.h5", {"dataset": "X"})
+    label = f"{X.nbytes / 1e6:.0f} MB of HDF5"
+    del X
+    read, *_ = python('io.read("x.h5")', "import h5py")
+    write, *_ = python('io.write(X, "y.h5")', 'X = io.read("x.h5")')
+    row(f"read {label}", read, "h5py", python('h5py.File("x.h5")["X"][()]', "import h5py")[0])
+    steps = ['X = read("x.h5", dataset="X"); print(sum(X))', 'write(X, "z.h5", format="hdf5", dataset="X")']
+    for task, ours, theirs in zip(
+        (f"read {label}", "write it"), (read, write), systemds(steps, with_systemds)
+    ):
+        row(task, ours, "SystemDS", theirs)
+
+
+def json_lines(megabytes, with_systemds, memory):
+    write_table("f.csv", int(megabytes * 4000), (50, 20_000, 1000))
+    io.write(io.read("f.csv", {"schema": "string,string,string,double,int"}), "f.jsonl")
+    task = f"read {os.path.getsize('f.jsonl') / 1e6:.0f} MB of JSON lines"
+    arrow, *_ = python('pa.json.read_json("f.jsonl")')
+    row(f"{task}, with our .mtd", python('io.read("f.jsonl")')[0], "pyarrow", arrow)
+    os.unlink("f.jsonl.mtd")
+    row(f"{task}, with none", python('io.read("f.jsonl")')[0], "pyarrow", arrow)
+
+
 def write_table(path, rows, categories):
     random = np.random.default_rng(3)
     labels = [pa.array([f"label{n}" for n in range(count)]) for count in categories]
@@ -158,7 +183,14 @@ def dummy(megabytes, with_systemds, memory):
 
 
 def main():
-    parts = {"csv": csv_files, "mm": matrix_market, "encode": encode, "dummy": dummy}
+    parts = {
+        "csv": csv_files,
+        "mm": matrix_market,
+        "hdf5": hdf5,
+        "jsonl": json_lines,
+        "encode": encode,
+        "dummy": dummy,
+    }
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--megabytes", type=float, default=500, help="of the CSV file; the others follow it")
     parser.add_argument("--only", default=",".join(parts))

@@ -1,12 +1,15 @@
 """Seeded values for the tests of files, and plain forms to compare them in."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 
 from matfuse import io
+from matfuse.io.assembly import assemble
 from matfuse.values import Scalar, Sparse, as_dense, best_storage
 from matfuse.values.frame import Column, Frame
+from matfuse.values.lists import DmlList
 
 HARD_DOUBLES = [0.1, 1 / 3, 1e-3, 1e7, 9999999.999, 5e-324, 2.2250738585072014e-308, 1.7976931348623157e308]
 HARD_DOUBLES += [-1.0, 1e23, 123456789012345680.0, np.inf, -np.inf, np.nan]
@@ -56,6 +59,8 @@ def frame(**columns):
 
 def plain(value):
     """What `==` can compare exactly: a frame's names, types and cells, or a matrix's shape and bits."""
+    if isinstance(value, DmlList):
+        return value.names or None, list(map(plain, value))
     if isinstance(value, Frame):
         return [(column.name, column.type, column.cells.to_pylist()) for column in value.columns]
     if isinstance(value, Sparse | np.ndarray):
@@ -67,6 +72,9 @@ def plain(value):
 def assert_sound(value):
     if isinstance(value, Frame):
         value.to_arrow().validate(full=True)
+    elif isinstance(value, DmlList):
+        for item in value:
+            assert_sound(item)
     elif isinstance(value, Sparse):
         assert (np.diff(value.indptr) >= 0).all()
         assert ((np.diff(value.indices) > 0) | (np.diff(value.row_of_each()) > 0)).all()
@@ -79,3 +87,14 @@ def assert_sound(value):
 def read_content(content, name="f.csv", **parameters):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
     return io.read(name, parameters)
+
+
+def read_in_pieces(path, size=None):
+    """As workers would, with everything pickled on the way."""
+    source = pickle.loads(pickle.dumps(io.describe(path)))
+    pieces = io.pieces(source, size or 100 + source.rows * source.cols)
+    assert size is None or len(pieces) > 1 or source.format == "hdf5"  # whose chunks may span all rows
+    parts = [part for piece in pieces for part in io.read_piece(source, piece)]
+    value, nonzeros, entries = assemble(source, pickle.loads(pickle.dumps(parts)))
+    io.check_totals(source, value.shape[0], nonzeros, entries)
+    return value

@@ -2,9 +2,9 @@
 
     python tools/fuzz_files.py FOLDER [libFuzzer's flags, such as -max_total_time=600]
 
-The seeds are the files in tests/files/stored and the texts below. An input is a byte that picks one of
-`CASES`, a byte of options, and the file. The first input for each kind of fault is kept in FOLDER/findings;
-give one in place of the flags to see its traceback.
+The seeds are the files in tests/files/stored, the compressed ones in tests/files/data, and the texts below.
+An input is a byte that picks one of `CASES`, a byte of options, and the file. The first input for each kind
+of fault is kept in FOLDER/findings; give one in place of the flags to see its traceback.
 """
 
 import gzip
@@ -28,6 +28,7 @@ import numpy as np
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 STORED = TESTS / "files" / "stored"
+DATA = TESTS / "files" / "data"
 sys.path.insert(0, str(TESTS))
 
 with atheris.instrument_imports(include=["matfuse"]):
@@ -67,6 +68,9 @@ TYPED = {
     "wide.csv": "\ufeffa\tb\n1\t2\n".encode("utf-16-le"),
     "array.mtx": "%%MatrixMarket matrix array real skew-symmetric\n% note\n3 3\n1\n2.5D+01\n3\n",
     "pattern.mtx": "%%MatrixMarket matrix coordinate pattern symmetric\n3 3 2\n2 1\n3 3\n",
+    "long.mtx": "%%MatrixMarket matrix coordinate integer general\r\n2 9876543210 1\r\n2 1234567890 7\r\n",
+    "nested.jsonl": '\ufeff{"a": {"b": 1, "c": null}, "d": [2]}\r\n\r\n{"a": {"b": "NaN"}, "e": "\\u00e9"}\r\n',
+    "flat.jsonl": '{"a":1,"b":"x"}\n' * 25 + '{"a":2.5,"c":true}\n',
     "usual.svm": "+1 1:0.5 3:2 # note\n-1 2:1e3\n",
 }
 OPTIONS = [
@@ -116,7 +120,7 @@ VALUES += [
     "string",
     "char,char",
 ]
-VALUES += ["double,int,boolean", "matrix", "frame", "scalar", *formats.all_formats()]
+VALUES += ["double,int,boolean", "matrix", "frame", "scalar", "list", *formats.all_formats()]
 # What a change of single bytes would seldom arrive at.
 WORDS = [
     *("999999999999", "2147483648", "1e999", "nan", "null", "\\ud800", "\r\n", "·", "sep=;\n", "\ufeff"),
@@ -145,7 +149,7 @@ def read(path, given):
 
 def outline(value):
     """Of a frame only the ASCII counts, since each stretch of a file in two encodings picks its own."""
-    if getattr(value, "kind", None) != "frame":
+    if getattr(value, "kind", None) not in ("frame", "list"):
         return repr(plain(value))
     return re.sub(r"(\\x..|\\u....|\\U........)+", "?", ascii(plain(value)))
 
@@ -188,6 +192,16 @@ def part(name, content, options):
     read("f", OPTIONS[options % len(OPTIONS)])
 
 
+def one_of_several(root, name, content, options):
+    """A file of a value that takes several: a compressed one with its dictionaries, or a list."""
+    value = name.partition("/")[0].removesuffix(".dict")
+    for path in root.glob(f"{value}*"):
+        if path.suffix != ".mtd" or not options & WITHOUT_METADATA:
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, path.name)
+    Path(name).write_bytes(content)
+    read(value, OPTIONS[options % len(OPTIONS)])
+
+
 def member(name, content, options):
     """An array inside an archive, whose checksum would otherwise stop every change."""
     with zipfile.ZipFile(STORED / "sparse.npz") as old, zipfile.ZipFile("f.npz", "w") as new:
@@ -221,6 +235,8 @@ def apply(text, meta):
 def cases():
     """Each as what reads an input, and its seed."""
     for path in sorted(STORED.iterdir()):
+        if path.name.startswith("list"):
+            continue
         if path.is_dir():
             yield partial(part, path.name), (path / "part-00001").read_bytes()
         elif path.suffix == ".mtd":
@@ -228,6 +244,9 @@ def cases():
             yield partial(parameters, path.stem), b"\3\1"
         else:
             yield partial(data, path.name), path.read_bytes()
+    for root, pattern in ((DATA, "*.cla*"), (DATA, "*.cla*/*"), (STORED, "list*"), (STORED, "list*/*")):
+        for path in filter(Path.is_file, sorted(root.glob(pattern))):
+            yield partial(one_of_several, root, str(path.relative_to(root))), path.read_bytes()
     for name, text in TYPED.items():
         yield partial(data, name), text if isinstance(text, bytes) else text.encode()
     with zipfile.ZipFile(STORED / "sparse.npz") as archive:

@@ -45,6 +45,20 @@ def test_workers_write_and_read_without_the_driver(format, storage, tmp_path):
     assert_same_cells(io.read(path), X)
 
 
+@pytest.mark.parametrize("format", ["hdf5", "compressed", "jsonl"])
+def test_a_list_of_partitioned_matrices(format, tmp_path):
+    X, path = MATRICES["dense"], str(tmp_path / "L")
+    script = f'write(list(X, list(7)), path, format="{format}"); L = read(path); R = as.matrix(L[1])'
+    with inline_cluster() as cluster, recording_collections() as collected:
+        read = dml_values(script, spread(cluster, {"X": X}, **SMALL) | {"path": path}, ["R"], **SMALL)["R"]
+        assert collected == [] and len(read.blocks) > 1
+        assert_same_cells(read, X)
+    assert (tmp_path / "L" / "0_null").is_file() == (format == "hdf5")  # which other programs open only whole
+    whole, inner = io.read(path)
+    assert_same_cells(whole, X)
+    assert inner.items == (7,)
+
+
 def test_a_damaged_line_is_named_with_the_line_of_the_script(tmp_path):
     path = tmp_path / "X.csv"
     path.write_text("1,2\n" * 9000 + "1,oops\n" + "1,2\n" * 999)
@@ -83,7 +97,7 @@ def test_transforms_run_on_a_partitioned_frame(table, capsys):
     assert capsys.readouterr().out == printed
 
 
-@pytest.mark.parametrize("format", ["csv", "text", "binary", "parquet"])
+@pytest.mark.parametrize("format", ["csv", "text", "binary", "parquet", "jsonl"])
 def test_a_partitioned_frame_is_written_and_read_again(table, format):
     script = f"""
     F = read(path, data_type="frame", header=TRUE)

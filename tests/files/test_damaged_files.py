@@ -204,6 +204,33 @@ def test_a_missing_part():
         io.read("x")
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", " \n\n"])
+def test_counts_of_every_length(end):
+    cols = [int("123456789012345678"[:digits]) for digits in range(1, 19)]
+    lines = [f"{10**18 - 1} 18"] + [f"{'0' * at}1 {col} {at}.5" for at, col in enumerate(cols)]
+    found = read_content(BANNER + "1 " + end.join(lines), "f.mtx")
+    assert (found.indices + 1).tolist() == cols
+    assert found.data.tolist() == [at + 0.5 for at in range(18)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "4294967297 1 1",
+        "18446744073709551617 1 1",
+        "1 -1 1",
+        "1: 1 1",
+        "1 1 1.5kg",
+        "1 1\r1",
+        "1 1 1 1",
+        "0x1 1 1",
+    ],
+)
+def test_a_damaged_cell_among_tidy_ones(line):
+    with pytest.raises(FileError, match="line 4, field"):
+        read_content(f"{BANNER}9 9 3\n1 2 3\n{line}\n2 2 3\n", "f.mtx")
+
+
 @pytest.mark.parametrize("shape", [(2, 2), (200, 200)])
 def test_repeated_cells(shape):
     lines, size = "2 1 5\n1 1 1\n2 1 7\n1 2 3\n1 2 0\n", dict(zip(("rows", "cols"), shape))

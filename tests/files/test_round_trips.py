@@ -20,11 +20,11 @@ from file_samples import (
     random_frame,
     random_matrix,
     read_content,
+    read_in_pieces,
 )
 
 from matfuse import io
 from matfuse.io import progress
-from matfuse.io.assembly import assemble
 from matfuse.ops.library.frames.transforms import TRANSFORM_ENCODE
 from matfuse.support import settings
 from matfuse.values import Sparse, as_dense, count_nonzeros
@@ -63,18 +63,6 @@ FRAME_FILES = {
     "f.parquet": {},
     "f.jsonl.gz": {},
 }
-
-
-def read_in_pieces(path):
-    source = pickle.loads(pickle.dumps(io.describe(path)))
-    parts = [
-        part
-        for piece in io.pieces(source, 100 + source.rows * source.cols)
-        for part in io.read_piece(source, piece)
-    ]
-    value, nonzeros, entries = assemble(source, pickle.loads(pickle.dumps(parts)))
-    io.check_totals(source, value.shape[0], nonzeros, entries)
-    return value
 
 
 @pytest.mark.parametrize("path", MATRIX_FILES)

@@ -13,6 +13,7 @@ from matfuse import io
 from matfuse.io.formats import all_formats
 from matfuse.ops.library.frames.transforms import TRANSFORM_APPLY
 from matfuse.values.frame import Column, Frame, default_names
+from matfuse.values.lists import DmlList
 
 STORED = Path(__file__).parent / "stored"
 PATHS = sorted(path for path in STORED.iterdir() if path.suffix != ".mtd")
@@ -49,6 +50,7 @@ VALUES = {
     "scalar.boolean": True,
     "scalar.string": "Zürich\n",
 }
+VALUES["list"] = DmlList([VALUES["sparse"], DmlList([7])], ["weights", "inner"])
 
 
 @pytest.mark.parametrize("name", [path.name for path in PATHS if not path.match("transform.*")])

@@ -19,6 +19,7 @@ from matfuse.io.formats.binary import _places
 from matfuse.io.formats.binary.matrix_block import EMBEDDINGS
 from matfuse.values import as_dense, best_storage
 from matfuse.values.frame import Column, Frame, default_names
+from matfuse.values.lists import DmlList
 
 pytestmark = pytest.mark.skipif(shutil.which("java") is None, reason="SystemDS needs Java")
 
@@ -56,7 +57,12 @@ SCALARS = {"int": -42, "double": 1e-7, "boolean": True, "string": "north gate"}
 CASES = [(name, format) for name in MATRICES for format in FORMATS]
 CASES += [("full", "csv"), ("full", "text"), ("full", "binary"), ("narrow", "binary")]
 CASES += [(name, "text") for name in SCALARS]
-VALUES = MATRICES | FRAMES | SCALARS
+CASES += [("hard", "hdf5"), ("column", "hdf5"), ("column", "compressed"), ("zeros", "compressed")]
+CASES += [("list", "text"), ("list", "binary"), ("list", "compressed")]
+LIST = DmlList(
+    [np.eye(2) + 1, DmlList([7, "a b", True]), frame(C1=["north", "south"])], ["weights", "inner", "table"]
+)
+VALUES = MATRICES | FRAMES | SCALARS | {"list": LIST}
 
 SETUP = """
 F = read("trips.csv", data_type="frame", format="csv", header=TRUE)
@@ -102,6 +108,20 @@ embed = "{{ids: true, word_embedding: [1]}}"
 E = transformapply(target=words, spec=embed, meta=vocabulary, embedding=vectors)
 write(E, "theirs/embedded", format="binary")
 """
+# Columns that repeat, are mostly one value, or are all distinct; and a product, whose groups overlap.
+COMPRESSING = f"""
+r = seq(1, 2500)
+T = cbind(r %% 2, r %% 300, 7 * (r %% 400 == 0), 5 + (r < 900) * (r %% 40 == 0), sqrt(r), matrix(3, 2500, 1))
+C = compress(T)
+shifted = 2 * C - 3
+product = C %*% matrix(seq(1, 12), 6, 2)
+write(T, "theirs/table", format="compressed")
+write(shifted, "theirs/shifted", format="compressed")
+write(product, "theirs/product", format="compressed")
+words = read("ours/full.csv", header=TRUE)
+write(words, "theirs/words", format="compressed")
+{BARRIER}
+"""
 INPUTS = {
     "trips.csv": "ferry,deck,minutes,fare\notter,upper,20,4.5\nheron,lower,35,\n,9,50,3.25\nheron,ß,180,9\n",
     "texts.csv": "1,the cat saw the unbelievable dog\n2,Zed a  b\n",
@@ -115,16 +135,16 @@ INPUTS = {
 def their_script():
     lines = [SETUP]
     for at, (name, format) in enumerate(CASES):
-        header = ", header=TRUE" * (format == "csv")
+        options = {"csv": ", header=TRUE", "hdf5": ', dataset="copy"'}.get(format, "")
         lines.append(f'V{at} = read("ours/{name}.{format}")')
-        lines.append(f'write(V{at}, "theirs/{name}.{format}", format="{format}"{header})')
+        lines.append(f'write(V{at}, "theirs/{name}.{format}", format="{format}"{options})')
     for at, (spec, format) in enumerate(FITS):
         lines.append(f'M{at} = read("ours/{spec}.{format}")')
         lines.append(f"A{at} = transformapply(target=F, spec={spec}, meta=M{at})")
         lines.append(f"[X{at}, N{at}] = transformencode(target=F, spec={spec})")
         for variable, file in (("A", "applied"), ("X", "encoded"), ("N", "meta")):
             lines.append(f'write({variable}{at}, "theirs/{file}-{spec}.{format}", format="{format}")')
-    lines.append(EMBEDDING)
+    lines += [COMPRESSING, EMBEDDING]
     return "\n".join([*lines, BARRIER, PRINTS, 'print("=====")'])
 
 
@@ -189,6 +209,19 @@ def test_either_can_apply_what_the_other_fitted(exchange, spec, format, monkeypa
 def test_frame_operators_print_the_same(exchange, expression, monkeypatch):
     monkeypatch.chdir(exchange[0])
     assert run_dml(f"{SETUP}print(toString({expression}))") == exchange[1][EXPRESSIONS.index(expression)]
+
+
+def test_what_systemds_has_compressed(exchange):
+    r = np.arange(1.0, 2501)
+    table = np.column_stack(
+        [r % 2, r % 300, 7 * (r % 400 == 0), 5 + (r < 900) * (r % 40 == 0), r**0.5, 0 * r + 3]
+    )
+    expected = {"table": table, "shifted": 2 * table - 3, "product": table @ np.arange(1.0, 13).reshape(6, 2)}
+    for name, matrix in expected.items():
+        assert (exchange[0] / f"theirs/{name}.dict").exists()
+        np.testing.assert_allclose(io.read(str(exchange[0] / f"theirs/{name}")), matrix, rtol=1e-14)
+    words = io.read(str(exchange[0] / "theirs/words"))
+    assert words.to_arrow().to_pylist() == FRAMES["full"].to_arrow().to_pylist()
 
 
 def test_a_block_of_word_embeddings(exchange):

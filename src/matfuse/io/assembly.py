@@ -24,8 +24,6 @@ from matfuse.values.frame import Frame
 from matfuse.values.memory import require_dense
 from matfuse.values.sparse import index_type
 
-BYTES_PER_CELL = 8  # the least, so that the room for a file's cells is ample
-
 
 def assemble(source: Description, parts: Iterable[Block | Cells]) -> tuple[Table, int | None, int | None]:
     """The value in its best storage, its count of non-zeros, and the count of entries if it came as cells."""
@@ -36,7 +34,7 @@ def assemble(source: Description, parts: Iterable[Block | Cells]) -> tuple[Table
         return _frame(source, list(rest)), None, None
     entries = None
     if isinstance(first, Cells):
-        cells = _joined(rest, int(min(source.memory, settings.current().memory / 2) // BYTES_PER_CELL))
+        cells = _joined(rest, _cells_expected(source))
         matrix, entries = from_cells(source.shape, cells), cells.entries
     elif first is not None and first.row is None:
         matrix = _stacked(source, (block.value for block in rest), source.memory)
@@ -101,6 +99,12 @@ def _ascend(rows: Any, cols: Any) -> bool:
     if (rows[1:] < rows[:-1]).any():
         return False
     return bool(((cols[1:] > cols[:-1]) | (rows[1:] != rows[:-1])).all())
+
+
+def _cells_expected(source: Description) -> int:
+    """Those of a sparse matrix with the estimated size, as far as the budget has room for them."""
+    size = min(source.memory - 4 * source.shape[0], settings.current().memory / 2)
+    return max(round(size / 12), 0)
 
 
 def _joined(parts: Iterable[Cells], expected: int = 0) -> Cells:

@@ -27,6 +27,7 @@ PART_FILE = re.compile(r"(part-(\w-)?\d+|\d+-[mr]-\d+)([-.][-.\w]*)?")
 ELEMENT = re.compile(r"([0-9]{1,9})_(.*)", re.DOTALL)  # in a list's folder: its position and its name
 IS_LIST = re.compile(rb'"data_type"\s*:\s*"list"')
 BESIDE_PARTS = re.compile(r"_SUCCESS|\..+\.crc")
+DICTIONARIES = re.compile(rb"SEQ\x06.*sysds[\w.]+(DictWritable|ArrayWrapper)")
 LARGEST_BACKLOG = 1 << 26
 
 
@@ -176,6 +177,7 @@ class _Place:
         if not self.data.exists() and self.old.exists():
             os.rename(self.old, self.data)
         if self.data.exists() and (waiting := self.waiting_for(self.data)).exists():
+            _remove_dictionaries(self.data.with_name(f"{self.data.name}.dict"))
             if waiting.stat().st_size:
                 shutil.move(waiting, self.metadata)
             else:
@@ -184,10 +186,23 @@ class _Place:
             for stale in (self.data, self.metadata):
                 stale.with_name(f".{stale.name}.crc").unlink(missing_ok=True)
         for leftover in self.work.iterdir():
-            if leftover.is_dir():
-                shutil.rmtree(leftover)
-            else:
-                leftover.unlink()
+            _remove(leftover)
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir():
+        shutil.rmtree(entry)
+    else:
+        entry.unlink()
+
+
+def _remove_dictionaries(entry: Path) -> None:
+    """SystemDS would apply those of its own earlier, compressed file to the new data."""
+    with suppress(OSError, FileError):
+        with open(files_in(entry, entry.name)[0], "rb") as file:
+            is_dictionary = DICTIONARIES.match(file.read(256))
+        if is_dictionary and not any(_strangers_in(_Place(str(entry)))):
+            _remove(entry)
 
 
 @contextmanager

@@ -26,7 +26,7 @@ def columns_of(text: bytes, types: list[Any]) -> list[Any]:
     """
     if not text or text.isspace():
         return [np.empty(0, type) for type in types]
-    text += b"\n" * (not text.endswith(b"\n")) + bytes(WORD)
+    text += b"\n" * (not text.endswith(b"\n")) + bytes(2 * WORD)
     characters = np.frombuffer(text, np.uint8)
     ends = np.flatnonzero(characters == ord("\n"))
     cursors = np.append(0, ends[:-1] + 1)
@@ -54,7 +54,7 @@ def _doubles(text: bytes, starts: Indices, stops: Indices) -> Doubles:
     offsets[::2], offsets[1::2] = starts, stops
     buffers = [EVERY_OTHER * (len(starts) // 4 + 1), offsets, text]
     fields = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, list(map(pa.py_buffer, buffers)))
-    return np.frombuffer(fields.cast(pa.float64()).buffers()[1], np.float64, len(fields))[::2]
+    return np.frombuffer(fields.cast(pa.float64()).buffers()[1], np.float64, len(fields))[::2].copy()
 
 
 def _counts(text: bytes, cursors: Indices, type: Any) -> Any:
@@ -76,7 +76,7 @@ def _counts(text: bytes, cursors: Indices, type: Any) -> Any:
 
 def _leading_digits(text: bytes, cursors: Indices) -> tuple[Any, Any]:
     """The value and the number of the digits at each cursor, up to a word of them. The cursors move on."""
-    words = np.ndarray(len(text) - WORD + 1, "<u8", text, strides=1)[cursors]
+    words = _words_at(text, cursors)
     words ^= ZERO_IN_EACH_BYTE
     others = (words.view(np.uint8) > 9).view("<u8")
     bits = np.bitwise_count((others - 1) & ~others)  # below the first byte that is no digit
@@ -88,3 +88,14 @@ def _leading_digits(text: bytes, cursors: Indices) -> tuple[Any, Any]:
         pairs >>= 8 * digits
     cursors += (lengths := bits // 8)
     return words, lengths
+
+
+def _words_at(text: bytes, places: Indices) -> Any:
+    """Each from the two aligned words that it spans, which takes half as long as NumPy's unaligned read."""
+    aligned = np.frombuffer(text, "<u8", len(text) // WORD)
+    at, bits = places >> 3, ((places & 7) << 3).view(np.uint64)
+    words, following = aligned.take(at), aligned[1:].take(at)
+    words >>= bits
+    following <<= 8 * WORD - bits
+    words |= following
+    return words

@@ -199,7 +199,7 @@ def _bucketed_cells(grid: Grid, cells: Cells) -> list[tuple[int, Cells]]:
 
 
 def _merge_parts(source: Description, box: Box, map_outputs: list[list[Any]]) -> tuple[Value, int | None]:
-    block = replace(source, rows=box.shape[0], cols=box.shape[1])
+    block = replace(source, rows=box.shape[0], cols=box.shape[1], memory=0)
     value, nonzeros, _ = assembly.assemble(block, [part for buckets in map_outputs for part in buckets])
     return value, nonzeros
 

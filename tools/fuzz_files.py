@@ -69,7 +69,7 @@ TYPED = {
     "array.mtx": "%%MatrixMarket matrix array real skew-symmetric\n% note\n3 3\n1\n2.5D+01\n3\n",
     "pattern.mtx": "%%MatrixMarket matrix coordinate pattern symmetric\n3 3 2\n2 1\n3 3\n",
     "long.mtx": "%%MatrixMarket matrix coordinate integer general\r\n2 9876543210 1\r\n2 1234567890 7\r\n",
-    "nested.jsonl": '\ufeff{"a": {"b": 1, "c": null}, "d": [2]}\r\n\r\n{"a": {"b": "NaN"}, "e": "\\u00e9"}\r\n',
+    "nested.jsonl": '\ufeff{"a": {"b": 1, "c":null}, "d":[2]}\r\n\r\n{"a": {"b": "NaN"}, "e": "\\u00e9"}\r\n',
     "flat.jsonl": '{"a":1,"b":"x"}\n' * 25 + '{"a":2.5,"c":true}\n',
     "usual.svm": "+1 1:0.5 3:2 # note\n-1 2:1e3\n",
 }

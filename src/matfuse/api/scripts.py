@@ -37,6 +37,7 @@ from matfuse.values.lists import DmlList
 Script = str | os.PathLike[str]
 
 LARGEST_MADE_DENSE = 1 << 24  # cells
+REQUIRED = inspect.Parameter.empty  # in place of a default
 
 
 def run(
@@ -138,20 +139,7 @@ class Function:
 
     @cached_property
     def __signature__(self) -> inspect.Signature:
-        """DML lets a required parameter follow an optional one; from Python it is then given by name."""
-        parameters: list[inspect.Parameter] = []
-        kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        for parameter in self._definition.parameters:
-            if (
-                parameter.default is None
-                and parameters
-                and parameters[-1].default is not inspect.Parameter.empty
-            ):
-                kind = inspect.Parameter.KEYWORD_ONLY
-            parameters.append(
-                inspect.Parameter(_python_name(parameter.name), kind, default=_default(parameter))
-            )
-        return inspect.Signature(parameters)
+        return python_signature({p.name: _default(p) for p in self._definition.parameters})
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if self._for_text and any(map(holds_text, (*arguments, *named.values()))):
@@ -187,7 +175,7 @@ class Function:
             raise KindError(
                 f"`{self.__name__}` takes at most {len(parameters)} argument(s), not {len(arguments)}"
             )
-        by_name = {name: p for p in parameters for name in (p.name, _python_name(p.name))}
+        by_name = {name: p for p in parameters for name in (p.name, python_name(p.name))}
         given = dict(zip(parameters, arguments))
         for name, value in named.items():
             if name not in by_name:
@@ -214,7 +202,7 @@ class Exchange:
             return str(os.fspath(value))
         if declared is not ir.Kind.TENSOR:
             if is_table(value) or declared is ir.Kind.FRAME or holds_text(value):
-                return _frame(value)
+                return self.to_frame(value)
             if is_dict(value):
                 return DmlList(map(self.to_dml, value.values()), map(str, value))
             if isinstance(value, list | tuple):
@@ -245,12 +233,20 @@ class Exchange:
             is_keyed = value.names and len(set(value.names)) == len(items)
             return dict(zip(value.names or (), items)) if is_keyed else items
         if getattr(value, "kind", None) == "frame":
-            return (value if isinstance(value, Frame) else value.collect()).to_arrow()
-        # DML stores a matrix as it sees fit. Only a caller who knows of sparse arrays, or must, gets one.
-        sparse = getattr(value, "is_sparse", False) and (
-            value.shape[0] * value.shape[1] > LARGEST_MADE_DENSE or Sparse in map(type, self.taken)
+            return self.from_frame(value if isinstance(value, Frame) else value.collect())
+        return to_python(value, Form(value.shape, FLOAT64, self.stays_sparse(value)), self.taken)
+
+    def to_frame(self, table: Any) -> Frame:
+        return _frame(table)
+
+    def from_frame(self, frame: Frame) -> Any:
+        return frame.to_arrow()
+
+    def stays_sparse(self, matrix: Any) -> bool:
+        """DML stores a matrix as it sees fit. Only a caller who knows of sparse arrays, or must, gets one."""
+        return getattr(matrix, "is_sparse", False) and (
+            matrix.shape[0] * matrix.shape[1] > LARGEST_MADE_DENSE or Sparse in map(type, self.taken)
         )
-        return to_python(value, Form(value.shape, FLOAT64, sparse), self.taken)
 
 
 def _frame(table: Any) -> Frame:
@@ -301,13 +297,24 @@ def _translated(
     return translate(text, name, arguments=scalars, inputs=inputs, path=folders)
 
 
-def _python_name(name: str) -> str:
+def python_name(name: str) -> str:
     return name.replace(".", "_") + "_" * keyword.iskeyword(name)
+
+
+def python_signature(defaults: Mapping[str, Any]) -> inspect.Signature:
+    """DML lets a required parameter follow an optional one; from Python it is then given by name."""
+    parameters: list[inspect.Parameter] = []
+    kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    for name, default in defaults.items():
+        if default is REQUIRED and parameters and parameters[-1].default is not REQUIRED:
+            kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(python_name(name), kind, default=default))
+    return inspect.Signature(parameters)
 
 
 def _default(parameter: ir.Parameter) -> Any:
     if parameter.default is None:
-        return inspect.Parameter.empty
+        return REQUIRED
     last = parameter.default[-1]
     node = last.graph.outputs.get(parameter.name) if isinstance(last, ir.Block) else None
     return Computed() if node is None or node.value is None else node.value

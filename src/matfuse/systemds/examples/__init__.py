@@ -1,0 +1,1 @@
+"""What the tutorials of SystemDS import."""

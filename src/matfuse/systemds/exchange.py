@@ -1,0 +1,46 @@
+"""Values in the forms that SystemDS takes and gives: every matrix dense, and frames in pandas."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from matfuse.api.exchange import is_labelled
+from matfuse.api.scripts import Exchange
+from matfuse.values.frame import Column, Frame
+
+# NumPy has no missing int or boolean, and a double would round the large ints beside one.
+NULLABLE_DTYPES = {"INT32": "Int32", "INT64": "Int64", "BOOLEAN": "boolean"}
+
+
+class PandasExchange(Exchange):
+    def to_frame(self, table: Any) -> Frame:
+        return super().to_frame(_objects_as_text(table) if is_labelled(table) else table)
+
+    def from_frame(self, frame: Frame) -> Any:
+        import pandas as pd
+
+        columns = dict(enumerate(map(_series, frame.columns)))
+        table = pd.DataFrame(columns, index=pd.RangeIndex(frame.shape[0]), copy=True)
+        table.columns = frame.names
+        return table
+
+    def stays_sparse(self, matrix: Any) -> bool:
+        return False
+
+
+def _objects_as_text(table: Any) -> Any:
+    from pandas.api.types import infer_dtype
+
+    table = table.to_frame() if table.ndim == 1 else table.copy(deep=False)
+    for place, dtype in enumerate(table.dtypes):
+        if dtype == "object" and infer_dtype(column := table.iloc[:, place]) != "string":
+            table.isetitem(place, column.map(str, na_action="ignore").astype("string"))
+    return table
+
+
+def _series(column: Column) -> Any:
+    from pandas.api.types import pandas_dtype
+
+    if column.cells.null_count and column.type in NULLABLE_DTYPES:
+        return pandas_dtype(NULLABLE_DTYPES[column.type]).__from_arrow__(column.cells)
+    return column.cells.to_pandas()

@@ -1,0 +1,1 @@
+"""The kinds of node, under the module names that SystemDS gives them."""

@@ -1,0 +1,3 @@
+from matfuse.systemds.operator.nodes.values import Frame
+
+__all__ = ["Frame"]

@@ -1,0 +1,3 @@
+from matfuse.systemds.operator.nodes.values import Matrix
+
+__all__ = ["Matrix"]

@@ -1,0 +1,3 @@
+from matfuse.systemds.operator.nodes.values import Scalar
+
+__all__ = ["Scalar"]

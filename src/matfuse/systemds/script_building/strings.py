@@ -1,0 +1,55 @@
+"""What a Python string means as an operand.
+
+SystemDS pastes it into the script, so its users write `'"rows"'` for text, and `"TRUE"` or `'list("a", "b")'`
+for other constants. A string that would be an error there, such as `"rows"`, is taken as text here.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import lru_cache
+
+from matfuse.frontends.dml import syntax
+from matfuse.frontends.dml.parser import parse
+from matfuse.support.errors import Error, Source
+from matfuse.values.text import format_scalar
+
+
+class Text(str):
+    """A string that is never read as DML."""
+
+
+@lru_cache(maxsize=256)
+def constant_in(string: str) -> syntax.Expression | None:
+    """The DML expression that a string spells, if that names no variable."""
+    try:
+        body = parse(Source("", f"x = ({string})")).body
+    except Error:
+        return None
+    match body:
+        case (syntax.Assign(value=value),):
+            variables = syntax.Name, syntax.Indexed, syntax.Argument
+            return (
+                None if any(isinstance(part, variables) for part in syntax.subexpressions(value)) else value
+            )
+    return None
+
+
+def unquoted(string: str) -> Text:
+    """What a DML string literal holds. Any other string is its own text."""
+    literal = constant_in(string) if string.startswith(("'", '"')) else None
+    return Text(literal.value if isinstance(literal, syntax.Literal) else string)
+
+
+def as_cell(text: str) -> Text | int | float:
+    """The number that prints as this text, if there is one."""
+    for kind in int, float:
+        with suppress(ValueError):
+            if format_scalar(number := kind(text)) == text:
+                return number
+    return Text(text)
+
+
+def quoted(text: str) -> str:
+    """A literal for text without backslashes, which DML's literals cannot hold singly."""
+    return '"' + text.replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r") + '"'

@@ -43,7 +43,7 @@ def test_a_path_is_always_text(sds, tmp_path, monkeypatch):
     for name in "2024-01", 'a "b" \\ c':
         sds.from_numpy(A).write(name).compute()
         assert (tmp_path / name).is_file()
-        assert np.array_equal(sds.read(tmp_path / name).compute(), A)
+        assert np.array_equal(sds.read(tmp_path / name, data_type=None).compute(), A)
 
 
 @pytest.mark.parametrize(

@@ -82,9 +82,8 @@ class SystemDSContext(Session):
     def read(self, path: str | os.PathLike[str], **kwargs: Any) -> Any:
         """A matrix, unless the file's .mtd or `data_type` says otherwise. The options are those of DML."""
         path, mtd = os.fspath(path), Path(f"{os.fspath(path)}.mtd")
-        options = kwargs | {
-            key: unquoted(kwargs[key]) for key in ("data_type", "value_type") if key in kwargs
-        }
+        options = {key: value for key, value in kwargs.items() if value is not None}
+        options |= {key: unquoted(options[key]) for key in ("data_type", "value_type") if key in options}
         if "value_type" in options:
             options["value_type"] = VALUE_TYPES.get(options["value_type"], options["value_type"])
         if mtd.is_file() and (recorded := metadata.combine(path, {}, mtd.read_bytes() or None).data_type):

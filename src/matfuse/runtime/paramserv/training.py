@@ -110,17 +110,19 @@ class Training:
         ]
 
     @cached_property
-    def _updates_between_validations(self) -> int:
+    def _updates_between_validations(self) -> int | None:
         """As SystemDS counts: an epoch is one pass over the data, however the partitions overlap."""
         given = self.given
+        if "val" not in self.recipe.keys:
+            return None
         if given.freq == "NBATCHES":
-            return 1
+            return None if self.recipe.averages else 1
         rounds = 1 if given.freq == "EPOCH" else -(-self.rows // (self.k * given.batchsize))
         return int(rounds * (len(self.partitions) if given.utype == "ASP" else 1))
 
     def _after_update(self, updates: int, model: DmlList) -> None:
         given, observer = self.given, self.functions.runtime.observer
-        if "val" in self.recipe.keys and updates % self._updates_between_validations == 0:
+        if (period := self._updates_between_validations) and updates % period == 0:
             with settings.use(self.settings):
                 Learner(self.functions, self.recipe).validate(model, given.val_features, given.val_labels)
         if observer.watches_loops:

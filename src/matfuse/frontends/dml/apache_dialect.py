@@ -46,3 +46,10 @@ def _without_negation(expression: syntax.Expression) -> syntax.Expression:
 def without_nan(build: Builder, rounded: Node) -> Node:
     """`round(NaN)` is 0. Otherwise `glm` never ends once a step changes nothing."""
     return call(build, "ifelse", call(build, "is.nan", rounded), build.literal(0.0), rounded)
+
+
+def with_uneven_channels(build: Builder, normalised: Node) -> Node:
+    """Batch normalisation only warns if its parameters do not fit the images, as in `mbconv`."""
+    from matfuse.ops.library.nn.uneven_channels import FORGIVING
+
+    return build.add(FORGIVING[normalised.op.name], *normalised.inputs)

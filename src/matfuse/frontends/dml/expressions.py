@@ -190,6 +190,8 @@ class ExpressionTranslator:
         node = _call_builtin(out.build, apply, out.release(len(apply.arguments)))
         if self._is_apaches and apply.function == "round":
             node = apache_dialect.without_nan(out.build, node)
+        if apply.function.startswith("batch_norm2d") and self.module.is_apaches_layer:
+            node = apache_dialect.with_uneven_channels(out.build, node)
         has_effect = node.op.has_effect(*[source.facts for source in node.inputs])
         available = _result_count(apply.function, node)
         _check_count(apply, wanted, available, has_effect)

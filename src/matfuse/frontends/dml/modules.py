@@ -33,6 +33,10 @@ class Module(NamedTuple):
     def is_apaches(self) -> bool:
         return self.home is not None and os.path.basename(os.path.dirname(self.key)) == "builtin"
 
+    @property
+    def is_apaches_layer(self) -> bool:
+        return self.key.replace(os.sep, "/").split("/")[-3:-1] == ["nn", "layers"]
+
 
 class Callee(NamedTuple):
     module: Module

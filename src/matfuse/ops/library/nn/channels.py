@@ -74,6 +74,7 @@ def BATCH_NORM_BACKWARD(
     with np.errstate(all="ignore"):
         dX = _channels_of(X, len(gamma)) - mean
         dgamma, dbeta = _channel_sums(gradient, dX) * inverse_sd, _channel_sums(gradient)
+        dX -= _channel_sums(dX) / count  # which is zero if `mean` is this batch's own
         dX *= -inverse_sd * dgamma / count
         dX += gradient
         dX -= dbeta / count

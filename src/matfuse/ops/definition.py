@@ -149,7 +149,8 @@ class Definition(Builtin):
         return self._convert_and_run(*values)
 
     def bind(self, *inputs: Facts) -> Callable[..., Value]:
-        is_checked = all(map(_is_settled, inputs)) and self.accepts(inputs, loosely=False)
+        is_known = _is_settled if self._facts else _has_known_type  # with no `facts`, only types are checked
+        is_checked = all(map(is_known, inputs)) and self.accepts(inputs, loosely=False)
         if not is_checked or (self.promised.sparse is False and self.facts(*inputs).bytes > machine_memory()):
             return self.reference
         return (
@@ -179,6 +180,12 @@ def _is_settled(facts: Facts) -> bool:
     if facts.is_scalar:
         return facts.value is not None
     return facts.kind in (Kind.NOTHING, Kind.FACTORS) or (facts.is_tensor and not facts.is_opaque)
+
+
+def _has_known_type(facts: Facts) -> bool:
+    return (
+        facts.kind is Kind.LIST or _is_settled(facts) or (facts.is_scalar and facts.scalar_type is not None)
+    )
 
 
 def operator(

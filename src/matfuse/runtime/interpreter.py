@@ -28,4 +28,4 @@ class Interpreter(Protocol):
     def compile_routine(self, body: Body, results: Iterable[str]) -> Runner: ...
 
     def for_workers(self) -> Callable[..., Interpreter]:
-        """A picklable maker of interpreters with the same functions. It takes the keywords of `Runtime`."""
+        """A picklable maker of interpreters with the same functions: `Runtime`, given its program."""

@@ -83,8 +83,9 @@ class SparkEngine(Engine):
         from pyspark import StorageLevel
 
         try:
-            while self._unwanted:
-                self._unwanted.pop()()
+            with contextlib.suppress(IndexError):  # another thread took the last
+                while self._unwanted:
+                    self._unwanted.pop()()
             stage = self._plan(tasks)
             if keep:
                 stage.rdd.persist(StorageLevel.MEMORY_AND_DISK_DESER)  # already bytes; no second wrapping

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from matfuse.ir import Function, Kind
 from matfuse.ops.core.arithmetic import ADD, MULTIPLY
 from matfuse.ops.signature import describe, facts_of
@@ -97,7 +99,8 @@ def check_signature(role: str, function: Function) -> None:
 
 def summed(lists: Sequence[DmlList]) -> DmlList:
     """Element by element, from left to right. The first gives the names."""
-    return reduce(_added, lists)
+    with np.errstate(all="ignore"):
+        return reduce(_added, lists)
 
 
 def averaged(models: Sequence[DmlList]) -> DmlList:
@@ -109,6 +112,8 @@ def _added(left: Value, right: Value) -> Any:
         if len(left) != len(right):
             raise ShapeError(f"`paramserv` cannot add a list of {len(left)} to a list of {len(right)}")
         return DmlList(map(_added, left, right), left.names)
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray) and left.shape == right.shape:
+        return left + right
     a, b = facts_of(_numeric(left)), facts_of(_numeric(right))
     if a.shape != b.shape:
         sizes = [f"a {facts.size_text} matrix" if facts.is_tensor else "a number" for facts in (a, b)]

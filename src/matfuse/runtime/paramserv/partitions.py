@@ -41,13 +41,9 @@ def cut(positions: range, length: int) -> Iterator[range]:
 
 def taken(rows: Rows, matrix: Matrix) -> Matrix:
     """Adjacent rows share the matrix's memory."""
-    if isinstance(rows, range) and rows.step == 1:
-        if isinstance(matrix, np.ndarray):
-            return matrix[rows.start : rows.stop]
-        if isinstance(matrix, Sparse):
-            return matrix.row_range(rows.start, rows.stop)
-    return cast(Matrix, Gather((0,)).reference(matrix, as_indices(rows).reshape(-1, 1)))
-
-
-def as_indices(rows: Rows) -> NDArray[np.int64]:
-    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+    if isinstance(matrix, np.ndarray):
+        index = slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+        return np.ascontiguousarray(matrix[index])
+    if isinstance(matrix, Sparse) and isinstance(rows, range) and rows.step == 1:
+        return matrix.row_range(rows.start, rows.stop)
+    return cast(Matrix, Gather((0,)).reference(matrix, np.asarray(rows, np.int64).reshape(-1, 1)))

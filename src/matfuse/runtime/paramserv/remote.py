@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -12,14 +13,14 @@ import numpy as np
 
 from matfuse.backends.distributed.blocks import Block, Piece, Sink
 from matfuse.backends.distributed.connection import connect
-from matfuse.backends.distributed.grid import Grid, assemble
+from matfuse.backends.distributed.grid import Grid, assemble, cuts_along, runs
 from matfuse.backends.distributed.job import grouped
 from matfuse.backends.distributed.partitioned import AnyMatrix, Partitioned, partitioned
 from matfuse.compiler.tasks import WORKER_LEDGER
 from matfuse.runtime.functions import Functions
 from matfuse.runtime.interpreter import Interpreter
 from matfuse.runtime.paramserv.learner import Batch, Learner, Recipe
-from matfuse.runtime.paramserv.partitions import Rows, Step, as_indices, cut, taken
+from matfuse.runtime.paramserv.partitions import Rows, Step, cut, taken
 from matfuse.runtime.paramserv.team import Team
 from matfuse.runtime.remote import recorded
 from matfuse.support import settings
@@ -74,17 +75,17 @@ class RemoteTeam(Team):
     ) -> dict[tuple[int, int], Sequence[Block]]:
         """The blocks of features and of labels, by worker and by first position in its partition."""
         cluster = self.cluster
-        runs = {
+        dealt = {
             (worker, run.start): rows[run.start : run.stop]
             for worker, rows in enumerate(partitions)
             for run in cut(range(len(rows)), self.height)
         }
-        calls = [[_rows_of(source, rows) for source in sources] for rows in runs.values()]
+        calls = [[_rows_of(source, rows) for source in sources] for rows in dealt.values()]
         sink = (
             Sink.FILE if cluster.engine.copies_what_it_keeps and cluster.folder else cluster.worker_sink(size)
         )
-        made = cluster.run(self.title, _joined, calls, [sink] * len(sources), [worker for worker, _ in runs])
-        return dict(zip(runs, zip(*made)))
+        made = cluster.run(self.title, _joined, calls, [sink] * len(sources), [worker for worker, _ in dealt])
+        return dict(zip(dealt, zip(*made)))
 
 
 def _in_panels(matrix: Partitioned) -> Partitioned:
@@ -92,12 +93,18 @@ def _in_panels(matrix: Partitioned) -> Partitioned:
 
 
 def _rows_of(source: Partitioned, rows: Rows) -> list[Any]:
-    """A task's argument: the order that these rows must be put in, and what each block has of them."""
-    indices, tops = as_indices(rows), source.grid.rows
-    groups = grouped(np.searchsorted(tops, indices, side="right") - 1)
-    pieces = [Piece(source.blocks[at], partial(taken, indices[places] - tops[at])) for at, places in groups]
-    is_in_order = isinstance(rows, range) or len(groups) == 1
-    return [None if is_in_order else np.argsort(np.concatenate([places for _, places in groups])), *pieces]
+    """A task's argument: what each block has of these rows, after the order to put them in, if any."""
+    tops = source.grid.rows
+    if isinstance(rows, range):
+        pieces = []
+        for low, high in runs(cuts_along(tops, rows)):
+            at = bisect_right(tops, rows[low]) - 1
+            own = range(rows[low] - tops[at], rows[high - 1] + 1 - tops[at], rows.step)
+            pieces.append(Piece(source.blocks[at], partial(taken, own)))
+        return [None, *pieces]
+    groups = grouped(np.searchsorted(tops, rows, side="right") - 1)
+    pieces = [Piece(source.blocks[at], partial(taken, rows[places] - tops[at])) for at, places in groups]
+    return [np.argsort(np.concatenate([places for _, places in groups])), *pieces]
 
 
 def _joined(*matrices: list[Any]) -> list[Matrix]:

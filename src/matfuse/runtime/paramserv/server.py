@@ -59,6 +59,7 @@ class Server:
         averages = self.learner.recipe.averages
         self.model = averaged(answers) if averages else self.learner.updated(self.model, summed(answers))
         self.updates += 1
+        self.team.note_update()
         self.after_update(self.updates, self.model)
 
 

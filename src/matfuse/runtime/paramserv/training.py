@@ -7,7 +7,6 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
-from matfuse.backends.cpu.blas import MOST_CALLERS
 from matfuse.backends.distributed import choice
 from matfuse.ir import Evaluate
 from matfuse.ops.library.nn.training import is_true
@@ -50,25 +49,23 @@ class Training:
         )
 
     def run(self) -> DmlList:
-        given, runtime, functions = self.given, self.functions.runtime, self.functions
-        here = self.settings
+        given, runtime = self.given, self.functions.runtime
+        here, functions = self.settings, self.functions
         if placement.is_forced(here):  # the steps are the tasks, so the operators inside them need not be
-            here = replace(here, mode="singlenode")
-            make_runtime = runtime.for_workers()
-            functions = Functions.of(
-                make_runtime(settings=here, observer=runtime.observer, ledger=runtime.ledger)
-            )
-        learner = Learner(functions, self.recipe)
-        team = self._team(learner)
-        server = Server(team, learner, _here(given.model), self._after_update)
-        with settings.use(here), team.at_work():
-            if given.utype == "ASP":
-                server.run_asynchronously(self._epoch, given.epochs)
-            elif self.backups:
-                quorum = max(len(self.partitions) - self.backups, 1)
-                server.run_with_backups(self._epoch, given.epochs, quorum)
-            else:
-                server.run_synchronously(self._epoch, given.epochs)
+            here, make_runtime = replace(here, mode="singlenode"), runtime.for_workers()
+            functions = Functions.of(make_runtime(here, runtime.observer, runtime.ledger))
+        learner, remote = Learner(functions, self.recipe), self._remote_team()
+        with settings.use(here):
+            team = remote or self._local_team(learner)
+            server = Server(team, learner, _here(given.model), self._after_update)
+            with team.at_work():
+                if given.utype == "ASP":
+                    server.run_asynchronously(self._epoch, given.epochs)
+                elif self.backups:
+                    quorum = max(len(self.partitions) - self.backups, 1)
+                    server.run_with_backups(self._epoch, given.epochs, quorum)
+                else:
+                    server.run_synchronously(self._epoch, given.epochs)
         if runtime.observer.watches_loops:
             runtime.observer.loop_ended(self.statement.span)
         return server.model
@@ -84,21 +81,26 @@ class Training:
             check_signature(role, functions.runtime.program.functions[key])
         return keys
 
-    def _team(self, learner: Learner) -> Team:
-        given, workers = self.given, len(self.partitions)
+    def _local_team(self, learner: Learner) -> Team:
+        given = self.given
+        data = (_here(given.features), _here(given.labels))
+        return LocalTeam(learner, data, self.partitions, given.batchsize, given.epochs)
+
+    def _remote_team(self) -> Team | None:
+        """If one is asked for, or the data is partitioned and would not fit here."""
+        given = self.given
         data = (given.features, given.labels)
         to_collect = sum([placement.bytes_of(facts) for facts in map(facts_of, data) if facts.remote])
-        is_wanted = wants_tasks(given.mode or "") or to_collect > choice.room_here()
-        if self.settings.mode == "singlenode" or not is_wanted:
-            threads = min(workers, self.settings.threads, MOST_CALLERS)
-            local = (_here(given.features), _here(given.labels))
-            return LocalTeam(learner, local, self.partitions, given.batchsize, threads)
+        is_needed = wants_tasks(given.mode or "") or to_collect > choice.room_here()
+        if self.settings.mode == "singlenode" or not is_needed:
+            return None
         from matfuse.runtime.paramserv.remote import RemoteTeam
 
-        threads = workers if given.utype == "ASP" or self.backups else 1
-        return RemoteTeam(
-            self.functions.runtime, self.recipe, data, self.partitions, given.batchsize, threads
+        runtime, threads = (
+            self.functions.runtime,
+            len(self.partitions) if given.utype == "ASP" or self.backups else 0,
         )
+        return RemoteTeam(runtime, self.recipe, data, self.partitions, given.batchsize, threads)
 
     @cached_property
     def _epoch(self) -> list[list[Step]]:

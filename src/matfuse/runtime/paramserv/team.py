@@ -70,9 +70,11 @@ class Team(ABC):
         while (answer := self._waiting.get()) and not self.is_dismissed:
             try:
                 with output.sent_to(answer.printed.append):
-                    answer.set_result(self.perform(answer.step, answer.model))
-            except Exception as problem:
+                    result = self.perform(answer.step, answer.model)
+            except BaseException as problem:
                 answer.set_exception(problem)
+            else:
+                answer.set_result(result)
 
     def _dismiss(self) -> None:
         self.is_dismissed = True

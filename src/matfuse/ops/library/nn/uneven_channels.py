@@ -58,8 +58,9 @@ def uneven_batch_norm2d(
     X: Dense, gamma: Dense, beta: Dense, ema_mean: Dense, ema_var: Dense, mode: str, epsilon: float, mu: float
 ) -> tuple[Dense, Dense, Dense, Dense, Dense]:
     cols, vectors = _fitted("batch_norm2d", X, gamma, beta, ema_mean, ema_var)
-    out, *statistics = BATCH_NORM.reference(_narrowed(X, cols), gamma, *vectors, mode, epsilon, mu)
-    return (_widened(out, X), *statistics)
+    results = BATCH_NORM.reference(_narrowed(X, cols), gamma, *vectors, mode, epsilon, mu)
+    out, ema_mean, ema_var, mean, inverse_sd = results
+    return _widened(out, X), ema_mean, ema_var, mean, inverse_sd
 
 
 @operator(

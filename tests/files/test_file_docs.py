@@ -16,7 +16,7 @@ def test_examples(page):
     blocks = re.findall(r"(?ms)^```(\w+) ?(\S*)\n(.*?)^```", (DOCS / page).read_text("utf-8"))
     assert any(language == "dml" for language, _, _ in blocks)
     for at, (language, name, text) in enumerate(blocks):
-        if language == "csv":
+        if language in ("csv", "jsonl"):
             Path(name).write_text(text, "utf-8")
         elif language == "dml" and blocks[at + 1][0] == "error":
             with pytest.raises(Error) as raised:

@@ -141,6 +141,11 @@ def test_our_own_file_after_an_edit(added, message):
         read(Path("f.jsonl").read_text() + added)
 
 
+def test_a_whole_document_is_not_taken_for_a_row():
+    with pytest.raises(FileError, match="may be a JSON document"):
+        read_content(pd.DataFrame(np.eye(2)).to_json(), "f.json")
+
+
 def test_frames_that_json_cannot_hold():
     with pytest.raises(FileError, match="two columns are named `a`"):
         io.write(frame(a=[1], b=[2]).named(["a", "a"]), "f.jsonl")

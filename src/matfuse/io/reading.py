@@ -176,6 +176,10 @@ def _format_of(given: Description) -> str:
     lines = [line for line in text.sample().splitlines()[:1000] if line.strip() and line[:1] != b"#"]
     has_csv_options = (given.header, given.sep, given.decimal, given.skip) != (None,) * 4
     if lines and not (named or has_csv_options) and JSON_LINE.fullmatch(lines[0]):
+        if len(lines) == len(given.files) == 1:
+            raise given.error(
+                "this may be a JSON document, or one row of JSON lines", 'say format="jsonl" for a row'
+            )
         return "jsonl"
     if not has_csv_options and all(map(CELL_LINE.fullmatch, lines)):
         if given.rows is not None and given.cols is not None and (lines or not named):

@@ -22,7 +22,7 @@ from matfuse.io.formats.jsonl.records import (
     python_columns,
 )
 from matfuse.io.lines import TextFile, decode
-from matfuse.values import as_dense, require_memory
+from matfuse.values import as_dense
 from matfuse.values.frame import Column, Frame, default_names
 
 
@@ -130,7 +130,6 @@ def _value(source: Description, text: bytes) -> Table:
     from matfuse.values.frame_cells import UnfitCell, as_doubles, as_text, parse
 
     layout: Layout = source.layout
-    require_memory(8 * text.count(b"\n") * len(layout), f"a table of {len(layout)} columns")
     found, rows = arrow_columns(text, layout) or python_columns(text, source.encoding, layout)
     wanted = source.schema or (layout.values() if source.is_frame else ["FP64"] * len(layout))
     columns = []

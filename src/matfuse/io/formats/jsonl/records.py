@@ -7,8 +7,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from matfuse.io.description import Damage
 from matfuse.io.lines import decode
+from matfuse.values import require_memory
 from matfuse.values.frame import ARROW_TYPES
 from matfuse.values.spellings import quoted
 
@@ -52,6 +55,7 @@ def arrow_columns(text: bytes, layout: Layout) -> tuple[list[Any], int] | None:
     text = text.strip(b" \t\r\n")
     if not layout or not text.startswith(b"{"):
         return None
+    _require_room(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")), layout)
     try:
         table = pa.json.read_json(
             pa.BufferReader(text),
@@ -64,7 +68,9 @@ def arrow_columns(text: bytes, layout: Layout) -> tuple[list[Any], int] | None:
         ]
     except (pa.ArrowException, UnicodeError, KeyError):
         return None
-    is_one_a_line = table.num_rows == 1 + text.count(b"\n{")
+    characters = np.frombuffer(text, np.uint8)
+    opens_a_line = (characters[:-1] == ord("\n")) & (characters[1:] == ord("{"))
+    is_one_a_line = table.num_rows == 1 + np.count_nonzero(opens_a_line)
     return (columns, table.num_rows) if is_one_a_line else None
 
 
@@ -78,11 +84,17 @@ def python_columns(text: bytes, encoding: str | None, layout: Layout) -> tuple[l
             hint = "was the file changed after its .mtd was written?"
             raise Damage(f"the first line has no key `{'/'.join(key)}`", line, hint=hint)
         rows.append(row)
+    _require_room(len(rows), layout)
     return [pa.array([_text(row.get(key)) for row in rows], pa.string()) for key in layout], len(rows)
 
 
 def line_of_row(text: str, row: int) -> int:
     return [number for number, line in enumerate(LINE_END.split(text)) if line.strip()][row]
+
+
+def _require_room(rows: int, layout: Layout) -> None:
+    """Short lines may make a large table, if each has other keys."""
+    require_memory(8 * rows * len(layout), f"a table of {len(layout)} columns")
 
 
 def _rows(text: bytes, encoding: str | None) -> Iterator[tuple[int, dict[Key, Any]]]:

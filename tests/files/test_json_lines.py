@@ -104,6 +104,7 @@ def test_to_pandas_and_back():
 def test_what_we_write_is_strict_json():
     io.write(frame(x=[np.nan, np.inf, None]), "f.jsonl")
     assert Path("f.jsonl").read_text() == '{"x":"NaN"}\n{"x":"Infinity"}\n{"x":null}\n'
+    assert repr(plain(io.read("f.jsonl"))) == repr([("x", "FP64", [np.nan, np.inf, None])])
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from file_samples import (
     HARD_DOUBLES,
     HARD_TEXTS,
     PLAIN_TEXTS,
+    assert_sound,
     frame,
     plain,
     random_frame,
@@ -182,6 +183,18 @@ def test_matrix_market_from_scipy(storage, symmetry):
     matrix = half + {"general": 0, "symmetric": 1, "skew-symmetric": -1}[symmetry] * half.T
     scipy.io.mmwrite("x.mtx", storage(matrix), symmetry=symmetry)
     assert plain(io.read("x.mtx")) == plain(matrix)
+
+
+@pytest.mark.parametrize("order", ["csr", "csc", "coo"])
+def test_sparse_matrix_market_in_any_order(order, short_stretches):
+    random = np.random.default_rng(0)
+    rows, cols = np.divmod(random.choice(90 * 40, 300, replace=False), 40)
+    cells = scipy.sparse.coo_array((random.integers(0, 9, 300) / 4, (rows, cols)), (90, 40))
+    scipy.io.mmwrite("x.mtx", cells.asformat(order))
+    found = io.read("x.mtx")
+    assert isinstance(found, Sparse)
+    assert_sound(found)
+    assert plain(found) == plain(cells.toarray())
 
 
 def test_files_from_numpy_scipy_and_arrow_are_known_by_their_content():

@@ -22,7 +22,7 @@ from matfuse.values import (
 )
 from matfuse.values.frame import Frame
 from matfuse.values.memory import require_dense
-from matfuse.values.sparse import index_type
+from matfuse.values.sparse import Doubles, Indices, index_type
 
 
 def assemble(source: Description, parts: Iterable[Block | Cells]) -> tuple[Table, int | None, int | None]:
@@ -69,12 +69,19 @@ def from_cells(shape: tuple[int, int], cells: Cells) -> Matrix:
         return dense
     require_memory(16 * shape[0], f"a sparse matrix with {shape[0]} rows")
     if not _ascend(rows, cols):
+        if shape[1] <= len(values) and _ascend(cols, rows):  # as most of Matrix Market's collections are
+            turned = _from_ascending(shape[::-1], cols, rows, values).scipy().T.tocsr()
+            return Sparse(shape, turned.indptr, turned.indices, turned.data)
         summed = Sparse.from_cells(shape, rows, cols, values)
         if cells.repeats_add or summed.nnz == len(values):
             return summed
         order = np.lexsort((cols, rows))  # stable, so the last of a run is the last in the file
         order = order[np.append((np.diff(rows[order]) != 0) | (np.diff(cols[order]) != 0), True)]
         rows, cols, values = rows[order], cols[order], values[order]
+    return _from_ascending(shape, rows, cols, values)
+
+
+def _from_ascending(shape: tuple[int, int], rows: Indices, cols: Indices, values: Doubles) -> Sparse:
     indptr = np.searchsorted(
         rows, np.arange(shape[0] + 1, dtype=np.result_type(rows, index_type(shape[0] + 1)))
     )

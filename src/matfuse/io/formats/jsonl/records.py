@@ -36,13 +36,15 @@ def kinds_in(text: bytes, encoding: str | None) -> tuple[Kinds, int]:
 
 
 def layout_for(kinds: Kinds, is_final: bool) -> Layout:
-    """Until it `is_final`, a key that has only been null takes nothing else, so that a value is noticed."""
+    """Until it `is_final`, a type is NULL if Arrow would otherwise pass over a value that changes it."""
+
+    def type_for(found: set[str]) -> str:
+        is_open = not found or (LONG in found and not found & {"FP64", "STRING"})
+        return NULL if is_open and not is_final else _widest(found)
+
     objects = {key[:depth] for key in kinds for depth in range(1, len(key))}
-    unset = "FP64" if is_final else NULL
     return {
-        key: _widest(found - {NULL}) if found != {NULL} else unset
-        for key, found in kinds.items()
-        if found != {NULL} or key not in objects
+        key: type_for(found - {NULL}) for key, found in kinds.items() if found != {NULL} or key not in objects
     }
 
 

@@ -119,8 +119,9 @@ def _joined(parts: Iterable[Cells], expected: int = 0) -> Cells:
     parts = iter(parts)
     first = next(parts)
     # Room that is never reached is never touched, and so takes no memory.
-    room = [np.empty(expected, field.dtype) for field in first[:3]]
-    filled, entries, later = 0, 0, []
+    room: list[Any] = [np.empty(expected, field.dtype) for field in first[:3]]
+    later: list[Cells] = []  # those that do not fit
+    filled = entries = 0
     for part in chain([first], parts):
         entries, stop = entries + part.entries, filled + len(part.values)
         if later or stop > len(room[0]) or any(a.dtype != b.dtype for a, b in zip(room, part[:3])):

@@ -57,7 +57,9 @@ def arrow_columns(text: bytes, layout: Layout) -> tuple[list[Any], int] | None:
     text = text.strip(b" \t\r\n")
     if not layout or not text.startswith(b"{"):
         return None
-    _require_room(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")), layout)
+    characters = np.frombuffer(text, np.uint8)
+    ends_a_line = characters[:-1] == ord("\n")
+    _require_room(int(np.count_nonzero(ends_a_line)), layout)
     try:
         table = pa.json.read_json(
             pa.BufferReader(text),
@@ -70,9 +72,7 @@ def arrow_columns(text: bytes, layout: Layout) -> tuple[list[Any], int] | None:
         ]
     except (pa.ArrowException, UnicodeError, KeyError):
         return None
-    characters = np.frombuffer(text, np.uint8)
-    opens_a_line = (characters[:-1] == ord("\n")) & (characters[1:] == ord("{"))
-    is_one_a_line = table.num_rows == 1 + np.count_nonzero(opens_a_line)
+    is_one_a_line = table.num_rows == 1 + np.count_nonzero(ends_a_line & (characters[1:] == ord("{")))
     return (columns, table.num_rows) if is_one_a_line else None
 
 

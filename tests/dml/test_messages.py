@@ -50,7 +50,7 @@ BEFORE_RUNNING = [
     ("a = $2", "1:5", "-args with 2 value(s)"),
     ('f = externalFunction() implemented in (classname="A")', "1:5", "DML `function`"),
     ("a = transform(target=1)", "1:5", "transformencode"),
-    ('if (FALSE) a = map(1, "x -> x")', "1:16", "Java source"),
+    ("if (FALSE) a = federated(1)", "1:16", "no federated execution"),
 ]
 
 WHILE_RUNNING = [

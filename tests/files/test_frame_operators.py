@@ -71,6 +71,7 @@ def test_results(expression, expected):
     [
         (["t", "FALSE"], "BOOLEAN"),
         (["1.0", "-7", None], "INT32·n"),
+        (["ab", None], "STRING"),
         (["2147483648"], "INT64"),
         (["9223372036854775808"], "FP64"),
         (["0.1", "1.234567", "NaN"], "FP32"),

@@ -6,7 +6,20 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from matfuse.ir.graph import Graph
-from matfuse.ir.program import Block, Body, Call, For, Free, If, Statement, While, mentions, reads, writes
+from matfuse.ir.program import (
+    Block,
+    Body,
+    Call,
+    For,
+    Free,
+    If,
+    Statement,
+    While,
+    mentions,
+    merges,
+    reads,
+    writes,
+)
 
 Names = frozenset[str]
 
@@ -50,9 +63,7 @@ class _Liveness:
             test, before = self.body(statement.test, before_body | after | {statement.condition})
             return replace(statement, test=test, body=_free(after - before_body) + body), before, before_body
         if isinstance(statement, For):
-            parallel = statement.parallel
-            merged = {*parallel.results, *parallel.accumulators} if parallel else set()
-            at_head = self._summary(statement.body)[0] - {statement.variable} | after | merged
+            at_head = self._summary(statement.body)[0] - {statement.variable} | after | merges(statement)
             body, before_body = self.body(statement.body, at_head)
             body = _free(at_head - before_body - {statement.variable}) + body
             return replace(statement, body=body), at_head | reads(statement), at_head

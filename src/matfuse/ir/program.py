@@ -227,7 +227,13 @@ def all_writes(body: Body) -> set[str]:
 
 
 def mentions(body: Body) -> set[str]:
-    return {name for statement in walk(body) for name in (*reads(statement), *writes(statement))}
+    return {name for each in walk(body) for name in (*reads(each), *writes(each), *merges(each))}
+
+
+def merges(statement: Statement) -> set[str]:
+    """The outer variables that a `parfor` shares, even if optimising has removed the writes to them."""
+    parallel = statement.parallel if isinstance(statement, For) else None
+    return {*parallel.results, *parallel.accumulators} if parallel else set()
 
 
 def count_nodes(body: Body) -> int:

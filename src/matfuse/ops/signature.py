@@ -222,6 +222,8 @@ def arrange(
     operator: str, parameters: Sequence[Parameter], positional: int, keywords: Sequence[str]
 ) -> list[int | Parameter]:
     """For each input of the operator: which argument supplies it, or the parameter whose default does."""
+    if not all(keywords):  # from a list in which only some elements have names
+        positional, keywords = positional + len(keywords), ()
     fixed = [parameter for parameter in parameters if not parameter.repeats]
     if positional > len(fixed) == len(parameters):
         raise KindError(f"`{operator}` takes at most {len(fixed)} argument(s), not {positional}")

@@ -1,19 +1,68 @@
 """Quirks of SystemDS on which Apache's library depends. They apply to that library's scripts only."""
 
-from __future__ import annotations
+from collections.abc import Set
 
 from matfuse.frontends.dml import syntax
 from matfuse.ir import Builder, Node
 from matfuse.ops.calls import call
+from matfuse.ops.definition import operator
+from matfuse.values import Scalar
+from matfuse.values.frame import Frame
 
+FACTOR, WORDS = "%factor", "%words"  # calls that no script can spell
 HASH_BUCKETS = 16
 OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
-def as_systemds_reads(expression: syntax.Expression) -> syntax.Expression:
+def as_systemds_reads(expression: syntax.Expression, cells: Set[str]) -> syntax.Expression:
+    """`cells` are the variables that hold a cell of a frame."""
+    expression = _with_numbers(expression, cells) if cells else expression
     if isinstance(expression, syntax.Apply) and expression.function == "list" and all(expression.keywords):
         return _in_hash_order(expression)
+    match expression:
+        # `dedup` names a Java method here, in place of a specification and its metadata.
+        case syntax.Apply("transformapply", (row, syntax.Literal("UtilFunctions.cleanAndTokenizeRow"))):
+            return syntax.Apply(WORDS, (row,), (None,), expression.span)
     return _without_negation(expression)
+
+
+def cell_variables(function: syntax.Function) -> set[str]:
+    """Those that are assigned `as.scalar(F[...])`, for a parameter `F` that is a frame."""
+    frames = {parameter.name for parameter in function.parameters if parameter.type_name == "frame"}
+    cells = set()
+    for statement in syntax.statements_in(function.body) if frames else ():
+        match statement:
+            case syntax.Assign(syntax.Name(name), syntax.Apply("as.scalar", (syntax.Indexed(source),))):
+                cells |= {name} if source in frames else set()
+    return cells
+
+
+def _with_numbers(expression: syntax.Expression, cells: Set[str]) -> syntax.Expression:
+    """A cell's text is its number as an argument of `rand`, and 0 as a factor. `bandit` needs both."""
+
+    def passed_to(function: str, operand: syntax.Expression) -> syntax.Expression:
+        is_cell = isinstance(operand, syntax.Name) and operand.name in cells
+        return syntax.Apply(function, (operand,), (None,), operand.span) if is_cell else operand
+
+    match expression:
+        case syntax.Apply("rand", arguments):
+            return expression._replace(arguments=tuple(passed_to("as.double", each) for each in arguments))
+        case syntax.Chain(links=(syntax.Link("*", factor) as link,)):
+            return expression._replace(links=(link._replace(operand=passed_to(FACTOR, factor)),))
+    return expression
+
+
+@operator()
+def AS_FACTOR(cell: Scalar) -> Scalar:
+    return 0.0 if isinstance(cell, str) else cell
+
+
+@operator()
+def WORDS_OF(cells: Frame) -> Frame:
+    """The words in a frame's cells, in lower case, as a column."""
+    from matfuse.ops.library.frames.mapper import words_of
+
+    return words_of(cells)
 
 
 def _in_hash_order(call: syntax.Apply) -> syntax.Apply:
@@ -41,6 +90,21 @@ def _without_negation(expression: syntax.Expression) -> syntax.Expression:
             *before, last = test.links
             return test._replace(links=(*before, last._replace(operator=OPPOSITES[last.operator])))
     return expression
+
+
+def as_meant(function: syntax.Function) -> syntax.Function:
+    """A `Boolean` parameter whose default is a count, such as 3, holds a count.
+
+    `topk_cleaning` passes its number of folds through one, and SystemDS leaves that number as it is.
+    """
+
+    def mended(parameter: syntax.Declaration) -> syntax.Declaration:
+        match parameter:
+            case syntax.Declaration(_, "boolean", syntax.Literal(int(default))) if default > 1:
+                return parameter._replace(type_name="int")
+        return parameter
+
+    return function._replace(parameters=tuple(map(mended, function.parameters)))
 
 
 def without_nan(build: Builder, rounded: Node) -> Node:

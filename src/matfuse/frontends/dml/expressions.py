@@ -20,7 +20,12 @@ from matfuse.ops.signature import REQUIRED, Parameter, arrange
 from matfuse.support.errors import ArgumentError, Error, ParseError, Span, did_you_mean
 from matfuse.values import Scalar
 
-SPECIAL_FORMS = ("eval", "evalList", "exists", "ifdef", KIND_TEST)
+HIDDEN_OPERATORS = {
+    KIND_TEST: IS_SCALAR,
+    apache_dialect.FACTOR: apache_dialect.AS_FACTOR,
+    apache_dialect.WORDS: apache_dialect.WORDS_OF,
+}
+SPECIAL_FORMS = ("eval", "evalList", "exists", "ifdef", *HIDDEN_OPERATORS)
 DERIVATIVES = ("grad", "valueAndGrad", "hvp")  # a function of the script or of a library comes first
 # SystemDS reads argument names only for these builtins, and for those that take a `target` or a `stride`.
 READS_NAMES = ("rand", "Rand", "matrix", "frame", "list", "read", "write", "print", "paramserv")
@@ -53,6 +58,7 @@ class ExpressionTranslator:
         self.module = module
         self.names = set(names)  # the variables that the text so far assigns
         self.scalars: set[str] = set()  # those whose last assignment plainly gives a scalar
+        self.cells: set[str] = set()  # in Apache's library, those that hold a cell of a frame
         self._is_apaches = module.is_apaches
         self.out = Emitter(translation.temporaries)
 
@@ -83,7 +89,7 @@ class ExpressionTranslator:
                 return self._argument(expression)
 
     def in_dialect(self, expression: syntax.Expression) -> syntax.Expression:
-        return apache_dialect.as_systemds_reads(expression) if self._is_apaches else expression
+        return apache_dialect.as_systemds_reads(expression, self.cells) if self._is_apaches else expression
 
     def values(self, expressions: Sequence[syntax.Expression]) -> list[Node]:
         for expression in expressions:
@@ -139,8 +145,8 @@ class ExpressionTranslator:
             if apply.function in ("eval", "evalList"):
                 return self._evaluate(apply, wanted)
             _check_count(apply, wanted, 1, has_effect=False)
-            if apply.function == KIND_TEST:
-                return [self.out.build.add(IS_SCALAR, *self.values(apply.arguments))]
+            if hidden := HIDDEN_OPERATORS.get(apply.function):
+                return [self.out.build.add(hidden, *self.values(apply.arguments))]
             return [self._ifdef(apply) if apply.function == "ifdef" else self._exists(apply)]
         except Error as error:
             raise error.at(apply.span) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -93,12 +94,26 @@ class Modules:
     def from_library(self, module: Module, name: str) -> Callee | None:
         if not name.isidentifier():
             return None
+        # Apache's files share one namespace, so the `m_normalize` of `executePipeline` hides `normalize.dml`.
+        if module.is_apaches and (own := _entry_point(module.script, name)):
+            return Callee(module, own, name)
         for home in self._libraries(module):
             for folder in FUNCTION_FOLDERS:
                 if home.holds(member := os.path.join(folder, f"{name}.dml")):
                     found = self._load(home, member, home)
                     if function := _entry_point(found.script, name):
                         return Callee(found, function, name)
+        return None
+
+    def from_neighbour(self, module: Module, name: str) -> Callee | None:
+        """A helper from another of Apache's files. `apply_pipeline` calls `executePipeline`'s by name."""
+        if not (module.home and module.is_apaches):
+            return None
+        home, definition = module.home, re.compile(rf"^\s*{re.escape(name)}\s*=\s*function\b", re.MULTILINE)
+        for folder in FUNCTION_FOLDERS:
+            for file in sorted(home.list(folder)):
+                if file.endswith(".dml") and definition.search(home.read(os.path.join(folder, file)).text):
+                    return self.local(self._load(home, os.path.join(folder, file), home), name)
         return None
 
     def imported(self, module: Module, wanted: syntax.Import) -> Module:

@@ -66,7 +66,8 @@ class Translation:
             module = modules.by_key[scope]
             callee = modules.local(module, name) or modules.local(modules.main, name)
             callee = callee or modules.by_full_name(module, name)
-            if not (callee := callee or modules.from_library(module, name)):
+            callee = callee or modules.from_library(module, name)
+            if not (callee := callee or modules.from_neighbour(module, name)):
                 raise modules.unknown(modules.main, name)
             key = self.require(callee, None)
             self._translate_waiting()

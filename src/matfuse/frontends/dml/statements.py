@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from matfuse import ir
-from matfuse.frontends.dml import syntax
+from matfuse.frontends.dml import apache_dialect, syntax
 from matfuse.frontends.dml.expressions import ExpressionTranslator
 from matfuse.frontends.dml.modules import Callee
 from matfuse.ir import Facts, Kind, Node
@@ -33,7 +33,9 @@ class StatementTranslator(ExpressionTranslator):
         return tuple(body)
 
     def function(self, callee: Callee) -> ir.Function:
-        definition = callee.function
+        definition = apache_dialect.as_meant(callee.function) if self.module.home else callee.function
+        if self.module.is_apaches:
+            self.cells = apache_dialect.cell_variables(definition)
         self.names.update(parameter.name for parameter in definition.parameters if parameter.default is None)
         parameters = tuple([self._parameter(parameter) for parameter in definition.parameters])
         # SystemDS does not round a double that is returned as an int, and Apache's library counts on that.

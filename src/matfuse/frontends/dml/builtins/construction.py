@@ -68,11 +68,16 @@ def MATRIX_OF_MATRIX(data: Matrix, rows: int, cols: int, byrow: bool = True) -> 
 
 @operator("matrix", facts=_reshape_facts)
 def MATRIX_OF_VALUES(data: str | DmlList, rows: int, cols: int, byrow: bool = True) -> Dense:
-    """A matrix filled row by row, from a list of numbers or a string of them separated by spaces."""
+    """A matrix filled row by row, from a list of numbers or a string of them separated by spaces.
+
+    A string of one number fills every cell.
+    """
     if isinstance(data, DmlList):
         cells = column_of(data)
     else:
         cells = np.array([math.nan if word == "NA" else to_double(word) for word in data.split()], np.float64)
+    if isinstance(data, str) and cells.size == 1:  # as from a cell of a frame
+        return np.full((rows, cols), cells[0])
     if cells.size != rows * cols:
         raise ShapeError(f"a {rows} x {cols} matrix needs {rows * cols} numbers, not {cells.size}")
     return cells.reshape(rows, cols)

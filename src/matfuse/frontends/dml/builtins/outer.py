@@ -39,9 +39,12 @@ NARROWEST_SEARCHED = 16  # a shorter row is compared faster than it is searched
 
 def _outer_facts(column: Facts, row: Facts, op: Facts) -> Facts:
     require_choice("outer", "op", op.value, OPERATORS)
-    # SystemDS accepts a row that a product has repeated, and Apache's library relies on it.
+    # SystemDS accepts a row that a product has repeated, and a column likewise. Apache's library needs both.
     is_repeated = row.shape[0] > 1 and row.cols != 1 and not known_unequal(row.rows, column.rows)
-    if known_unequal(column.cols, 1) or (known_unequal(row.rows, 1) and not is_repeated):
+    is_column = not known_unequal(column.cols, 1) or (
+        is_repeated and not known_unequal(column.cols, row.cols)
+    )
+    if not is_column or (known_unequal(row.rows, 1) and not is_repeated):
         raise ShapeError(
             f"`outer` needs a column and a row, not a {column.size_text} and a {row.size_text} matrix",
             hint="t() makes a column a row" if row.cols == 1 else None,

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from matfuse.io.threads import in_parallel
 from matfuse.ops.library.frames.java.conversions import as_text, assigned, non_null
 from matfuse.ops.library.frames.java.kernels import NoKernel, has_kernels, run_kernels
+from matfuse.ops.library.frames.java.library.helpers import words_of_row
 from matfuse.ops.library.frames.java.members import invoke
 from matfuse.ops.library.frames.java.tree import Expression, closure
 from matfuse.ops.library.frames.java.values import Thrown, as_cell, as_units, object_text
@@ -21,6 +24,7 @@ from matfuse.values.frame import Column, Frame, default_names
 from matfuse.values.spellings import quoted
 
 FEWEST_FOR_ARROW = 100  # a kernel's call costs as much as some dozens of cells
+PIECE = 1 << 16  # the cells that a thread takes at once
 SAMPLED_CELLS = 2048
 
 
@@ -45,7 +49,10 @@ def of_cells(body: Expression) -> Callable[[Frame], Frame]:
             if len(cells) < FEWEST_FOR_ARROW:
                 return _one_by_one(function, cells)
             chunks = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
-            return pa.chunked_array([_chunk(function, kernels, chunk) for chunk in chunks], pa.string())
+            run = partial(_chunk, function, kernels)
+            # Kernels release the GIL. Closures do not, and find more repeats in longer chunks.
+            results = in_parallel(run, _pieces(chunks)) if kernels else map(run, chunks)
+            return pa.chunked_array(list(results), pa.string())
         except _Failure as failure:
             row = pc.index(cells, failure.argument).as_py() + 1
             raise failure.error(
@@ -53,6 +60,10 @@ def of_cells(body: Expression) -> Callable[[Frame], Frame]:
             ) from None
 
     return lambda frame: _frame(map(mapped, frame.columns), *frame.shape)
+
+
+def _pieces(chunks: list[Any]) -> list[Any]:
+    return [chunk.slice(at, PIECE) for chunk in chunks for at in range(0, len(chunk), PIECE)]
 
 
 def _as_cell_text(body: Expression) -> Expression:
@@ -148,6 +159,11 @@ def of_pairs(body: Expression) -> Callable[[Frame], Frame]:
         return _frame(map(column, range(rows), cells), rows, rows)
 
     return apply
+
+
+def words_of(frame: Frame) -> Frame:
+    words = words_of_row([cell for row in zip(*map(_units, frame.columns)) for cell in row])
+    return _frame([[*map(as_cell, words)]], len(words), 1)
 
 
 def _units(column: Column) -> list[str | None]:

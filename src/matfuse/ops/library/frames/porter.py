@@ -6,11 +6,16 @@ SystemDS's rather than the paper's, so that the stems agree: `bli>ble` for `abli
 
 from __future__ import annotations
 
+Rules = dict[str, list[tuple[str, str]]]  # suffixes and their replacements, by last letter, longest first
 
-def _rules(text: str) -> dict[str, str]:
-    """From `suffix>replacement` or `suffix`, with the longest suffix first."""
+
+def _rules(text: str) -> Rules:
+    """From words of the form `suffix>replacement` or `suffix`."""
+    rules: Rules = {}
     pairs = (rule.partition(">")[::2] for rule in text.split())
-    return dict(sorted(pairs, key=lambda pair: -len(pair[0])))
+    for suffix, replacement in sorted(pairs, key=lambda pair: -len(pair[0])):
+        rules.setdefault(suffix[-1], []).append((suffix, replacement))
+    return rules
 
 
 PLURALS = _rules("sses>ss ies>i ss>ss s")
@@ -24,7 +29,7 @@ ENDINGS = _rules("al ance ence er ic able ible ant ement ment ent ion ou ism ate
 
 
 def stem(word: str) -> str:
-    if len(word) <= 2:
+    if len(word) <= 2 or not "a" <= word[-1] <= "z":
         return word
     word = _without_participle(_replaced(word, PLURALS, 0))
     if word.endswith("y") and "v" in _form(word[:-1]):
@@ -37,12 +42,12 @@ def stem(word: str) -> str:
     return word[:-1] if word.endswith("ll") and _measure(word) > 1 else word
 
 
-def _replaced(word: str, rules: dict[str, str], least_measure: int) -> str:
+def _replaced(word: str, rules: Rules, least_measure: int) -> str:
     """Only the longest suffix that matches is tried."""
-    for suffix, replacement in rules.items():
+    for suffix, replacement in rules.get(word[-1], ()):
         if word.endswith(suffix):
             rest = word[: -len(suffix)]
-            return rest + replacement if _measure(rest) >= least_measure else word
+            return rest + replacement if not least_measure or _measure(rest) >= least_measure else word
     return word
 
 

@@ -28,8 +28,9 @@ def COLUMN_TYPES(F: Frame) -> Frame:
 
 @operator("detectSchema", facts=_row_facts)
 def DETECT_SCHEMA(F: Frame) -> Frame:
-    """The narrowest type for each column, as one row. `·n` follows it if the column has a null."""
-    return one_row([_narrowest(c) + f"{MARK}n" * bool(c.cells.null_count) for c in F.columns])
+    """The narrowest type for each column, as one row. `·n` follows it if there is a null, but for STRING."""
+    types = zip(map(_narrowest, F.columns), (column.cells.null_count for column in F.columns))
+    return one_row([f"{type}{MARK}n" if nulls and type != "STRING" else type for type, nulls in types])
 
 
 @operator("applySchema", facts=like)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from matfuse.ir import Facts, Kind
 from matfuse.ir.facts import Size
@@ -30,7 +30,18 @@ else:
 
 __all__ = ["column_of", "frame_cells", "frame_facts", "like", "one_row", "pa", "pc", "row_texts"]
 
+A = TypeVar("A")
+B = TypeVar("B")
+
+FEWEST_ROWS_FOR_THREADS = 4096
 SCALAR_TYPES: dict[type, str] = {bool: "BOOLEAN", int: "INT64", float: "FP64", str: "STRING"}
+
+
+def across_columns(frame: Frame, function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """`map`, on several threads if the frame's columns are long enough to repay starting them."""
+    from matfuse.io.threads import in_parallel
+
+    return in_parallel(function, items) if frame.shape[0] >= FEWEST_ROWS_FOR_THREADS else map(function, items)
 
 
 def frame_facts(rows: Size = None, cols: Size = None) -> Facts:

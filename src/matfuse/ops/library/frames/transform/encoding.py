@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from matfuse.io.threads import in_parallel
 from matfuse.ops.library.frames.hashing import hash_codes
+from matfuse.ops.library.frames.shared import across_columns
 from matfuse.ops.library.frames.transform.fitting import is_missing_label
 from matfuse.ops.library.frames.transform.metadata import bins_of, categories_of, output_starts
 from matfuse.ops.library.frames.transform.spec import Transform
@@ -32,7 +32,7 @@ def encode(frame: Frame, transforms: Sequence[Transform], meta: Frame) -> Matrix
         numbers[at], is_missing = _encoded(frame.columns[at], transforms[at], meta.columns[at])
         return is_missing if transforms[at].omits else None
 
-    for is_omitted in in_parallel(encode_column, range(len(transforms))):
+    for is_omitted in across_columns(frame, encode_column, range(len(transforms))):
         if is_omitted is not None:
             is_kept &= ~is_omitted
     cells = np.ascontiguousarray(numbers.T if is_kept.all() else numbers.T[is_kept])

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from matfuse.io.threads import in_parallel
+from matfuse.ops.library.frames.shared import across_columns
 from matfuse.ops.library.frames.transform.metadata import bins_column, categories_column, metadata_frame
 from matfuse.ops.library.frames.transform.spec import Transform
 from matfuse.support.errors import ArgumentError
@@ -32,7 +32,7 @@ class Summary(NamedTuple):
 
 
 def summarise(frame: Frame, transforms: Sequence[Transform]) -> list[Summary]:
-    return list(in_parallel(lambda pair: _summary(*pair), zip(frame.columns, transforms)))
+    return list(across_columns(frame, lambda pair: _summary(*pair), zip(frame.columns, transforms)))
 
 
 def fit(summaries: Sequence[Sequence[Summary]], transforms: Sequence[Transform]) -> Frame:

@@ -116,6 +116,8 @@ C = compress(T)
 shifted = 2 * C - 3
 product = C %*% matrix(seq(1, 12), 6, 2)
 write(T, "theirs/table", format="compressed")
+both = cbind(C, C - 1)
+write(both, "theirs/both", format="compressed")
 write(shifted, "theirs/shifted", format="compressed")
 write(product, "theirs/product", format="compressed")
 words = read("ours/full.csv", header=TRUE)
@@ -217,6 +219,7 @@ def test_what_systemds_has_compressed(exchange):
         [r % 2, r % 300, 7 * (r % 400 == 0), 5 + (r < 900) * (r % 40 == 0), r**0.5, 0 * r + 3]
     )
     expected = {"table": table, "shifted": 2 * table - 3, "product": table @ np.arange(1.0, 13).reshape(6, 2)}
+    expected["both"] = np.hstack([table, table - 1])  # whose groups share dictionaries
     for name, matrix in expected.items():
         assert (exchange[0] / f"theirs/{name}.dict").exists()
         np.testing.assert_allclose(io.read(str(exchange[0] / f"theirs/{name}")), matrix, rtol=1e-14)

@@ -86,7 +86,11 @@ class Binary(Format[Table]):
             memory = max(1.5 * sum(map(os.path.getsize, source.files)), 4.0 * rows * cols)
         else:
             memory = matrix_memory(rows, cols, self.most_nonzeros(source))
-        return replace(source, rows=rows, cols=cols, is_placed=True, memory=memory)
+        source = replace(source, rows=rows, cols=cols, is_placed=True, memory=memory)
+        # After arithmetic on a compressed matrix, SystemDS records a guess as its count of non-zeros.
+        # That count is needed only to tell empty blocks that were left out from lost ones.
+        is_complete = source.is_from_systemds and len(tops) == _blocks(source)
+        return replace(source, nnz=None) if is_complete else source
 
     def most_nonzeros(self, source: Description) -> float:
         return sum(map(os.path.getsize, source.files)) / 8
@@ -152,10 +156,6 @@ class Binary(Format[Table]):
 
 def filled_blocks(source: Description, piece: Piece) -> Iterator[Entry]:
     return (entry for entry in _entries(source, piece) if isinstance(entry, Entry))
-
-
-def has_every_block(source: Description) -> bool:
-    return len(_places(source)) == _blocks(source)
 
 
 def dictionaries_of(source: Description, classes: tuple[str, str]) -> Callable[[int], Cursor]:

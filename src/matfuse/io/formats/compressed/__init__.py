@@ -8,18 +8,10 @@ A compressed frame is a binary one.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 
 from matfuse.io.description import Description
-from matfuse.io.formats.binary import (
-    Binary,
-    Entry,
-    dictionaries_of,
-    filled_blocks,
-    has_every_block,
-    matrix_block,
-)
+from matfuse.io.formats.binary import Binary, Entry, dictionaries_of, filled_blocks, matrix_block
 from matfuse.io.formats.compressed import column_groups
 from matfuse.values import Matrix
 
@@ -32,12 +24,6 @@ class Compressed(Binary):
     also_opens = ("binary",)
     most_growth = float("inf")
     blocks = matrix_block.Wrapping(BLOCK_CLASS, b"\x01")
-
-    def describe(self, given: Description) -> Description:
-        source = super().describe(given)
-        # After arithmetic on a compressed matrix, SystemDS records a guess as its count of non-zeros.
-        # That count is then needed only to tell empty blocks that were left out from lost ones.
-        return replace(source, nnz=None) if source.is_from_systemds and has_every_block(source) else source
 
     def most_nonzeros(self, source: Description) -> float:
         """A few bytes may stand for a full block."""

@@ -67,7 +67,18 @@ def decode(cursor: Cursor, rows: int, cols: int, shared: Callable[[], list[Dicti
 
 
 def dictionary_list(cursor: Cursor) -> list[Dictionary]:
-    return [_dictionary(cursor) for _ in range(*cursor.unpack("i"))]
+    """One for each group. With a negative count they have numbers, and a repeat is only its number."""
+    (count,) = cursor.unpack("i")
+    distinct: dict[int, Dictionary] = {}
+    found = []
+    for group in range(abs(count)):
+        (number,) = cursor.unpack("i") if count < 0 else (group,)
+        if number not in distinct:
+            distinct[number] = _dictionary(cursor)
+        found.append(distinct[number])
+    if cursor.left:
+        raise Damage(f"{cursor.left} bytes of the .dict beside it are left over")
+    return found
 
 
 def _cells(kind: int, cursor: Cursor, rows: int, width: int, kept_apart: Callable[[], Dictionary]) -> Dense:

@@ -28,7 +28,7 @@ SECTIONS = {
     "Linear algebra": "view contract diagonals solvers factorisations einsum fourier",
     "Distributions": "distributions",
     "Neural networks": "convolution pooling biases channels recurrent training",
-    "Sizes and casts": "basics casts",
+    "Sizes, casts and storage": "basics casts compress",
     "Lists": "lists",
     "Printing and control": "printing control",
     "Files": "files",

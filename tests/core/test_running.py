@@ -100,7 +100,7 @@ def test_results_that_fit_only_one_at_a_time_are_refused_when_memory_is_full(lev
     script = "L = list(); X = matrix(1, 2500, 2000); for (i in 1:n) L = append(L, X * i); s = length(L)"
     dml_values(script, {"n": 1}, level=level)  # so that what it imports is already held
     ctypes.CDLL(None).malloc_trim(0)
-    room = memory._held() + 4.9 * 8 * 2500 * 2000
+    room = memory.held() + 4.9 * 8 * 2500 * 2000
     monkeypatch.setattr(memory, "machine_memory", lambda: room)
     monkeypatch.setattr(memory, "_free_swap", lambda: 0)
     assert dml_values(script, {"n": 2}, "s", level=level)["s"] == 2

@@ -19,9 +19,11 @@ from matfuse.frontends.numpy.operators import CheckedCast
 from matfuse.ir import Facts
 from matfuse.ir.facts import BOOL, FLOAT64, INT64, Dtype
 from matfuse.ops.core.view import COMPACT, TRANSPOSE, Transpose
+from matfuse.plan import placement
 from matfuse.support import settings
 from matfuse.support.errors import ArgumentError
 from matfuse.values import Sparse, Value, as_dense, as_sparse
+from matfuse.values.encoded import Encoded, decoded
 from matfuse.values.sparse import Cells
 
 Typing = Callable[[Any], Dtype]  # gives the dtype that a caller's array is taken to have
@@ -159,7 +161,8 @@ def to_value(data: Any, stored: Facts) -> Any:
             data = data.view(np.uint8) != 0  # kernels take True to be the byte 1, and Pillow's is 255
         return data.reshape(stored.sizes)
     if kind is Owned:
-        return data.value
+        is_plain = isinstance(data.value, Encoded) and not placement.uses_encodings(options.chosen())
+        return decoded(data.value) if is_plain else data.value
     if not stored.sizes:
         return data
     if is_dask(data):

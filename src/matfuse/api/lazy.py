@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from matfuse.api import options
 from matfuse.api.array import Array, as_array
 from matfuse.api.computation import Computation
 from matfuse.api.exchange import Intake, borrow, own_dtype
@@ -15,24 +16,46 @@ from matfuse.api.trees import map_tree
 from matfuse.frontends.numpy.nodes import cast
 from matfuse.frontends.numpy.tensor import Tensor
 from matfuse.ir.facts import FLOAT64
+from matfuse.support import settings
 from matfuse.values import Sparse, Value
+from matfuse.values.compressed import Compressed
 
 
-def matrix(data: Any, *, copy: bool = False) -> Array:
+def matrix(data: Any, *, copy: bool = False, compress: bool = False) -> Array:
     """A lazy array of `data`: an ndarray, a SciPy sparse array, a table of numbers, a list or a Dask array.
 
     The data is borrowed: it is read whenever something is computed from it, and never changed. With
     `copy=True` the array owns a copy, and so keeps what it works out about it from one call to the next.
+    With `compress=True` that copy is compressed, if it is dense and that halves its bytes.
     """
     with recording():
         array = as_array(data)
         tensor = array._tensor
-        if not copy or tensor.node.trace:
+        if not (copy or compress) or tensor.node.trace:
             return Array(tensor.__copy__(), array._origins)
+        if compress and (packed := _compressed(tensor)):
+            return Array(Tensor(leaf_holding(packed), *tensor.form))
         computation = Computation([tensor.node if tensor.is_sparse else cast(tensor.node, tensor.dtype)])
         inputs = computation.inputs()
         value = _unshared(computation.run(inputs)[0], inputs)
         return Array(Tensor(leaf_holding(value), *tensor.form))
+
+
+def _compressed(tensor: Tensor) -> Compressed | None:
+    """Dictionaries hold doubles, and so any real number but an int beyond 2**53."""
+    from matfuse.compiler.compressing import compressed_if_it_pays
+
+    if tensor.is_sparse or not tensor.node.facts.is_matrix or tensor.dtype.kind == "c":
+        return None
+    computation = Computation([cast(tensor.node, FLOAT64)])
+    (cells,) = computation.run(computation.inputs())
+    if isinstance(cells, np.ndarray):
+        with settings.use(options.chosen()):
+            cells = compressed_if_it_pays(cells)
+    if not isinstance(cells, Compressed):
+        return None
+    is_exact = tensor.dtype.kind == "f" or all(abs(group.dictionary).max() < 2**53 for group in cells.groups)
+    return cells if is_exact else None
 
 
 def _unshared(value: Value, inputs: list[Value]) -> Value:

@@ -145,7 +145,7 @@ class recording:
 
 def leaf_holding(value: Value) -> Recorded:
     """Of a value that nobody else holds."""
-    facts = facts_of(value)._replace(value=None, remote=False)
+    facts = facts_of(value).decoded._replace(value=None, remote=False)
     return variable(value if facts.is_scalar else Owned(value), facts)
 
 

@@ -18,11 +18,13 @@ WIDEST_SOURCE = 60
 def summary(profile: Profile) -> dict[str, str]:
     operators = sum(cost.seconds for cost in profile.by_operator.values())
     peak = peak_memory()
+    reused = f"{profile.reuse.runs} result(s), in place of about {profile.reuse.seconds:.3f} s"
     return {
         "total time": f"{profile.seconds:.3f} s",
         "in operators": f"{operators:.3f} s",
         "compile time": f"{profile.compiling.seconds:.3f} s for {profile.compiling.runs} kernel(s)",
         "plans made": str(profile.plans_made.total()),
+        **({"reused": reused} if profile.reuse.runs else {}),
         "peak memory": format_bytes(peak) if peak else "unknown",
     }
 

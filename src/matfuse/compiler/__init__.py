@@ -4,6 +4,8 @@ stages                          the stages in one list, and the printed form aft
 specialise, binding, remote     the stages that no other package holds
 blocks, guards                  when a block is compiled, and the cache of its compiled forms
 payback, fused, routines        when machine code repays its compile time
+reuse                           taking the results of work that has been done before
+encoders, compressing, twins    leaving a matrix compressed or in parts
 workers, remote_steps, tasks    sending a step to a cluster, and running it there
 context, observer               the state that all of these share, and who watches them
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from matfuse.backends.cpu import blas
 from matfuse.backends.reference.codegen import Bound
@@ -14,9 +14,11 @@ from matfuse.compiler.checked import CheckedStep, Compiler
 from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.remote import PlacedPlan
+from matfuse.compiler.reuse import history
 from matfuse.ir import Kind
 from matfuse.ir.text import node_text
 from matfuse.ops.core.view import Slice, View
+from matfuse.ops.library.by_parts import MultiplyParts
 from matfuse.ops.library.guards import Checked
 from matfuse.plan import Fused, Operation, Plan, Step
 from matfuse.plan.text import value_names
@@ -24,6 +26,8 @@ from matfuse.support.errors import Span
 from matfuse.transforms import Loop
 
 NO_LOOP = Loop(frozenset(), 1)
+# Of a step that looks for an earlier result, which takes about 20 microseconds.
+SHORTEST_REUSED, FEWEST_CELLS = 1e-3, 1 << 13
 
 
 class BoundPlan(NamedTuple):
@@ -33,10 +37,20 @@ class BoundPlan(NamedTuple):
 
 
 class Binder:
-    """`long_way` compiles what runs if a check of accuracy fails."""
+    """`long_way` compiles what runs if a check of accuracy fails.
 
-    def __init__(self, context: Context, loop: Loop | None = None, long_way: Compiler | None = None) -> None:
+    With `ends_block`, the plan's outputs go to code that is compiled for them, and so may be left encoded.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        loop: Loop | None = None,
+        long_way: Compiler | None = None,
+        ends_block: bool = False,
+    ) -> None:
         self.context, self.loop, self.long_way = context, loop or NO_LOOP, long_way
+        self.may_encode = ends_block and context.encodes
 
     def bind(self, placed: PlacedPlan, last_uses: Collection[str]) -> BoundPlan:
         plan, functions = placed.plan, {}
@@ -57,12 +71,37 @@ class Binder:
             else:
                 bound = self._operation(step, any(dying[:1]))
             span = plan.graph.spans.get(step.outputs[0])
+            if self.context.encodes:
+                bound = self._reusing(step, plan, bound)
             if step in placed.undecided and self.context.offload:
                 bound = bound.wrapped(partial(self.context.offload, step, span))
+            if self.may_encode and _may_be_left_encoded(step, plan):
+                bound = self._encoding(step, bound)
             if self.context.observer.times_steps:
                 bound = bound.wrapped(partial(TimedStep, self.context.observer, step, span))
             functions[step] = bound
         return BoundPlan(plan, last_uses, functions)
+
+    def _reusing(self, step: Step, plan: Plan, bound: Bound) -> Bound:
+        node = step.outputs[0]
+        if node.op.is_barrier:
+            return bound.wrapped(lambda function: partial(history.with_nothing_kept, function))
+        if not (node.op.reads_cells and _handles_many_cells(step) and step.seconds >= SHORTEST_REUSED):
+            return bound
+        if node in plan.graph.effects:
+            return bound.wrapped(lambda function: partial(history.with_room, node.facts.bytes, function))
+        from matfuse.compiler.reuse.steps import ReusingStep
+
+        def bind_part(part: Fused) -> Callable[..., Any]:
+            return self._fused(part, plan, [False] * len(part.inputs)).function
+
+        return ReusingStep(step, bind_part, self.context.observer).wrap(bound)
+
+    def _encoding(self, step: Operation, bound: Bound) -> Bound:
+        from matfuse.compiler.encoders import Site
+
+        site = Site(step.op, bound.function, is_repeated=self.loop is not NO_LOOP)
+        return bound._replace(function=getattr(site, step.op.encoder or ""))
 
     def _operation(self, step: Operation, first_dies: bool = False) -> Bound:
         overwrites = first_dies and step.op.gains_in_place(*[node.facts for node in step.inputs])
@@ -70,6 +109,10 @@ class Binder:
         reference: Callable[..., Any]
         if step.is_strided and isinstance(step.op, View):
             return Bound(step.op.strided, kind="view, with no copy")
+        if isinstance(step.op, MultiplyParts):
+            from matfuse.compiler.reuse.parts import multiply
+
+            return Bound(partial(multiply, step.op, self.context.observer), kind="part by part")
         if isinstance(step.op, Slice) and step.inputs[0].name in self.loop.invariant:
             reference = step.op.sharing
         elif step.outputs[0].facts.kind is Kind.UNKNOWN:
@@ -93,6 +136,19 @@ class Binder:
         unfused = partial(Unfused, step, plan.graph.spans, Binder(self.context)._operation)
         bound = FusedStep(step, unfused, self.context, self.loop.trips).bound(dying)
         return bound._replace(kind="kernel, once it pays")
+
+
+def _handles_many_cells(step: Step) -> bool:
+    """A quick test, which spares small steps the estimate of their time."""
+    return any(
+        node.facts.sizes and node.facts.cells >= FEWEST_CELLS for node in (*step.inputs, *step.outputs)
+    )
+
+
+def _may_be_left_encoded(step: Step, plan: Plan) -> TypeGuard[Operation]:
+    if not (isinstance(step, Operation) and step.op.encoder) or step.outputs[0] in plan.last_reader:
+        return False
+    return step.outputs[0].facts.is_opaque or _handles_many_cells(step)
 
 
 class TimedStep:

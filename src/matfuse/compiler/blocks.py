@@ -18,7 +18,7 @@ from matfuse.compiler.context import Context
 from matfuse.compiler.guards import MOST_KEPT, SCALAR_TYPES, GuardedCache
 from matfuse.compiler.loop_scopes import HoistedBlock
 from matfuse.compiler.loop_scopes import LoopScope as LoopScope
-from matfuse.compiler.specialise import AlwaysFails, cut_at_unknowns, cut_in_the_middle
+from matfuse.compiler.specialise import AlwaysFails, cut_after_joins, cut_at_unknowns, cut_in_the_middle
 from matfuse.compiler.stages import Compilation, Job, Parts
 from matfuse.compiler.structures import StructuredBlock, Structures, worth_testing
 from matfuse.ir import Facts, Graph, Kind, Node
@@ -29,6 +29,7 @@ from matfuse.ops.core.concat import Concat
 from matfuse.plan import cost
 from matfuse.plan.schedule import literal_plan
 from matfuse.transforms import Loop
+from matfuse.values.encoded import decode_variables
 
 SECONDS_WORTH_OPTIMISING = 5e-3  # in baseline code, summed over the runs so far and those expected
 # An unrolled loop may have far more nodes than any block of DML, and optimising each takes this long.
@@ -38,6 +39,7 @@ MISSES_THAT_MEAN_CHANGE = 4
 SMALL_SIDE = 16
 MOST_CUTS_IN_A_ROW = 3  # after which a long block is halved, so that planning stays near linear
 LONG_BLOCK = 100
+SMALLEST_COMPRESSED = 32 << 20  # bytes of a matrix that may be compressed unasked
 
 
 def block_runner(
@@ -70,13 +72,18 @@ class BlockRunner:
         job = Job(self.context, {}, self.last_uses)
         return _function(Compilation(Parts(literal_plan(self.graph)), job, after=stages.plan))
 
+    def _unspecialised(self, known: dict[str, Facts]) -> Runner:
+        if encoded := [name for name, facts in known.items() if facts.encoding]:
+            return CutBlock(partial(decode_variables, names=encoded), self._as_written).run
+        return self._as_written
+
     def _compile(self, variables: Variables) -> Runner:
         values = {name: variables.get(name) for name in self.graph.variables}
         earlier = self.cache or GuardedCache(tuple(values), self._likely_constants(values))
         cache = self.cache = earlier.admitting(values)
         known = cache.facts(values)
         try:
-            runner = self._as_written if self._runs_as_written(known) else self._specialised(known)
+            runner = self._unspecialised(known) if self._runs_as_written(known) else self._specialised(known)
         except AlwaysFails as failure:
             BlockRunner(self.context, failure.before, frozenset(), None).run(variables)
             raise failure.error from None
@@ -131,13 +138,17 @@ class BlockRunner:
     def _specialised(self, known: dict[str, Facts]) -> Runner:
         job = Job(self.context, known, self.last_uses, hoists=not (self.loop and self.loop.is_timed))
         graph = stages.specialise(self.graph, job)
+        if self.context.encodes and any(node.op.encoder == "compress" for node in graph.checks):
+            from matfuse.compiler.compressing import with_reads_compressed
+
+            graph = with_reads_compressed(graph)
         needs_cut = any(source.facts.is_opaque for check in graph.checks for source in check.inputs)
         if needs_cut and self.cuts >= MOST_CUTS_IN_A_ROW and len(graph.nodes) > LONG_BLOCK:
             halves = cut_in_the_middle(graph)
             if len(halves.tail.nodes) < 0.9 * len(graph.nodes):
                 head = BlockRunner(self.context, halves.head, self._dead_after(halves), self.loop, self.cuts)
                 return self._then_tail(head.run, halves)
-        if cut := cut_at_unknowns(graph):
+        if cut := cut_at_unknowns(graph) or (cut_after_joins(graph) if self.context.encodes else None):
             return self._then_tail(self._tiered(cut.head, job._replace(last_uses=self._dead_after(cut))), cut)
         return self._tiered(graph, job, is_whole=True)
 
@@ -152,8 +163,9 @@ class BlockRunner:
         return CutBlock(head, tail.run).run
 
     def _tiered(self, graph: Graph, job: Job, is_whole: bool = False) -> Runner:
-        is_remote = any(facts.remote for facts in job.facts.values())  # then every step waits for workers
-        if self.context.settings.level >= 3 or self.context.observer.plans_everything or is_remote:
+        # Baseline code would wait for workers at every step, or decode whole matrices.
+        is_costly = any(facts.remote or facts.encoding for facts in job.facts.values())
+        if self.context.settings.level >= 3 or self.context.observer.plans_everything or is_costly:
             return self._optimised(graph, job)
         baseline = Compilation(graph, self._in_loop(graph, job)._replace(optimises=False), stages.specialise)
         steps = baseline.after(stages.plan).body.steps
@@ -178,9 +190,14 @@ class BlockRunner:
         for planned in compilation.plans():
             self.context.observer.planned(*planned)
         assumed = compilation.after(stages.rewrite).assumed
+        body = _function(compilation)
+        if self.context.encodes and (names := _large_matrices(compilation.after(stages.plan).body.graph)):
+            from matfuse.compiler import twins
+
+            body = twins.compressing(compilation, names)
         if self.loop and compilation.after(stages.hoist).preheaders:
-            return HoistedBlock(compilation, self.loop).run, assumed
-        return _function(compilation), assumed
+            return HoistedBlock(compilation, body, self.loop).run, assumed
+        return body, assumed
 
     def _in_loop(self, graph: Graph, job: Job) -> Job:
         """The job, with what is known of the surrounding loops by now."""
@@ -230,11 +247,27 @@ def _seconds(node: Node, last_uses: Collection[str]) -> float:
     return cost.reference_node_seconds(node)
 
 
+def _large_matrices(graph: Graph) -> list[str]:
+    """The dense variables that would be read from main memory at every run."""
+    return [
+        name
+        for name, node in graph.variables.items()
+        if node.facts.is_matrix
+        and not (node.facts.sparse or node.facts.remote or node.facts.encoding)
+        and node.facts.bytes >= SMALLEST_COMPRESSED
+        and node.shape[0] >= node.shape[1] > 1
+    ]
+
+
 def _function(compilation: Compilation) -> Runner:
     return compilation.after(stages.generate).body.function
 
 
 def _is_about_as_small(now: Facts, before: Facts) -> bool:
-    if now.remote or (now.kind, now.rank, now.sparse) != (before.kind, before.rank, before.sparse):
+    if (
+        now.remote
+        or now.encoding
+        or (now.kind, now.rank, now.sparse) != (before.kind, before.rank, before.sparse)
+    ):
         return False
     return all(size <= 2 * max(earlier, SMALL_SIDE) for size, earlier in zip(now.shape, before.shape))

@@ -12,6 +12,7 @@ from matfuse.compiler.guards import GuardedCache
 from matfuse.ir import Builder, Facts, Graph
 from matfuse.ops.core.gather import Gather
 from matfuse.ops.library.guards import VALUE, Checked, Daring
+from matfuse.values.encoded import decoded
 
 MOST_MENDED = 1 / 4  # of a vector's cells; if more are doubtful, all are computed again
 PLACES = "%places"
@@ -51,7 +52,7 @@ class CheckedStep:
             graph = graph if axis is None else _gathered(graph, axis)
             cache.add(variables, runner := self.compile(graph, cache.facts(variables), self.op.daring))
         runner(variables)
-        result: Any = variables[VALUE]
+        result = decoded(variables[VALUE])
         return result.collect() if getattr(result, "is_remote", False) and not may_be_remote else result
 
 

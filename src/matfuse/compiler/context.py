@@ -20,3 +20,4 @@ class Context(NamedTuple):
     observer: Observer
     ledger: Ledger
     offload: Offload | None = None  # None where every step must run in this process, as on a worker
+    encodes: bool = False  # whether variables may hold encoded matrices, and steps may reuse earlier results

@@ -100,10 +100,10 @@ class HoistedBlock:
     preheader serves, so that the work is neither repeated nor held twice.
     """
 
-    def __init__(self, compilation: Compilation, loop: LoopScope) -> None:
+    def __init__(self, compilation: Compilation, body: Runner, loop: LoopScope) -> None:
         functions = compilation.after(stages.generate)
         self.graph, self.job = compilation.after(stages.specialise), compilation.job
-        self.body = functions.body.function
+        self.body = body
         self.preheaders: list[tuple[tuple[str, ...], Preheader]] = []
         for depth, graph in compilation.after(stages.hoist).preheaders.items():
             own = Preheader(functions.preheaders[depth].function, tuple(graph.outputs))

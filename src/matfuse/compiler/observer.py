@@ -30,6 +30,9 @@ class Observer:
     def ran(self, step: Step, span: Span | None, seconds: float, results: tuple[Value, ...]) -> None:
         """A step finished. Called only if `times_steps`."""
 
+    def reused(self, what: str, seconds: float) -> None:
+        """An earlier result has served in place of about that much work."""
+
     def nested(self, nest: LoweredNest) -> None:
         """A nest of loops has become one native function."""
 

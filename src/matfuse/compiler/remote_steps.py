@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,14 @@ import numpy as np
 from matfuse.backends.distributed import choice
 from matfuse.compiler.guards import SCALAR_TYPES
 from matfuse.ir import Kind
+from matfuse.ops.library.by_parts import MultiplyParts
+from matfuse.ops.library.compression.on_codes import OnCodes
+from matfuse.ops.runs import tiles
 from matfuse.plan import Fused, Operation, placement
 from matfuse.support import settings
 from matfuse.values import Sparse, Value
+from matfuse.values.compressed import Compressed
+from matfuse.values.encoded import decoded
 from matfuse.values.padded import without_margins
 
 if TYPE_CHECKING:
@@ -29,7 +34,11 @@ def operation(
     step: Operation, local: Callable[..., Value], dispatcher: Callable[[], Dispatcher]
 ) -> Callable[..., Value]:
     op, chosen = step.op, settings.current()
-    if not op.reads_cells or (step.is_strided and step.inputs[0].facts.rank > 2):
+    if (
+        not op.reads_cells
+        or isinstance(op, OnCodes | MultiplyParts)
+        or (step.is_strided and step.inputs[0].facts.rank > 2)
+    ):
         return local
     cells = placement.DRIVER_SHARE * chosen.memory / AMPLE_BYTES_PER_CELL
     side = math.sqrt(cells)
@@ -58,7 +67,7 @@ def operation(
     def run(*values: Value) -> Value:
         if is_far_below_budget(values) or choice.runs_here(op, values):
             return local(*values)
-        return dispatcher().operation(op, values, local)
+        return dispatcher().operation(op, _for_workers(values), local)
 
     return run
 
@@ -76,7 +85,21 @@ def fused(
 
     def run(*values: Value) -> Value:
         if is_forced or any(map(choice.is_remote, values)) or step.memory > choice.room_here():
-            return dispatcher().fused(formula(), without_margins(values), local)
+            return dispatcher().fused(formula(), _for_workers(values), local)
         return local(*values)
 
     return run
+
+
+def _for_workers(values: Sequence[Value]) -> list[Value]:
+    return [_partitioned(x) if isinstance(x, Compressed) else decoded(x) for x in without_margins(values)]
+
+
+def _partitioned(X: Compressed) -> Value:
+    """Decoded a block at a time, since all of it may not fit here."""
+    from matfuse.backends.distributed.connection import connect
+    from matfuse.backends.distributed.partitioned import stacked
+
+    cluster = connect(settings.current())
+    blocks = tiles(*X.shape, cluster.block_size // 8)
+    return stacked(cluster, [cluster.put(X[rows].to_dense()) for rows in blocks])

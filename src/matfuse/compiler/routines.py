@@ -75,7 +75,9 @@ def routine_at(path: str) -> Any:
 
 def _suits(routine: Routine, value: Value, facts: Facts) -> bool:
     """A routine reads every tensor as doubles, row after row."""
-    is_strided = isinstance(value, np.ndarray) and not value.flags.c_contiguous
+    if facts.encoding:
+        return routine.takes_encoded
+    is_strided = isinstance(value, np.ndarray) and not (value.flags.c_contiguous or routine.takes_strides)
     converts = routine.takes_ints and facts.is_matrix and facts.dtype.kind in "iu"
     return not facts.is_tensor or ((is_double_matrix(facts) or converts) and not is_strided)
 

@@ -11,12 +11,15 @@ from matfuse.ir.facts import constant_size
 from matfuse.ir.graph import NOTHING_KNOWN
 from matfuse.ir.polynomial import Polynomial
 from matfuse.ir.split import Halves, split
-from matfuse.ops.core.contract import Contract
-from matfuse.ops.core.view import Transpose
+from matfuse.ops.core.concat import Concat
+from matfuse.ops.core.contract import MATMUL, Contract
+from matfuse.ops.core.decode import DECODE
+from matfuse.ops.core.view import TRANSPOSE, Transpose
 from matfuse.plan import cost
 from matfuse.support.errors import Error
 
 TYPICAL_SIZE = 1000
+FEWEST_JOINED_CELLS = 1 << 18  # a smaller `rbind` or `cbind` is copied at once
 
 
 class AlwaysFails(Exception):
@@ -78,7 +81,7 @@ class _Specialiser(Builder):
         def visit(build: Builder, node: Node, _: tuple[Node, ...]) -> Node | None:
             if not node.is_variable:
                 return None
-            facts = known[node.name]
+            facts = known[node.name].decoded
             return build.variable(node.name, facts) if facts.value is None else build.literal(facts.value)
 
         new = self.copy(graph, visit)
@@ -151,12 +154,31 @@ def cut_at_unknowns(graph: Graph) -> Halves | None:
     return split(graph, [*unknowns, *earlier_effects], repeat=is_cheaper_to_recompute)
 
 
+def cut_after_joins(graph: Graph) -> Halves | None:
+    """Split off each large `X` of a `t(X) %*% X` that is joined here, so that it can stay in its parts."""
+    joins = [
+        X
+        for node in graph.nodes
+        if node.op is MATMUL
+        and isinstance((X := node.inputs[1]).op, Concat)
+        and node.inputs[0].op is TRANSPOSE
+        and node.inputs[0].inputs == (X,)
+        and X.facts.sparse is False
+        and X.facts.cells >= FEWEST_JOINED_CELLS
+    ]
+    if not joins:
+        return None
+    first = min(joins, key=lambda X: X.serial)
+    earlier_effects = [node for node in graph.effects if node.serial < first.serial]
+    return split(graph, [first, *earlier_effects], repeat=is_cheaper_to_recompute)
+
+
 def cut_in_the_middle(graph: Graph) -> Halves:
     return split(graph, graph.nodes[: len(graph.nodes) // 2], repeat=is_cheaper_to_recompute)
 
 
 def is_cheaper_to_recompute(node: Node) -> bool:
-    """Whether it should not be stored across a cut: a product far larger than its factors, or a transpose."""
+    """Whether it should not be stored across a cut: a transpose, or what far outweighs its operands."""
     if isinstance(node.op, Contract):
         return node.facts.bytes > 4 * cost.bytes_of(node.inputs)
-    return isinstance(node.op, Transpose) and not node.facts.is_opaque
+    return node.op is DECODE or (isinstance(node.op, Transpose) and not node.facts.is_opaque)

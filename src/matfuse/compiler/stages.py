@@ -61,7 +61,10 @@ def rewrite(graph: Graph, job: Job) -> Optimised:
     """Apply the algebraic rules, and choose the loop-invariant values that are worth keeping."""
     if not job.optimises:
         return Optimised(graph, [])
-    return transforms.optimise_block(graph, job.loop if job.hoists else None, job.structures, job.daring)
+    encoded = {name: facts for name, facts in job.facts.items() if facts.encoding}
+    return transforms.optimise_block(
+        graph, job.loop if job.hoists else None, job.structures, job.daring, encoded
+    )
 
 
 def hoist(rewritten: Optimised, job: Job) -> Parts[Graph]:
@@ -90,7 +93,7 @@ def place(plans: Parts[Plan], job: Job) -> Parts[PlacedPlan]:
 def bind(placed: Parts[PlacedPlan], job: Job) -> Parts[BoundPlan]:
     """Lower each fusion group to a tile program, and choose each step's function and reused buffer."""
     long_way = partial(_long_way, job.context)
-    body = Binder(job.context, job.loop, long_way).bind(placed.body, job.last_uses)
+    body = Binder(job.context, job.loop, long_way, ends_block=True).bind(placed.body, job.last_uses)
     around = [loop.outer for loop, _ in job.loop.nest()] if job.loop else []
     preheaders = {
         depth: Binder(job.context, around[depth - 1], long_way).bind(preheader, ())

@@ -48,7 +48,7 @@ class Profile(Observer):
         self.by_operator: defaultdict[str, Cost] = defaultdict(Cost)
         self.by_line: defaultdict[Line, Cost] = defaultdict(Cost)
         self.by_step: dict[Step, Cost] = {}  # for the plans that are kept
-        self.compiling = Cost()
+        self.compiling, self.reuse = Cost(), Cost()
         self.plans: list[Planned] = []
         self.plans_made: Counter[tuple[Line, ...]] = Counter()
         self._lock = threading.Lock()
@@ -65,6 +65,10 @@ class Profile(Observer):
     def compiled(self, what: str, seconds: float) -> None:
         with self._lock:
             self.compiling.add(seconds, 0)
+
+    def reused(self, what: str, seconds: float) -> None:
+        with self._lock:
+            self.reuse.add(seconds, 0)
 
     def ran(self, step: Step, span: Span | None, seconds: float, results: tuple[Value, ...]) -> None:
         size = sum(map(_bytes_of, results))

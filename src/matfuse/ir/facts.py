@@ -49,6 +49,7 @@ class Facts(NamedTuple):
     symbolic: Polynomial | None = None  # an int's value in terms of others, where it is no constant
     parts: tuple[Facts, ...] = ()  # a tuple's members
     remote: bool = False  # partitioned over workers
+    encoding: str = ""  # of a matrix that must be decoded; `density` is then its share of the dense bytes
 
     @staticmethod
     def tensor(
@@ -117,6 +118,10 @@ class Facts(NamedTuple):
         return self.kind is Kind.UNKNOWN
 
     @property
+    def decoded(self) -> Facts:
+        return Facts.tensor(self.sizes, self.dtype) if self.encoding else self
+
+    @property
     def as_size(self) -> Size:
         """The value of an int."""
         return self.value if type(self.value) is int else self.symbolic
@@ -161,7 +166,9 @@ class Facts(NamedTuple):
     @property
     def bytes(self) -> float:
         cell = self.dtype.itemsize
-        return (cell + 4) * self.stored + 4 * self.shape[0] if self.sparse else cell * self.cells
+        if self.sparse:
+            return (cell + 4) * self.stored + 4 * self.shape[0]
+        return cell * (self.stored if self.encoding else self.cells)
 
     @property
     def size_text(self) -> str:
@@ -170,7 +177,7 @@ class Facts(NamedTuple):
     def __str__(self) -> str:
         dtype = "" if self.dtype == FLOAT64 else f" {self.dtype}"
         if self.kind is Kind.TENSOR:
-            storage = f"sparse {self.density:.2g}" if self.sparse else "dense"
+            storage = f"sparse {self.density:.2g}" if self.sparse else self.encoding or "dense"
             return f"{self.size_text} {'matrix' if self.sparse is None else storage}{dtype}"
         if self.kind in (Kind.FRAME, Kind.FACTORS):
             return f"{self.size_text} {self.kind}"

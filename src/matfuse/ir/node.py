@@ -24,6 +24,7 @@ class Operator:
 
     name: str
     is_barrier = False  # no work may move across it
+    only_tells = False  # its effect is to print or to stop, which its inputs settle
     routine: Routine | None = None
     distributed: str | None = None  # its form, as `module.function` in `backends.distributed.forms`
     working_copies = 1  # of its largest operand, which it needs beside its operands and its result
@@ -41,6 +42,9 @@ class Operator:
     gives_mask = False  # whether every cell of the result is 0 or 1
     reads_strides = False  # whether `reference` takes dense tensors that are not in C order
     is_dense_algebra = False  # whether its work is done as fast as that of a dense product
+    encoded_from: int | None = None  # the first of the inputs that it only hands on, and so need not decode
+    # A function of `compiler.encoders`, which may leave the result encoded where it ends its block.
+    encoder: str | None = None
     likely_constants: tuple[int, ...] = ()  # inputs whose value, even if a double, is worth compiling in
 
     def facts(self, *inputs: Facts) -> Facts:

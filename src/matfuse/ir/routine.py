@@ -20,3 +20,5 @@ class Routine(NamedTuple):
     fewest_dense_cells: float = 1024  # a smaller dense first operand goes to the reference unpriced
     spares_scipy: bool = False  # whether the reference imports SciPy for a sparse operand
     takes_ints: bool = False  # whether it also takes matrices of ints
+    takes_encoded: bool = False
+    takes_strides: bool = False

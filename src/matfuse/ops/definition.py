@@ -76,6 +76,7 @@ class Traits(TypedDict, total=False):
     """The attributes of `Operator` that a definition may set."""
 
     is_barrier: bool
+    only_tells: bool
     routine: Routine
     distributed: str
     working_copies: int
@@ -86,6 +87,8 @@ class Traits(TypedDict, total=False):
     reads_strides: bool
     is_dense_algebra: bool
     expands_at_any_size: bool
+    encoded_from: int
+    encoder: str
 
 
 class Definition(Builtin):

@@ -45,8 +45,9 @@ def facts_of(value: Value) -> Facts:
     if isinstance(value, Structured):
         if value.kind == Kind.LIST:
             return Facts(Kind.LIST)
+        held = value.is_sparse, value.density
         return Facts(
-            Kind(value.kind), value.shape, value.dtype, value.is_sparse, value.density, remote=value.is_remote
+            Kind(value.kind), value.shape, value.dtype, *held, remote=value.is_remote, encoding=value.encoding
         )
     if isinstance(value, tuple):
         return Facts.several(*map(facts_of, value))

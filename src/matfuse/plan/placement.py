@@ -24,6 +24,11 @@ def is_forced(settings: Settings) -> bool:
     return settings.mode not in ("hybrid", "singlenode")
 
 
+def uses_encodings(settings: Settings) -> bool:
+    """Whether matrices may be compressed or left in parts, and results reused."""
+    return settings.level > 0 and not is_forced(settings)
+
+
 def engine_name(settings: Settings) -> str:
     return "spark" if settings.mode == "spark" or (settings.mode != "dask" and settings.master) else "dask"
 

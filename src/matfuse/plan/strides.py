@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from matfuse.ir import Graph, Node
+from matfuse.ops.core.concat import CBIND
 from matfuse.ops.core.update import Update
-from matfuse.ops.core.view import Transpose, View
+from matfuse.ops.core.view import SLICE, Transpose, View
 
 
 def uncopied_views(
@@ -42,13 +43,16 @@ def uncopied_views(
         )
         is_crossed_twice = isinstance(view.op, Transpose) and len(readers[view]) > 1
         if not (outlives_write or is_crossed_twice) and all(
-            r in fused or _takes_strides(r) if view.op.gives_strides else r in fused and r.op.is_cellwise
+            r in fused or _takes_strides(r, view)
+            if view.op.gives_strides
+            else r in fused and r.op.is_cellwise
             for r in readers[view]
         ):
             found[view] = view.op.keeps_order(view.facts, X.facts) and found.get(X, True)
     return found
 
 
-def _takes_strides(reader: Node) -> bool:
-    """A routine does not, and sparse products need theirs."""
-    return reader.op.reads_strides and not any(n.facts.is_tensor and n.facts.sparse for n in reader.inputs)
+def _takes_strides(reader: Node, view: Node) -> bool:
+    """Most routines do not, and sparse products need theirs. `cbind` copies each row's part in any case."""
+    takes = reader.op.reads_strides or (reader.op is CBIND and view.op is SLICE and view.shape[0] > 1)
+    return takes and not any(n.facts.is_tensor and n.facts.sparse for n in reader.inputs)

@@ -8,6 +8,7 @@ from matfuse.ir import Facts, Kind, Node, Operator
 from matfuse.ir.index_maps import WHOLE
 from matfuse.ops.core.arithmetic import MULTIPLY
 from matfuse.ops.core.contract import MATMUL, PRODUCTS
+from matfuse.ops.core.decode import DECODE
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.reduce import Reduce
 from matfuse.ops.core.view import COMPACT, TRANSPOSE, View
@@ -65,6 +66,8 @@ def can_fuse(node: Node) -> bool:
         return is_affine and not X.facts.sparse and all(number.is_literal for number in numbers)
     if isinstance(op, Reduce):
         return len(op.axes or ()) < 2
+    if op is DECODE:
+        return node.inputs[0].facts.encoding == "compressed"
     return op is MATMUL and not facts.sparse
 
 

@@ -53,7 +53,7 @@ def matched(function: Function, values: Sequence[Value]) -> Variables:
     names: Sequence[str] = ()
     takes_a_list = [parameter.declared.kind for parameter in function.parameters] == [Kind.LIST]
     if len(values) == 1 and isinstance(spread := values[0], DmlList) and not takes_a_list:
-        values, names = spread.items, spread.names or ()
+        values, names = spread.stored, spread.names or ()
     declared = [Parameter.of(p.name, default=None if p.default else REQUIRED) for p in function.parameters]
     order = arrange(function.name, declared, len(values) - len(names), names)
     return {parameter.name: values[at] for parameter, at in zip(declared, order) if isinstance(at, int)}

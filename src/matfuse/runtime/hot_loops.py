@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,8 +10,13 @@ from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.blocks import LoopScope
 from matfuse.compiler.payback import SECONDS_TO_COMPILE
 from matfuse.ir import Block, Body, Call, For, If, While
-from matfuse.ir.program import all_reads
+from matfuse.ir.program import all_reads, reads, walk
+from matfuse.ops.calls import usual_meaning
+from matfuse.ops.signature import facts_of
 from matfuse.runtime.interpreter import Interpreter
+from matfuse.transforms.results import room_for_hoisting
+from matfuse.values.compressed import Compressed
+from matfuse.values.encoded import decode_variables
 
 if TYPE_CHECKING:
     from matfuse.runtime.native_loops import NativeLoop
@@ -20,6 +26,7 @@ SECONDS_PER_NODE = 0.5e-6
 TENSOR_SLOWDOWN = 8  # in a loop that has matrices
 SECONDS_PER_MISS = 500e-6  # of a block's guards, after which it is planned again
 
+BYTES_DECODED_PER_SECOND = 4e9
 SECONDS_TO_ENTER = 50e-6
 PATIENCE_AFTER_REFUSAL = 8
 EXPECTED_INNER_TRIPS = 8
@@ -54,6 +61,8 @@ class HotLoop:
         if not ((self.is_eager or seconds >= SECONDS_TO_ENTER) and account.repays(ahead * each)):
             account.lose(seconds)
             return done
+        if not self._has_decoded(variables, ahead * each):
+            return done
         reached = self._native.run(variables, values, done, ahead + account.lost / each)
         if reached is None:
             account.price = 0
@@ -65,11 +74,41 @@ class HotLoop:
             account.price = needed * each
         return reached
 
+    def _has_decoded(self, variables: Variables, seconds: float) -> bool:
+        """Machine code takes only arrays. A compressed matrix is decoded only for small steps on its parts.
+
+        `seconds` are what machine code would save.
+        """
+        names = self._native.compiler.names
+        packed = {name: x for name in names if isinstance(x := variables.get(name), Compressed)}
+        if packed:
+            dense = sum([facts_of(x).decoded.bytes for x in packed.values()])
+            is_cheap = dense <= min(room_for_hoisting(), seconds * BYTES_DECODED_PER_SECOND)
+            if not (is_cheap and _reads_only_parts(self.loop, packed)):
+                return False
+        decode_variables(variables, names)
+        return True
+
     def _overhead(self, variables: Variables) -> float:
         test = self.loop.test if isinstance(self.loop, While) else ()
         has_matrices = any(hasattr(variables.get(name), "shape") for name in all_reads((self.loop,)))
         seconds = SECONDS_PER_NODE * (1 + _nodes((*test, *self.loop.body)))
         return seconds * (TENSOR_SLOWDOWN if has_matrices else 1)
+
+
+def _reads_only_parts(loop: For | While, names: Collection[str]) -> bool:
+    for statement in walk((loop,)):
+        if not isinstance(statement, Block):
+            if not reads(statement).isdisjoint(names):
+                return False
+            continue
+        graph = statement.graph
+        readers = [
+            reader for name, x in graph.variables.items() if name in names for reader in graph.readers[x]
+        ]
+        if not all(usual_meaning(reader.op).reads_part for reader in readers):
+            return False
+    return True
 
 
 def _nodes(body: Body) -> float:

@@ -13,15 +13,19 @@ from matfuse.compiler.blocks import LoopScope, block_runner
 from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.payback import Ledger
+from matfuse.compiler.reuse.history import History
 from matfuse.compiler.workers import Workers
 from matfuse.ir import Block, Body, Call, Evaluate, For, Free, Function, If, Program, Statement, While
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.ir.program import walk
+from matfuse.plan import placement
 from matfuse.runtime import loops
 from matfuse.runtime.conditions import holds
 from matfuse.runtime.functions import Callee, FunctionRunner, Functions, compile_call
+from matfuse.runtime.reused_calls import ReusingCallee
 from matfuse.support.settings import Settings, current, is_chosen, machine_cores, use
 from matfuse.values import Value
+from matfuse.values.encoded import decoded
 
 
 class Runtime:
@@ -39,7 +43,8 @@ class Runtime:
         self.observer = observer or Observer()
         self.ledger = ledger or Ledger()
         self.workers = Workers()
-        self.context = Context(self.settings, self.observer, self.ledger, self.workers.offload)
+        encodes = placement.uses_encodings(self.settings)
+        self.context = Context(self.settings, self.observer, self.ledger, self.workers.offload, encodes)
         self._mains: dict[tuple[str, ...], Runner] = {}
         self._functions = Functions(self, self._runner_for)
         self._limits_blas = self.settings.threads != machine_cores()
@@ -48,7 +53,7 @@ class Runtime:
         """Run the main body, and return those of `outputs` that it leaves set."""
         outputs = tuple(outputs)
         variables = dict(inputs or ())
-        with use(self.settings), self._blas_budget():
+        with use(self.settings), self._blas_budget(), History(self.settings.memory):
             main = self._mains.get(outputs)
             if main is None:
                 main = self._mains[outputs] = self.compile_routine(self.program.body, outputs)
@@ -56,15 +61,16 @@ class Runtime:
                 main(variables)
             finally:
                 self.workers.drop_copies()
-        return {name: variables[name] for name in outputs if name in variables}
+        return {name: decoded(variables[name]) for name in outputs if name in variables}
 
     def call(self, key: str, arguments: Variables) -> list[Value]:
         """All the results of one of the program's functions, under the settings already in force, if any."""
         outermost = not is_chosen()
-        with use(self.settings if outermost else current()), self._blas_budget(outermost):
+        chosen = self.settings if outermost else current()
+        with use(chosen), self._blas_budget(outermost), History(chosen.memory):
             function = self._functions[key]
             try:
-                return function.call(dict(arguments), len(function.function.results))
+                return [*map(decoded, function.call(dict(arguments), len(function.function.results)))]
             finally:
                 self.workers.drop_copies()
 
@@ -92,7 +98,8 @@ class Runtime:
 
     def _runner_for(self, function: Function) -> Callee:
         if function.derivative is None:
-            return FunctionRunner(self, function)
+            runner = FunctionRunner(self, function)
+            return ReusingCallee(self, runner) if self.context.encodes else runner
         from matfuse.runtime.gradients.calls import DerivativeRunner
 
         return DerivativeRunner(self, function)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from matfuse.ir import Block, Body, Function, Graph
+from matfuse.ir import Block, Body, Facts, Function, Graph
 from matfuse.transforms.results import Daring, Firing, Loop, Optimised
 from matfuse.values.structure import Structure
 
@@ -30,11 +30,12 @@ def optimise_block(
     loop: Loop | None = None,
     structures: Mapping[str, Structure] = {},
     daring: Daring = Daring.BOLD,
+    encoded: Mapping[str, Facts] = {},
 ) -> Optimised:
     """A cheaper graph with the same results and effects, given the sizes of everything that it reads.
 
-    `structures` are those that its variables have now.
+    `structures` are those that its variables have now, and `encoded` has the facts of those that are.
     """
     from matfuse.transforms.block import optimise
 
-    return optimise(graph, loop, structures, daring)
+    return optimise(graph, loop, structures, daring, encoded)

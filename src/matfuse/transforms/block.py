@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from matfuse.ir import Graph, Node
+from matfuse.ir import Facts, Graph, Node
 from matfuse.ir.text import shown_name
 from matfuse.ops.library.guards import Daring
 from matfuse.plan import cost, make_plan
 from matfuse.transforms import rules  # noqa: F401  (importing them registers them)
-from matfuse.transforms.estimate import FUSED, STORED
+from matfuse.transforms.estimate import FUSED, STORED, Estimator
 from matfuse.transforms.hoisting import choose_hoisted, separate
 from matfuse.transforms.results import Firing, Loop, Optimised
 from matfuse.transforms.rewriter import LEAST_GAIN, Rewriter
@@ -22,15 +22,21 @@ PASSES_TO_TEST = 2  # a matrix for its structure
 
 
 def optimise(
-    graph: Graph, loop: Loop | None, structures: Mapping[str, Structure], daring: Daring
+    graph: Graph,
+    loop: Loop | None,
+    structures: Mapping[str, Structure],
+    daring: Daring,
+    encoded: Mapping[str, Facts],
 ) -> Optimised:
     """A structure has to be tested at every run, so each is assumed only if it saves more than that."""
-    best = _rewritten(graph, loop, structures, daring)
+    best = _rewritten(graph, loop, structures, daring, encoded)
     seconds = _price(best, loop) if structures else 0.0
     for name in structures:
         fewer = {other: structure for other, structure in best.assumed.items() if other != name}
         test = PASSES_TO_TEST * cost.reading_seconds(graph.variables[name].facts)
-        if (price := _price(without := _rewritten(graph, loop, fewer, daring), loop)) < seconds + test:
+        if (
+            price := _price(without := _rewritten(graph, loop, fewer, daring, encoded), loop)
+        ) < seconds + test:
             best, seconds = without, price
     said = [
         Firing(f"find that {shown_name(name)} is {each.value}", None) for name, each in best.assumed.items()
@@ -39,7 +45,11 @@ def optimise(
 
 
 def _rewritten(
-    graph: Graph, loop: Loop | None, structures: Mapping[str, Structure], daring: Daring
+    graph: Graph,
+    loop: Loop | None,
+    structures: Mapping[str, Structure],
+    daring: Daring,
+    encoded: Mapping[str, Facts],
 ) -> Optimised:
     """A rewrite may avoid computing a shared value.
 
@@ -50,9 +60,16 @@ def _rewritten(
     if survivors := _computed_after_all(rewriter, rewritten):
         rewriter = Rewriter(entries_for, loop, survivors, structures, daring)
         rewritten = rewriter.rewrite(graph)
-    hoisted = choose_hoisted(rewritten, rewriter.estimator)
+    estimator = rewriter.estimator
+    if encoded:
+        from matfuse.transforms.encodings import on_encodings
+
+        invariant = loop.invariant if loop else ()
+        graph, rewritten = (on_encodings(each, encoded, invariant) for each in (graph, rewritten))
+        estimator = Estimator.of(rewritten, loop)
+    hoisted = choose_hoisted(rewritten, estimator)
     best = Optimised(rewritten, rewriter.fired, hoisted, structures)
-    if (hoisted or rewriter.has_judged) and _is_worth_pricing(graph, rewriter.estimator.trips):
+    if (hoisted or rewriter.has_judged) and _is_worth_pricing(graph, estimator.trips):
         return _cheapest(best, graph, loop)
     return best
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from matfuse.ir import Graph, Kind, Node
 from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.decode import DECODE
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.view import BROADCAST, TRANSPOSE, View
 from matfuse.plan import cost
@@ -53,6 +54,15 @@ class Estimator:
         # Level 3 treats every matrix as if it were large.
         self.overhead = cost.SECONDS_PER_STEP if settings.current().level < 3 else 0.0
         self._steps: dict[Demand, tuple[float, list[Demand]]] = {}
+
+    @staticmethod
+    def of(graph: Graph, loop: Loop | None) -> Estimator:
+        """One that knows every node of a finished graph."""
+        estimator, effects = Estimator(loop, {}), set(graph.effects)
+        for node in graph.nodes:
+            if node not in effects:
+                estimator.note(node)
+        return estimator
 
     def note(self, node: Node) -> None:
         """Learn of a new pure node."""
@@ -213,4 +223,4 @@ def _stays_in_its_tile(node: Node) -> bool:
     """Whether the kernel that reads it can compute it."""
     if node.op is MATMUL:
         return not is_sparse(node.inputs[1]) or node.inputs[0].shape[0] == 1
-    return node.op.is_cellwise and can_fuse(node)
+    return (node.op.is_cellwise or node.op is DECODE) and can_fuse(node)

@@ -59,10 +59,8 @@ def separate(
 
 def _hoist_again(preheader: Graph, loop: Loop, held: float, repeat: Callable[[Node], bool]) -> Halves:
     """Its invariant results move out as they are, since they are stored in any case."""
-    estimator = Estimator(loop, {})
+    estimator = Estimator.of(preheader, loop)
     estimator.room -= held + cost.bytes_of(preheader.outputs.values())
-    for node in preheader.nodes:
-        estimator.note(node)
     moved = {name: node for name, node in preheader.outputs.items() if node in estimator.invariant}
     rest = replace(preheader, outputs={n: node for n, node in preheader.outputs.items() if n not in moved})
     hoisted = {*moved.values(), *choose_hoisted(rest, estimator)}

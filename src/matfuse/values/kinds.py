@@ -15,6 +15,7 @@ class Structured:
 
     kind: ClassVar[str]  # "matrix", "frame", "list" or "factorisation"
     is_remote: ClassVar[bool] = False
+    encoding: ClassVar[str] = ""  # of a dense matrix that is not held as an array
     shape: tuple[int, int]  # a list has none
     dtype: np.dtype[Any] = np.dtype(np.float64)  # of a matrix's cells
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from matfuse.values.encoded import Encoded
 from matfuse.values.padded import Padded
 from matfuse.values.sparse import Sparse
 
@@ -20,7 +21,7 @@ SMALLEST_SPARSE = 1024  # cells
 
 
 def as_dense(matrix: Matrix) -> Dense:
-    return matrix.to_dense() if isinstance(matrix, (Sparse, Padded)) else matrix
+    return matrix.to_dense() if isinstance(matrix, (Sparse, Padded, Encoded)) else matrix
 
 
 def as_sparse(matrix: Matrix) -> Sparse:

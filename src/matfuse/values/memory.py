@@ -29,8 +29,8 @@ def require_memory(count: float, what: str, existing: float = 0) -> None:
     if count > machine_memory():
         raise _shortage(f"{what} needs {format_bytes(count)} of memory")
     if count > LEAST_WORTH_ASKING and not _has_room_for(count - existing):
-        held = format_bytes(_held())
-        raise _shortage(f"{what} needs {format_bytes(count)} of memory beside the {held} in use")
+        in_use = format_bytes(held())
+        raise _shortage(f"{what} needs {format_bytes(count)} of memory beside the {in_use} in use")
 
 
 def require_dense(*shape: int, dtype: np.dtype[Any] | None = None, existing: float = 0) -> None:
@@ -69,14 +69,14 @@ def _is_large(count: float) -> bool:
 
 
 def _has_room_for(more: float) -> bool:
-    if _held() + more <= machine_memory():
+    if held() + more <= machine_memory():
         return True
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)  # freed memory counts until it is given back
-    return _held() + more <= machine_memory() + _free_swap()
+    return held() + more <= machine_memory() + _free_swap()
 
 
-def _held() -> int:
+def held() -> int:
     """The bytes that this process has in memory, files aside. Only Linux says."""
     with suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
         _, resident, of_files, *_ = map(int, file.read().split())

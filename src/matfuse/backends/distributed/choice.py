@@ -131,7 +131,7 @@ def _contents(outermost: DmlList) -> Iterator[Value]:
     """The items that are not lists, at any depth. A list that is held twice is looked into once."""
     waiting, seen = [outermost], set()
     while waiting:
-        for item in waiting.pop():
+        for item in waiting.pop().stored:
             if not isinstance(item, DmlList):
                 yield item
             elif id(item) not in seen:

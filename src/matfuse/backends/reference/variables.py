@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from typing import TypeAlias
+from weakref import getweakrefcount
 
 import numpy as np
 
 from matfuse.support.errors import Error, Span
-from matfuse.values import Value
+from matfuse.values import Value, lineage
 
 Variables: TypeAlias = dict[str, Value]
 Runner: TypeAlias = Callable[[Variables], None]
@@ -40,10 +41,10 @@ def is_unshared(value: Value) -> bool:
     """Whether this is a dense tensor that only the caller's own local variable holds.
 
     Another variable, a list, a view and a Python caller each hold a reference, so one count covers them all.
+    The caller may then overwrite the tensor, so from here on no earlier result is taken for one of it.
     """
-    return (
-        sys.getrefcount(value) == _ONLY_THE_CALLER
-        and type(value) is np.ndarray
-        and (flags := value.flags).owndata
-        and flags.writeable
-    )
+    if sys.getrefcount(value) != _ONLY_THE_CALLER or type(value) is not np.ndarray:
+        return False
+    if getweakrefcount(value):
+        lineage.forget(value)
+    return (flags := value.flags).owndata and flags.writeable

@@ -20,7 +20,8 @@ from matfuse.ops.library.frames import (  # noqa: F401
 )
 from matfuse.ops.lookup import LIBRARY, OWN, builtins_named
 
-PACKAGES = (OWN, LIBRARY, *[f"{LIBRARY}.{part}" for part in ("linalg", "nn", "random", "statistics")])
+PARTS = ("compression", "linalg", "nn", "random", "statistics")
+PACKAGES = (OWN, LIBRARY, *[f"{LIBRARY}.{part}" for part in PARTS])
 
 for _package in map(importlib.import_module, PACKAGES):
     for _module in pkgutil.iter_modules(_package.__path__):

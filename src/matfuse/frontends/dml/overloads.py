@@ -1,13 +1,14 @@
 """Library functions that come in two forms: `s_NAME` for a scalar first argument, and `m_NAME` otherwise."""
 
 from matfuse.frontends.dml import syntax
+from matfuse.ir import Facts
 from matfuse.ops.definition import operator
 from matfuse.values import Value
 
 KIND_TEST = "%is_scalar"  # a call that no script can spell
 
 
-@operator(expand=lambda build, x: build.literal(x.facts.is_scalar))
+@operator(facts=lambda x: Facts.constant(x.is_scalar))  # so that the branch goes once the kind is known
 def IS_SCALAR(x: Value) -> bool:
     return isinstance(x, int | float | str)
 

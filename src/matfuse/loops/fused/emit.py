@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from matfuse.loops.builder import Kernel
-from matfuse.loops.fused import dense_products, patterns, sparse_folds, sparse_products, views
+from matfuse.loops.fused import decoding, dense_products, patterns, sparse_folds, sparse_products, views
 from matfuse.loops.fused.cells import CellLoop, apply_formula
 from matfuse.loops.fused.folds import Accumulator, fold_middle
 from matfuse.loops.fused.frame import Frame
@@ -51,6 +51,7 @@ class Emitter:
         self.arrays: dict[int, list[Pointer]] = {}  # whole inputs and outputs
         self.strided: dict[int, tuple[Pointer, list[Size]]] = {}
         self.windows: dict[int, list[tuple[Size, Size]]] = {}  # of a pad: each axis's start and stop
+        self.column_tables: dict[int, Pointer] = {}  # of compressed inputs
         self.unions: dict[int, patterns.Union] = {}
         for at in range(len(self.program)):
             self._take_input(at)
@@ -78,6 +79,8 @@ class Emitter:
                 self.strided[at] = k.array(element), [k.size() for _ in axes]
                 if instruction.opcode is Opcode.PAD:
                     self.windows[at] = [(k.size(), k.size()) for _ in axes]
+            case Opcode.DECODE:
+                self.column_tables[at] = k.array(I64)
             case Opcode.PATTERN:
                 self.arrays[at] = [k.array(I32), k.array(I32), k.array(element)]
 
@@ -134,6 +137,10 @@ class Emitter:
                 self._pack(loop[0])
             elif self.program[loop[0]].opcode is Opcode.PAD:
                 self._pad(loop[0])
+            elif self.program[loop[0]].opcode is Opcode.DECODE:
+                tile = self.f.dense(loop[0])
+                table = self.column_tables[loop[0]]
+                decoding.decode(self.k, table, self.first_row, self.f.rows, tile.width, tile.cells)
             else:
                 self._instruction(loop[0])
 

@@ -16,6 +16,7 @@ from matfuse.ir import Node
 from matfuse.ir.facts import Dtype
 from matfuse.loops.fused.tile_program import SCALAR_SPACE, Instruction, Opcode, Over, Space, TileProgram
 from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.decode import DECODE
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.pad import PAD
 from matfuse.ops.core.reduce import Reduce
@@ -99,6 +100,8 @@ class _Lowering:
         if isinstance(op, Cellwise):
             arguments = tuple([self._broadcast(operand, dtype) for operand in form.operands])
             return Instruction(Opcode.MAP, space, dtype, arguments, op=op)
+        if op is DECODE:
+            return Instruction(Opcode.DECODE, space, dtype, place=self._place(form.operands[0]))
         if isinstance(op, Reduce):
             return self._fold(op, first, space)
         if isinstance(op, View):

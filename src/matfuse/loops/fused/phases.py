@@ -4,9 +4,17 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from matfuse.loops.fused.tile_program import READS_INPUT, SCALAR_SPACE, Opcode, Over, Space, TileProgram
+from matfuse.loops.fused.tile_program import (
+    COPIES_INPUT,
+    READS_INPUT,
+    SCALAR_SPACE,
+    Opcode,
+    Over,
+    Space,
+    TileProgram,
+)
 
-INPUTS = READS_INPUT - {Opcode.PACK, Opcode.PAD} | {Opcode.STORED, Opcode.ZERO}  # these need no loop
+INPUTS = READS_INPUT - COPIES_INPUT | {Opcode.STORED, Opcode.ZERO}  # these need no loop
 
 
 class Phases:

@@ -20,6 +20,7 @@ class Opcode(Enum):
     TILE = auto()  # the tile's rows of a dense tensor
     PACK = auto()  # the same of a view with any strides, copied into C order; `flipped` if a transpose
     PAD = auto()  # the same of a view that lies in a margin of zeros
+    DECODE = auto()  # the same of a compressed matrix
     ROW = auto()  # a tensor of one row, the same for every row
     WHOLE = auto()  # all of a dense matrix, or if `flipped` of its transpose
     PATTERN = auto()  # where a sparse matrix's stored cells are, in the tile's rows
@@ -78,9 +79,8 @@ class Instruction(NamedTuple):
 
 TileProgram = tuple[Instruction, ...]
 
-READS_INPUT = frozenset(
-    {Opcode.SCALAR, Opcode.TILE, Opcode.PACK, Opcode.PAD, Opcode.ROW, Opcode.WHOLE, Opcode.PATTERN}
-)
+COPIES_INPUT = frozenset({Opcode.PACK, Opcode.PAD, Opcode.DECODE})
+READS_INPUT = COPIES_INPUT | {Opcode.SCALAR, Opcode.TILE, Opcode.ROW, Opcode.WHOLE, Opcode.PATTERN}
 
 
 def program_text(program: TileProgram, input_names: list[str]) -> str:

@@ -24,6 +24,7 @@ SECONDS_PER_CALL = 0.05  # after which a kernel returns to Python, for Ctrl-C
 MOST_CHUNKS = 64
 TOTAL_CELLS_PER_SECOND = 1e7  # of the pass: how many partial sums are cheap to clear and combine
 FEWEST_CHUNKS = 2  # even if their totals are large
+WANT_ROWS = (Opcode.MULTIPLY, Opcode.ACCUMULATE, Opcode.DECODE)
 
 
 class Tiling(NamedTuple):
@@ -72,7 +73,7 @@ def _tile_rows(phases: Phases, widths: Sequence[int], entries_per_row: float) ->
     fitting = int(TILE_BYTES / 8 / cells_per_row)
     # A dense product fills its register blocks, and a transpose its cache lines, only with several rows.
     wants_rows = any(
-        (each.opcode in (Opcode.MULTIPLY, Opcode.ACCUMULATE) or (each.opcode is Opcode.PACK and each.flipped))
+        (each.opcode in WANT_ROWS or (each.opcode is Opcode.PACK and each.flipped))
         and all(program[x].space.pattern is None for x in each.arguments)
         for each in program
     )

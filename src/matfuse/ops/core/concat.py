@@ -35,8 +35,8 @@ class Concat(Primitive):
     """The parts have one dtype, and the same sizes but along `axis`."""
 
     parameters = (Parameter.of("X", Tensor), Parameter.of("more", Tensor, repeats=True))
-    routine = Routine("copying.concat", _nanoseconds, 1 << 12)
-    distributed = "rectangles.bind"
+    routine = Routine("copying.concat", _nanoseconds, 1 << 12, takes_strides=True)
+    distributed, encoder = "rectangles.bind", "concat"
 
     def __init__(self, axis: int) -> None:
         self.axis, self.name = axis, f"concat[{axis}]"

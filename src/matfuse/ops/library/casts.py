@@ -89,12 +89,6 @@ def MATRIX_AS_MATRIX(X: Matrix) -> Matrix:
     return X
 
 
-@operator("compress", "decompress", facts=same, expand=first_input, reads_cells=False)
-def COMPRESS(X: Matrix) -> Matrix:
-    """Returns its input: matfuse has no compressed storage."""
-    return X
-
-
 @operator("local", facts=same, expand=first_input)
 def LOCAL(X: Matrix) -> Matrix:
     """Returns its input: the planner decides where each matrix lives."""

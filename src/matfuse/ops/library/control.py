@@ -8,13 +8,13 @@ from matfuse.values import Scalar
 from matfuse.values.text import format_scalar
 
 
-@operator("stop", effect=True)
+@operator("stop", effect=True, only_tells=True)
 def STOP(message: Scalar = "stopped") -> None:
     """Ends the program with an error."""
     raise Stopped(format_scalar(message))
 
 
-@operator("assert", effect=True)
+@operator("assert", effect=True, only_tells=True)
 def ASSERT(condition: bool) -> None:
     """Ends the program with an error unless the condition holds."""
     if not condition:

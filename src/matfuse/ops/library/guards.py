@@ -12,6 +12,7 @@ from matfuse.ir import Facts, Graph, Node, Operator
 from matfuse.ir.flat import FlatGraph
 from matfuse.ops.definition import operator
 from matfuse.values import Sparse, Value
+from matfuse.values.encoded import decoded
 
 VALUE = "%value"  # what the long way assigns
 LINE_ALLOWANCE = 4  # a line of a sample has few cells, so it may seem to cancel that many times more
@@ -43,7 +44,7 @@ class Checked(Operator):
     daring: Daring  # of the long way
     has_mask: bool
 
-    name = "checked"
+    name, encoded_from = "checked", 1
     reads_cells, reads_part, cannot_grow, working_copies = False, True, True, 0
 
     def facts(self, *inputs: Facts) -> Facts:
@@ -57,7 +58,7 @@ class Checked(Operator):
         if all(others[: self.conditions]):
             return quick
         graph, found = Graph.of(self.long_way), dict[Node, Any]()
-        operands = dict(zip(self.names, others[self.conditions :]))
+        operands = dict(zip(self.names, map(decoded, others[self.conditions :])))
         for node in graph.nodes:
             if node.is_leaf:
                 found[node] = node.value if node.is_literal else operands[node.name]

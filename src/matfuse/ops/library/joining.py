@@ -22,13 +22,13 @@ def _join_list(L: DmlList, op: Concat) -> Matrix:
     return op.reference(*L) if len(L) else np.empty((0, 0))
 
 
-@operator("cbind", distributed="rectangles.bind_list")
+@operator("cbind", distributed="rectangles.bind_list", encoder="cbind_list")
 def CBIND_LIST(L: DmlList) -> Matrix:
     """The matrices in a list, side by side."""
     return _join_list(L, CBIND)
 
 
-@operator("rbind", distributed="rectangles.bind_list")
+@operator("rbind", distributed="rectangles.bind_list", encoder="rbind_list")
 def RBIND_LIST(L: DmlList) -> Matrix:
     """The matrices in a list, one below another."""
     return _join_list(L, RBIND)

@@ -11,16 +11,17 @@ from matfuse.ops.library.bounds import to_range
 from matfuse.ops.signature import describe, facts_of
 from matfuse.support.errors import ArgumentError, ShapeError
 from matfuse.values import Dense, Matrix, Scalar, Value
+from matfuse.values.encoded import decoded
 from matfuse.values.lists import DmlList
 
 
-@operator("list", work=lambda *_: 0, reads_cells=False)
+@operator("list", work=lambda *_: 0, reads_cells=False, encoded_from=0)
 def LIST(*items: Value) -> DmlList:
     """A list of any values. Either all are named, as in `list(rate=0.1, W=W)`, or none."""
     return DmlList(items)
 
 
-@operator("named list", work=lambda *_: 0, reads_cells=False)
+@operator("named list", work=lambda *_: 0, reads_cells=False, encoded_from=0)
 def NAMED_LIST(*names_and_items: Value) -> DmlList:
     """What `list(a=x, b=y)` becomes; its inputs are "a", x, "b", y."""
     return DmlList(names_and_items[1::2], map(str, names_and_items[::2]))
@@ -51,7 +52,7 @@ def LIST_COLUMNS(L: DmlList) -> int:
     return 1
 
 
-@operator("append", work=lambda *_: 0, reads_cells=False)
+@operator("append", work=lambda *_: 0, reads_cells=False, encoded_from=1)
 def APPEND(L: DmlList, item: Value) -> DmlList:
     """A list with one more element: `item`, even if a list, or what a list of one holds, with its name."""
     return L + (item if isinstance(item, DmlList) and len(item) == 1 else DmlList([item]))
@@ -78,13 +79,13 @@ def LIST_LEFT_INDEX(
     """A list with some elements replaced by those of another list, or one by any other value."""
     _require_one_index(left, right)
     start, stop = _range(target, top, bottom)
-    new = value.items if isinstance(value, DmlList) else (value,)
+    new = value.stored if isinstance(value, DmlList) else (value,)
     if len(new) != stop - start:
         raise ShapeError(
             f"cannot assign {len(new)} value(s) to {stop - start} element(s) of a list",
             hint="to store a list as one element, wrap it in list()" if stop - start == 1 else None,
         )
-    return DmlList((*target.items[:start], *new, *target.items[stop:]), target.names)
+    return DmlList((*target.stored[:start], *new, *target.stored[stop:]), target.names)
 
 
 def _require_one_index(left: Value, right: Value) -> None:
@@ -125,17 +126,22 @@ def LIST_AS_SCALAR(L: DmlList) -> Scalar:
     return item if isinstance(item, int | float | str) else float(AS_SCALAR.reference(item))
 
 
-@operator("as.matrix", reads_cells=False)
+@operator("as.matrix", reads_cells=False, encoder="element")
 def LIST_AS_MATRIX(L: DmlList) -> Matrix:
     """The one matrix in a list, or a list of numbers as a column."""
-    while len(L) == 1 and isinstance(L.items[0], DmlList):
-        L = L.items[0]
-    if len(L) == 1 and facts_of(L.items[0]).is_matrix:
-        return cast(Matrix, L.items[0])  # or a partitioned one, which is handed on unread
+    return cast(Matrix, decoded(stored_matrix(L)))
+
+
+def stored_matrix(L: DmlList) -> Value:
+    """An encoded or a partitioned one is handed on unread."""
+    while len(L) == 1 and isinstance(L.stored[0], DmlList):
+        L = L.stored[0]
+    if len(L) == 1 and facts_of(L.stored[0]).is_matrix:
+        return L.stored[0]
     return column_of(L)
 
 
 @operator("as.list", reads_cells=False)
 def AS_LIST(L: DmlList) -> DmlList:
     """The list inside a list of one list. Any other list is unchanged."""
-    return L.items[0] if len(L) == 1 and isinstance(L.items[0], DmlList) else L
+    return L.stored[0] if len(L) == 1 and isinstance(L.stored[0], DmlList) else L

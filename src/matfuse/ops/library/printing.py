@@ -22,13 +22,13 @@ def text_of(value: Value) -> str:
     return str(Choice("toString", 1, ()).reference(value))
 
 
-@operator("print", effect=True)
+@operator("print", effect=True, only_tells=True)
 def PRINT(x: Value = "") -> None:
     """Prints a value and a line break. A matrix, frame or list appears as `toString` gives it."""
     output.write(text_of(x) + "\n")
 
 
-@operator("print", effect=True)
+@operator("print", effect=True, only_tells=True)
 def PRINT_FORMATTED(format: str, first: Value, *more: Value) -> None:
     """Prints values by a format of Java's kind, such as `"%5d: %.2f"`."""
     from matfuse.values.formats import format_values
@@ -37,7 +37,7 @@ def PRINT_FORMATTED(format: str, first: Value, *more: Value) -> None:
     output.write(format_values(format, values) + "\n")
 
 
-@operator("warning", effect=True)
+@operator("warning", effect=True, only_tells=True)
 def WARNING(message: Scalar, once: bool = False) -> None:
     """Prints a message on standard error, and carries on. With `once`, a run does not repeat it.
 

@@ -19,6 +19,7 @@ from matfuse.runtime.gradients.recording import Recording
 from matfuse.runtime.gradients.unrolling import Unroller
 from matfuse.runtime.interpreter import Interpreter
 from matfuse.values import Value
+from matfuse.values.encoded import decoded
 from matfuse.values.lists import DmlList
 
 
@@ -33,7 +34,9 @@ class DerivativeRunner:
     def __init__(self, runtime: Interpreter, function: ir.Function) -> None:
         self.function, self._program = function, runtime.program
         self._runner_for = lru_cache(MOST_KEPT)(
-            lambda graph: block_runner(runtime.context, ir.Graph.of(graph), frozenset())
+            lambda graph: block_runner(
+                runtime.context._replace(encodes=False), ir.Graph.of(graph), frozenset()
+            )
         )
         self._caches: dict[Hashable, GuardedCache] = {}
         self._unrolled: dict[Hashable, list[Unrolled]] = {}
@@ -82,7 +85,7 @@ def _named(name: str, value: Value, variables: Variables) -> Any:
     """The value with a name for each element, under which that joins `variables`."""
     if isinstance(value, DmlList):
         return DmlList([_named(f"{name}[{at}]", x, variables) for at, x in enumerate(value, 1)], value.names)
-    variables[name] = value
+    variables[name] = decoded(value)
     return name
 
 

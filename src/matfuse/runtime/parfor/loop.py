@@ -25,6 +25,7 @@ from matfuse.runtime.parfor.tasks import Tasks
 from matfuse.support import settings
 from matfuse.support.errors import ArgumentError, Error, LimitError
 from matfuse.values import Structured, Value
+from matfuse.values.encoded import decode_variables
 from matfuse.values.lists import DmlList
 
 MOST_TASKS = 256
@@ -55,6 +56,7 @@ class ParallelLoop:
             values = self.iterations(variables)
             if abs(values.stop - values.start) > sys.maxsize:
                 raise LimitError("the range of a `parfor` must fit in 64 bits")
+            decode_variables(variables, (*self.parallel.results, *self.parallel.accumulators))
             self._check_accumulators(variables)
             if values and not self._ran_on_cluster(variables, values):
                 self._run_here(variables, values)

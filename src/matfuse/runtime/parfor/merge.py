@@ -19,7 +19,7 @@ def merged(name: str, before: Value, afters: Sequence[Value]) -> Value:
     if isinstance(before, DmlList):
         lists = [after for after in changed if isinstance(after, DmlList)]
         if len(lists) == len(changed):
-            columns = zip(before, *lists, strict=True)
+            columns = zip(*[each.stored for each in (before, *lists)], strict=True)
             return DmlList(
                 [next((x for x in new if x is not old), old) for old, *new in columns], before.names
             )

@@ -27,6 +27,7 @@ from matfuse.runtime.parfor.tasks import is_scalar
 from matfuse.runtime.remote import recorded, wants_tasks
 from matfuse.support import settings
 from matfuse.values import Dense, Matrix, Sparse, Value, as_dense
+from matfuse.values.encoded import decoded
 
 TASKS_FOR_A_WORKER = 4
 SHARE_FOR_INPUTS = 1 / 3  # of a worker's memory
@@ -149,7 +150,7 @@ def _iterate(
         body(own)
     ended = Written({}, {})
     for name in kept:
-        old, new = _local_matrix(before[name]), own.get(name, before[name])
+        old, new = _local_matrix(before[name]), decoded(own.get(name, before[name]))
         if new is old:
             continue
         if name in loop.parallel.accumulators or not isinstance(new, np.ndarray) or new.shape != old.shape:

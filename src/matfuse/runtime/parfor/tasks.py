@@ -20,6 +20,7 @@ from matfuse.runtime.parfor.merge import merged
 from matfuse.runtime.threads import run_on_threads
 from matfuse.support import output
 from matfuse.values import Sparse, Value
+from matfuse.values.encoded import decode_variables
 
 Iterate = Callable[[Variables, range], None]
 
@@ -108,6 +109,7 @@ class Tasks:
         """Run its iterations, and return what they add."""
         variables.update({name: _zeros_like(total) for name, total in list(self.sums.items())})
         self.iterate(variables, self.parts[task])
+        decode_variables(variables, (*self.results, *self.sums))
         return {name: variables.pop(name) for name in list(self.sums)}
 
     def _print(self, task: int, text: str | output.Notice) -> None:

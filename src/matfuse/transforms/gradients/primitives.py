@@ -26,6 +26,7 @@ from matfuse.ops.core.reshape import Reshape, laid_out
 from matfuse.ops.core.update import Update
 from matfuse.ops.core.view import BROADCAST, COMPACT, TRANSPOSE, Slice, Transpose
 from matfuse.ops.library.casts import AS_DOUBLE
+from matfuse.ops.library.compression.compress import COMPRESS, DECOMPRESS
 from matfuse.ops.library.diagonals import DIAG, TRACE
 from matfuse.ops.library.sampled import SPARSE_ZEROS
 from matfuse.transforms.gradients.rules import Gain, Piece, equivalent, no_rule, pullback
@@ -89,7 +90,7 @@ def cellwise(node: Recorded, g: Term) -> list[Gain]:
     return by_slopes(node, g, derivative)
 
 
-@pullback(BROADCAST, WATCHED, Cast, AS_FLOAT.function, AS_DOUBLE, AS_MATRIX)
+@pullback(BROADCAST, COMPRESS, DECOMPRESS, WATCHED, Cast, AS_FLOAT.function, AS_DOUBLE, AS_MATRIX)
 def same_cells(node: Recorded, g: Term) -> list[Gain]:
     source = node.inputs[0].facts
     return [g.summed(node.facts.sizes, source.sizes) if node.facts.sizes else g]

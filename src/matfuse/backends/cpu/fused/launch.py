@@ -221,6 +221,7 @@ READERS: dict[Opcode, Reader] = {
     Opcode.TILE: _cells,
     Opcode.PACK: _strided,
     Opcode.PAD: _padded,
+    Opcode.DECODE: lambda matrix: (matrix.column_table,),
     Opcode.ROW: _cells,
     Opcode.WHOLE: _cells,
     Opcode.PATTERN: lambda matrix: (matrix.indptr, matrix.indices, matrix.data),

@@ -11,6 +11,7 @@ from matfuse.ops.core.arithmetic import AND, EQUAL, FLOOR, IS_NAN, MAXIMUM, MINI
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.definition import operator
 from matfuse.ops.library.casts import AS_DOUBLE
+from matfuse.ops.library.compression.compress import COMPRESS
 from matfuse.ops.signature import facts_of
 from matfuse.values import Matrix, Scalar, Value
 
@@ -88,10 +89,10 @@ def REPLACE(target: Matrix, pattern: float | str, replacement: float | str) -> M
 
 @operator(
     "quantize_compress",
-    facts=lambda X, scale: FLOOR.facts(MULTIPLY.facts(X, scale)),
-    expand=lambda build, X, scale: build.add(FLOOR, build.add(MULTIPLY, X, scale)),
+    facts=lambda X, scale: COMPRESS.facts(FLOOR.facts(MULTIPLY.facts(X, scale))),
+    expand=lambda build, X, scale: build.add(COMPRESS, build.add(FLOOR, build.add(MULTIPLY, X, scale))),
 )
 def QUANTIZE(X: Matrix, scale: Matrix | float) -> Matrix:
-    """`floor(X * scale)`, stored as any other matrix is."""
+    """`compress(floor(X * scale))`."""
     result: Matrix = FLOOR.reference(MULTIPLY.reference(X, scale))
     return result

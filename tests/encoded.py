@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from matfuse.compiler import binding, blocks, specialise, twins
+from matfuse.compiler import binding, blocks, compressed_copies, specialise
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.reuse import parts, results
 from matfuse.runtime import reused_calls
@@ -58,7 +58,7 @@ def as_if_large():
         (results, "PATIENCE", 1e9),
         (reused_calls, "SHORTEST_CALL", 0),
         (reused_calls, "FEWEST_CELLS", 0),
-        (twins, "SECONDS_TO_COMPILE", 0),
+        (compressed_copies, "SECONDS_TO_COMPILE", 0),
     ]
     with contextlib.ExitStack() as stack:
         for threshold in thresholds:

@@ -19,7 +19,8 @@ from matfuse.cli.options import FLAGS
 from matfuse.frontends.dml.refusals import REFUSED
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ("language", "command-line", "apache-library", "differences", "limits", "gradients", "paramserv")
+PAGES = ("language", "command-line", "apache-library", "differences", "limits")
+PAGES += ("gradients", "paramserv", "compression", "reuse")
 
 
 def page(name):

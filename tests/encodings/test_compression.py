@@ -1,7 +1,6 @@
 """Compressed matrices: their storage, the work that runs on codes, and each way to get one."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -189,7 +188,7 @@ def test_a_loop_that_repays_it_compresses_unasked():
         assert not watched(LOOP, inputs | {"D": RNG.random(cells.shape) / 9}, level=2).titles["%*% on codes"]
 
 
-def test_a_twin_is_dropped_when_its_matrix_is_written_to():
+def test_a_compressed_copy_is_dropped_when_its_matrix_is_written_to():
     cells = RNG.integers(2, size=(20_000, 64)).astype(float)
     script = f"D = E + 0\nfor (turn in 1:3) {{ {LOOP}\nw = R\nD[1:9, 2] = matrix(turn * 50, 9, 1) }}"
     with as_if_large():
@@ -224,8 +223,10 @@ def test_a_lazy_array_keeps_large_ints_exact():
 
 
 @pytest.mark.parametrize("extension", ["csv", "parquet"])
-def test_a_file_ten_times_the_budget_is_read_straight_into_codes(tmp_path, extension, monkeypatch):
-    cells, path = np.random.default_rng(3).integers(3, size=(150_000, 40), dtype=np.int8), tmp_path / "table"
+def test_a_file_ten_times_the_budget_is_read_straight_into_codes(
+    tmp_path, extension, monkeypatch, peak_bytes
+):
+    cells, path = np.random.default_rng(3).integers(3, size=(120_000, 40), dtype=np.int8), tmp_path / "table"
     columns = pa.table(list(cells.T), [f"c{at}" for at in range(40)])
     if extension == "csv":
         from pyarrow import csv
@@ -236,12 +237,16 @@ def test_a_file_ten_times_the_budget_is_read_straight_into_codes(tmp_path, exten
     script = f'D = read("{path}", format="{extension}")\nD = compress(D)\nR = t(D[, 2:40]) %*% D[, 1]'
     budget, watcher = cells.size * 8 // 10, Watcher()
     monkeypatch.setattr("matfuse.backends.distributed.connection.connect", pytest.fail)
-    tracemalloc.start()
-    got = dml_values(script, outputs=["R"], observer=watcher, memory=budget, threads=1)["R"]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    np.testing.assert_array_equal(got, cells[:, 1:].T.astype(float) @ cells[:, :1])
-    assert watcher.largest_dense == len(cells) and peak < 8 * cells.size / 2
+    buffers = ["io.lines.STRETCH_BYTES", "io.formats.parquet.CELLS_AT_A_TIME"]
+    for buffer in [*buffers, "compiler.compressing.FEWEST_CELLS_IN_A_RUN"]:  # to be small beside this table
+        monkeypatch.setattr(f"matfuse.{buffer}", 1 << 16)
+    monkeypatch.setattr("matfuse.io.formats.parquet.FEWEST_ROWS_AT_A_TIME", 1)
+    got = {}
+    peak = peak_bytes(
+        lambda: got.update(dml_values(script, outputs=["R"], observer=watcher, memory=budget, threads=1))
+    )
+    np.testing.assert_array_equal(got["R"], cells[:, 1:].T.astype(float) @ cells[:, :1])
+    assert watcher.largest_dense == len(cells) and peak < 8 * cells.size / 3
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):

@@ -192,9 +192,9 @@ class BlockRunner:
         assumed = compilation.after(stages.rewrite).assumed
         body = _function(compilation)
         if self.context.encodes and (names := _large_matrices(compilation.after(stages.plan).body.graph)):
-            from matfuse.compiler import twins
+            from matfuse.compiler import compressed_copies
 
-            body = twins.compressing(compilation, names)
+            body = compressed_copies.compressing(compilation, names)
         if self.loop and compilation.after(stages.hoist).preheaders:
             return HoistedBlock(compilation, body, self.loop).run, assumed
         return body, assumed

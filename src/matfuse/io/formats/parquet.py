@@ -22,6 +22,7 @@ from matfuse.values.frame import Column, Frame, default_names
 
 CELLS_PER_GROUP = 1 << 22
 FEWEST_ROWS_PER_GROUP = 64
+CELLS_AT_A_TIME, FEWEST_ROWS_AT_A_TIME = 1 << 20, 1 << 14
 UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")  # how pandas and Dask store row labels
 COLUMNS_AT_A_TIME = 4096  # Arrow takes 4 KB for each that it is reading
 BYTES_PER_FOOTER_BYTE = 8  # once Arrow has parsed it
@@ -87,9 +88,8 @@ class Parquet(Format[Table]):
                 for at in range(len(groups))[piece.start : piece.stop]:
                     cells = groups[at].num_rows * groups[at].num_columns
                     require_memory(max(8 * cells, groups[at].total_byte_size), f"a row group of {name}")
-                    runs = _runs(groups[at].num_columns)
-                    tables = (file.read_row_group(at, run, use_threads) for run in runs)
-                    yield Block(_value(source, tables), notice=_notice(source))
+                    for tables in _tables(file, at, source.is_frame, use_threads):
+                        yield Block(_value(source, tables), notice=_notice(source))
                     progress.report(name, total * at // len(groups), total)
             finally:
                 progress.report(name, total, total)
@@ -176,6 +176,19 @@ def _notice(source: Description) -> Notice | None:
 
 def _runs(columns: int) -> Iterator[range]:
     return (range(columns)[left : left + COLUMNS_AT_A_TIME] for left in range(0, columns, COLUMNS_AT_A_TIME))
+
+
+def _tables(file: Any, at: int, is_frame: bool, use_threads: bool) -> Iterator[Iterable[Any]]:
+    """For each run of a row group's rows, tables that lie side by side. A tall matrix has several runs."""
+    import pyarrow as pa
+
+    group = file.metadata.row_group(at)
+    runs, rows = _runs(group.num_columns), max(CELLS_AT_A_TIME // group.num_columns, FEWEST_ROWS_AT_A_TIME)
+    if is_frame or group.num_rows <= rows or group.num_columns > COLUMNS_AT_A_TIME:
+        yield (file.read_row_group(at, run, use_threads) for run in runs)
+        return
+    for batch in file.iter_batches(rows, [at], use_threads=use_threads):
+        yield [pa.Table.from_batches([batch])]
 
 
 def _value(source: Description, tables: Iterable[Any]) -> Frame | Dense:

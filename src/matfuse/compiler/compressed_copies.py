@@ -1,4 +1,4 @@
-"""Compressing, unasked, a matrix that thin products keep reading. The compressed *twin* is kept beside it."""
+"""Compressing, unasked, a matrix that thin products keep reading. The compressed copy is kept beside it."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _width(node: Node, sides: list[Node]) -> float:
 
 
 def compressing(compilation: Compilation, names: Collection[str]) -> Runner:
-    """The block's own code, made to turn to twins of those variables if it could gain by any."""
+    """The block's own code, made to turn to copies of those variables if it could gain by any."""
     plain = compilation.after(stages.generate).body.function
     found = _readings(compilation.after(stages.plan).body, compilation.job.loop, names)
     return CompressingBlock(compilation, found, plain).run if found else plain
@@ -86,39 +86,39 @@ class CompressingBlock:
         self.runners: dict[tuple[Node, ...], Runner] = {(): plain}
 
     def run(self, variables: Variables) -> None:
-        history, twins = CURRENT.get(), {}
+        history, copies = CURRENT.get(), {}
         for reading in self.readings:
-            if history and (twin := self._twin(history, reading, variables.get(reading.X.name))):
-                twins[reading.X] = variables[_twin_name(reading.X)] = twin
-        if (runner := self.runners.get(tuple(twins))) is None:
-            runner = self.runners[tuple(twins)] = self._compile(twins)
+            if history and (copy := self._copy(history, reading, variables.get(reading.X.name))):
+                copies[reading.X] = variables[_name_of_copy(reading.X)] = copy
+        if (runner := self.runners.get(tuple(copies))) is None:
+            runner = self.runners[tuple(copies)] = self._compile(copies)
         runner(variables)
 
-    def _twin(self, history: History, reading: Reading, X: Any) -> Compressed | None:
+    def _copy(self, history: History, reading: Reading, X: Any) -> Compressed | None:
         if not encoders.is_local_dense(X):
             return None
         results, key = history.results, history.key(Compressed, history.digest(X))
-        twin: Any = results.find(key)
-        if twin is None and _repays(history, key, reading, X):
+        copy: Any = results.find(key)
+        if copy is None and _repays(history, key, reading, X):
             results.wish(key, -math.inf)  # once is enough, even if there proves to be no room for it
-            results.offer(key, twin := compressed(X), reading.price, is_wanted=True)
-        return twin if twin and reading.saving(twin.nbytes / len(X)) else None
+            results.offer(key, copy := compressed(X), reading.price, is_wanted=True)
+        return copy if copy and reading.saving(copy.nbytes / len(X)) else None
 
-    def _compile(self, twins: dict[Node, Compressed]) -> Runner:
+    def _compile(self, copies: dict[Node, Compressed]) -> Runner:
         def visit(build: Builder, node: Node, _: tuple[Node, ...]) -> Node | None:
-            return build.variable(_twin_name(node), node.facts) if node in twins else None
+            return build.variable(_name_of_copy(node), node.facts) if node in copies else None
 
-        encoded = {_twin_name(X): facts_of(twin) for X, twin in twins.items()}
+        encoded = {_name_of_copy(X): facts_of(copy) for X, copy in copies.items()}
         graph = on_encodings(self.graph.rebuild(visit), encoded)
-        job = self.job._replace(last_uses={*self.job.last_uses, *map(_twin_name, twins)})
+        job = self.job._replace(last_uses={*self.job.last_uses, *map(_name_of_copy, copies)})
         compilation = Compilation(Parts(graph), job, after=stages.hoist)
-        said = [Firing(f"compress {shown_name(X.name)}, since the loop repays it", None) for X in twins]
+        said = [Firing(f"compress {shown_name(X.name)}, since the loop repays it", None) for X in copies]
         job.context.observer.planned(self.graph, Optimised(graph, said), compilation.after(stages.plan).body)
         return compilation.after(stages.generate).body.function
 
 
 def _repays(history: History, key: bytes, reading: Reading, X: Dense) -> bool:
-    """Whether the time that a twin would have saved, so far and in the runs ahead, exceeds its price."""
+    """Whether the time that a copy would have saved, so far and in the runs ahead, exceeds its price."""
     results, each = history.results, reading.dense_seconds
     so_far = results.wish(key, each)
     if so_far < 0 or (at_stake := max(so_far, reading.runs_ahead * each)) < reading.price:
@@ -130,5 +130,5 @@ def _repays(history: History, key: bytes, reading: Reading, X: Dense) -> bool:
     return at_stake * reading.saving(expected) / each >= reading.price and results.has_room(expected * len(X))
 
 
-def _twin_name(X: Node) -> str:
-    return f"%twin:{X.name}"
+def _name_of_copy(X: Node) -> str:
+    return f"%copy:{X.name}"

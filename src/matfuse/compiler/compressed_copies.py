@@ -53,7 +53,11 @@ def _readings(plan: Plan, loop: Loop | None, names: Collection[str]) -> list[Rea
         flipped = [node for node in readers[X] if node.op is TRANSPOSE]
         products = {*readers[X], *[node for each in flipped for node in readers[each]]}.difference(flipped)
         widths = [_width(node, [X, *flipped]) for node in products]
-        if widths and max(widths) <= WIDEST_PRODUCT and {X, *flipped}.isdisjoint(plan.graph.roots):
+        if (
+            widths
+            and max(widths) <= min(WIDEST_PRODUCT, X.shape[1] / 2)
+            and {X, *flipped}.isdisjoint(plan.graph.roots)
+        ):
             nest = loop.nest() if loop else ()
             runs = max([runs for each, runs in nest if X.name in each.invariant], default=1.0)
             found.append(Reading(X, widths, sum([X in step.inputs for step in plan.steps]), runs))
@@ -72,7 +76,8 @@ def _width(node: Node, sides: list[Node]) -> float:
 def compressing(compilation: Compilation, names: Collection[str]) -> Runner:
     """The block's own code, made to turn to copies of those variables if it could gain by any."""
     plain = compilation.after(stages.generate).body.function
-    found = _readings(compilation.after(stages.plan).body, compilation.job.loop, names)
+    job = compilation.job
+    found = _readings(compilation.after(stages.plan).body, job.loop if job.hoists else None, names)
     return CompressingBlock(compilation, found, plain).run if found else plain
 
 

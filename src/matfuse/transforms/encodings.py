@@ -132,7 +132,7 @@ def _suits_codes(X: Node, B: Node, product: Node) -> bool:
     """A kernel takes the products in between: too wide for codes, and with a side that stays in cache."""
     if B.facts.sparse or B.facts.kind is not Kind.TENSOR or not product.facts.cells:
         return False
-    if B.shape[1] <= WIDEST_ON_CODES and not encoded_source(B, COMPRESSED):
+    if B.shape[1] <= min(WIDEST_ON_CODES, max(X.shape[1] / 2, 1)) and not encoded_source(B, COMPRESSED):
         return True
     return min(B.facts.cells, product.facts.cells) > CELLS_IN_CACHE and product.facts.cells <= X.facts.cells
 

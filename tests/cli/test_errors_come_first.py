@@ -6,7 +6,7 @@ from cases import run_command
 import matfuse as mf
 
 START = 'print("training"); c = sum(rand(rows=2, cols=2)) > 9; L = list(1, 2)\n'
-WRITE = 'write(L, "model")'
+WRONG = "M = abs(L)"
 
 
 @pytest.fixture(autouse=True)
@@ -17,14 +17,14 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "rest",
     [
-        WRITE,
-        f"for (i in 1:3) print(i)\nif (c) stop('no')\n{WRITE}",
-        f"if (2 > 1) {WRITE}",
-        f"while (c) L = append(L, 3)\nfor (i in 1:3) L[1] = i\n{WRITE}",
-        f"for (i in 1:as.integer(c)) {WRITE}",
-        f"parfor (i in seq(1, 5, 2)) {WRITE}",
-        f"i = 0; while (i < 3) {{ i = i + 1; {WRITE} }}",
-        f"save = function(list[unknown] L) {{ {WRITE} }}\nsave(L)",
+        WRONG,
+        f"for (i in 1:3) print(i)\nif (c) stop('no')\n{WRONG}",
+        f"if (2 > 1) {WRONG}",
+        f"while (c) L = append(L, 3)\nfor (i in 1:3) L[1] = i\n{WRONG}",
+        f"for (i in 1:as.integer(c)) {WRONG}",
+        f"parfor (i in seq(1, 5, 2)) {WRONG}",
+        f"i = 0; while (i < 3) {{ i = i + 1; {WRONG} }}",
+        f"save = function(list[unknown] L) {{ {WRONG} }}\nsave(L)",
         "X = matrix(1, 3, 2); if (c) X = X + 1\nprint(sum(X %*% X))",
     ],
 )
@@ -41,16 +41,16 @@ def test_an_error_that_is_sure_to_come(rest, capsys):
 @pytest.mark.parametrize(
     "rest",
     [
-        f"if (c) {WRITE}",
-        f"if (1 > 2) {WRITE}",
-        f"while (c) {WRITE}",
-        f"for (i in seq(1, 0, 1)) {WRITE}",
-        f"for (i in seq(1, as.integer(c), 1)) {WRITE}",
-        f"for (i in 1:2) if (i == 3) {WRITE}",
-        f"save = function(list[unknown] L) {{ {WRITE} }}\nif (c) save(L)",
-        f"if (!c) L = 1\n{WRITE}",
-        f"for (i in 1:2) L = length(L) * matrix(1, 2, 2)\n{WRITE}",
-        f"for (L in 1:2) i = L\n{WRITE}",
+        f"if (c) {WRONG}",
+        f"if (1 > 2) {WRONG}",
+        f"while (c) {WRONG}",
+        f"for (i in seq(1, 0, 1)) {WRONG}",
+        f"for (i in seq(1, as.integer(c), 1)) {WRONG}",
+        f"for (i in 1:2) if (i == 3) {WRONG}",
+        f"save = function(list[unknown] L) {{ {WRONG} }}\nif (c) save(L)",
+        f"if (!c) L = 1\n{WRONG}",
+        f"for (i in 1:2) L = length(L) * matrix(1, 2, 2)\n{WRONG}",
+        f"for (L in 1:2) i = L\n{WRONG}",
         "X = matrix(1, 3, 2); for (i in 1:2) X = cbind(X[, 1], X[, 1:2])\nY = X %*% X",
     ],
 )
@@ -59,5 +59,5 @@ def test_one_that_may_never_come_is_left_alone(rest):
 
 
 def test_a_script_that_stops_first_gives_its_own_message():
-    status, printed, complaint = run_command("-s", f'{START}if (2 > 1) stop("usage: ...")\n{WRITE}')
+    status, printed, complaint = run_command("-s", f'{START}if (2 > 1) stop("usage: ...")\n{WRONG}')
     assert (status, printed, "usage: ..." in complaint) == (1, "training\n", True)

@@ -173,6 +173,8 @@ def test_a_wrong_lambda_stops_the_script_before_it_starts(arguments, words):
         ("c -> new String[]{c[0]}", 2, "gives 1 cells for the 3 of column 1"),
         ("(x, y) -> y.charAt(1)", 0, "for rows 1 and 2"),
         ('x -> (x + "😀").split("").length', 0, "in the middle of 😀"),
+        ('x -> (x + "😀").matches(".*(?<=..)")', 0, "half of an emoji"),
+        ('x -> x.replaceAll("(?=(a))b|a", "$1")', 0, "inside a look-around"),
         ('x -> String.format("%tY", x)', 0, "no `%t`"),
     ],
 )

@@ -13,6 +13,7 @@ from matfuse.ops.library.frames.java.regex_syntax import (
     BASIC_PLANE,
     MOST_MARKS,
     UNICODE,
+    UNSURE_GROUP,
     refusal,
     translate,
 )
@@ -110,6 +111,12 @@ class Regex:
 
     def template(self, replacement: str, group_form: str) -> str:
         """Java's replacement, for an engine that doubles backslashes and writes a group in this form."""
+
+        def group(number: int) -> str:
+            if number in self.traits.unsure_groups:
+                raise refusal(self.pattern, UNSURE_GROUP)
+            return group_form.format(number)
+
         groups, parts = self.groups, []
         for found in REPLACEMENT_PART.finditer(replacement):
             escaped, digits, name, plain = found.groups()
@@ -118,9 +125,9 @@ class Regex:
             elif digits and int(digits[0]) <= groups:
                 # Digits that would name a group beyond the last are plain text.
                 length = max(n for n in range(1, len(digits) + 1) if int(digits[:n]) <= groups)
-                parts.append(group_form.format(int(digits[:length])) + digits[length:])
+                parts.append(group(int(digits[:length])) + digits[length:])
             elif name in self.traits.names:
-                parts.append(group_form.format(self.traits.names[name]))
+                parts.append(group(self.traits.names[name]))
             else:
                 cause = f"`{found[0]}` in the replacement `{replacement}` names no group of `{self.pattern}`"
                 raise Thrown(

@@ -33,6 +33,8 @@ CONTROLS = dict(zip("tnrfae", "\t\n\r\f\a\x1b"))
 NUMBERED = re.compile(r"0([0-3][0-7]{2}|[0-7]{1,2})|x([0-9a-fA-F]{2})|x\{([0-9a-fA-F]+)\}|u([0-9a-fA-F]{4})")
 QUANTIFIER = re.compile(r"(?:([*+?])|\{([0-9]{1,9})(,([0-9]{0,9}))?\})([?+]?)")
 QUOTED = re.compile(r"\\Q(.*?)(?:\\E|\Z)|\\.", re.DOTALL)
+HALF_A_PAIR = "a look-behind that would see half of an emoji"
+UNSURE_GROUP = "a use of a group that is inside a look-around, an atomic group or a possessive quantifier"
 MOST_MARKS = 3  # `\b` looks back over this many combining marks for their letter
 
 
@@ -47,6 +49,7 @@ class Translation(NamedTuple):
     names: dict[str, int]  # of groups
     is_regular: bool  # it has no look-around, back-reference or atomic group, which RE2 lacks
     has_word_boundary: bool
+    unsure_groups: set[int]  # Java does not forget what these captured when it backtracks
 
 
 def translate(pattern: str, alphabet: int, for_re2: bool = False) -> Translation:
@@ -55,7 +58,11 @@ def translate(pattern: str, alphabet: int, for_re2: bool = False) -> Translation
     whole = _either(reader.alternatives())
     if reader.at < len(reader.text):
         raise reader.invalid("a `)` closes nothing")
-    return Translation(*whole, reader.names, reader.is_regular, reader.has_word_boundary)
+    if reader.looks_behind_at_pairs and whole.may_be_empty:
+        raise reader.refused(HALF_A_PAIR)
+    return Translation(
+        *whole, reader.names, reader.is_regular, reader.has_word_boundary, reader.unsure_groups
+    )
 
 
 def refusal(pattern: str, what: str) -> ArgumentError:
@@ -93,7 +100,10 @@ class _Translator:
         self.groups = 0
         self.closed: dict[int, Piece] = {}
         self.names: dict[str, int] = {}
-        self.is_regular, self.has_word_boundary = True, False
+        self.unsure_groups: set[int] = set()
+        self.is_regular, self.has_word_boundary, self.looks_behind_at_pairs = True, False, False
+        # The classes that hold a character of two units or a half of one, and whether each holds them all.
+        self.wide_classes: list[tuple[str, bool]] = []
 
     def invalid(self, why: str) -> ArgumentError:
         return ArgumentError(f"`{self.pattern}` is not a Java regular expression: {why}")
@@ -125,7 +135,7 @@ class _Translator:
                 self.set_flags(flags)
             else:
                 groups_before = self.groups
-                pieces.append(self.repeated(self.atom(), self.groups > groups_before))
+                pieces.append(self.repeated(self.atom(), groups_before))
         return Piece("".join(piece.text for piece in pieces), all(piece.may_be_empty for piece in pieces))
 
     def set_flags(self, letters: re.Match[str]) -> None:
@@ -133,7 +143,7 @@ class _Translator:
             raise self.refused(f"the flag `(?{unknown[0]})`")
         self.flags = self.flags.union(letters[1]).difference(letters[2] or "")
 
-    def repeated(self, piece: Piece, has_groups: bool) -> Piece:
+    def repeated(self, piece: Piece, groups_before: int) -> Piece:
         if not (quantifier := self.read(QUANTIFIER)):
             return piece
         symbol, least, comma, most, manner = quantifier.groups()
@@ -143,13 +153,15 @@ class _Translator:
         if piece.may_be_empty and symbol != "?":
             raise self.refused("a repetition of something that can be empty")
         counts = symbol or f"{{{int(least)}{',' * bool(comma)}{int(most) if most else ''}}}"
-        text = f"(?:{piece.text}){counts}"
+        text = f"(?{'>' if manner == '+' else ':'}{piece.text}){counts}"  # possessive in each turn too
         if manner == "+":
-            self.is_regular = False
-            if has_groups:
-                raise self.refused("a capturing group under a possessive quantifier")
+            self.note_atomic(groups_before)
         may_be_empty = symbol != "+" and not int(least or 0)
         return Piece(f"(?>{text})" if manner == "+" else text + manner, may_be_empty)
+
+    def note_atomic(self, groups_before: int) -> None:
+        self.is_regular = False
+        self.unsure_groups.update(range(groups_before + 1, self.groups + 1))
 
     def atom(self) -> Piece:
         if self.read(r"\("):
@@ -170,25 +182,39 @@ class _Translator:
             mask = self.bracketed()
         else:
             mask = self.member(may_be_range=False)
-        return Piece(_class_text(mask), False)
+        text, wide = _class_text(mask), np.append(mask[0xD800:0xE000], mask[BASIC_PLANE:])
+        if self.alphabet == UNICODE and wide.any():
+            self.wide_classes.append((text, bool(wide.all())))
+        return Piece(text, False)
 
     def group(self) -> Piece:
         outer_flags, opener, number = self.flags, "?:", 0
+        groups_before, classes_before = self.groups, len(self.wide_classes)
         if flags := self.read(r"\?([a-zA-Z]*)(?:-([a-zA-Z]*))?:"):
             self.set_flags(flags)
         elif special := self.read(r"\?(?:<?[=!]|>)"):
-            opener, self.is_regular = special[0], False
+            opener = special[0]
         else:
             opener, number = "", self.new_group(self.read(r"\?<([a-zA-Z][a-zA-Z0-9]*)>"))
         branches = self.alternatives()
         self.next_character("a `(` is not closed")
         self.flags = outer_flags
-        if opener in ("?<=", "?<!"):  # Python needs each look-behind to have one width
-            either = ("|" if opener == "?<=" else "").join(f"({opener}{each.text})" for each in branches)
-            return Piece(f"(?:{either})", True)
+        if opener not in ("", "?:"):
+            self.note_atomic(groups_before)
+        if opener in ("?<=", "?<!"):
+            return self.look_behind(opener, branches, self.wide_classes[classes_before:])
         inner = _either(branches)
         self.closed[number] = inner
         return Piece(f"({opener}{inner.text})", inner.may_be_empty or opener in ("?=", "?!"))
+
+    def look_behind(self, opener: str, branches: list[Piece], wide_classes: list[tuple[str, bool]]) -> Piece:
+        """Java steps back by units. That is harmless in `(?<!\\S)`, which takes any half for its whole."""
+        if not set(wide_classes) <= {(branch.text, True) for branch in branches}:
+            raise self.refused(HALF_A_PAIR)
+        self.looks_behind_at_pairs |= bool(wide_classes)
+        # Python needs each look-behind to have one width.
+        either = ("|" if opener == "?<=" else "").join(f"({opener}{each.text})" for each in branches)
+        return Piece(f"(?:{either})", True)
 
     def new_group(self, name: re.Match[str] | None) -> int:
         self.groups += 1
@@ -205,6 +231,8 @@ class _Translator:
             number, self.at = 10 * number + int(digit), self.at + 1
         if number not in self.closed:
             raise self.refused(f"`{found[0]}` before any such group has ended")
+        if number in self.unsure_groups:
+            raise self.refused(UNSURE_GROUP)
         self.is_regular = False
         return Piece(f"(?{'ai' * ('i' in self.flags)}:\\{number})", self.closed[number].may_be_empty)
 

@@ -45,6 +45,7 @@ def test_null_equals_only_null(symbol, expected):
         ("cbind(F[1, 1], F[3, 1])", frame(C1=["b"], C2=["10"])),
         ("replace(target=F[, 2], pattern=0, replacement=0.5)", frame(n=[2.0**53, None, 0.5])),
         ("replace(target=F[, 2], pattern=0, replacement=NaN)", frame(n=[2**53 + 1, None, None])),
+        ('replace(target=F[, 2], pattern="0", replacement="9")', frame(n=[2**53 + 1, None, 9])),
         ("replace(target=F[, 3], pattern=NaN, replacement=0)", frame(x=[0.5, np.inf, 0.0])),
         ('replace(target=F[, 1], pattern=10, replacement="ten")', frame(s=["b", None, "ten"])),
         ("replace(target=F[, 4], pattern=1, replacement=0)", frame(b=[True, None, False])),

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from matfuse.ir import Builder, Facts, Graph, Kind, Node, Operator
+from matfuse.ir import Builder, Facts, Graph, Kind, Node
 from matfuse.ir.facts import FLOAT64
 from matfuse.ops.core.concat import CBIND, Concat
 from matfuse.ops.core.contract import MATMUL
@@ -75,7 +75,7 @@ class _Pusher:
             return by_column if op.axis is Axis.COL else build.add(op, by_column)
         if isinstance(op, Cellwise) and not isinstance(op, Converting):
             result = self._map(build, op, node, packed)
-        elif packed[0].facts.encoding and _takes_lines(op, inputs):
+        elif isinstance(op, Slice | Gather) and packed[0].facts.encoding and _takes_lines(op, inputs):
             result = build.add(PartOfCodes(op), packed[0], *inputs[1:])
             if not _is_large_part(node, packed[0]):
                 return build.add(DECOMPRESS, build.add(DECODE, result))
@@ -137,9 +137,9 @@ def _suits_codes(X: Node, B: Node, product: Node) -> bool:
     return min(B.facts.cells, product.facts.cells) > CELLS_IN_CACHE and product.facts.cells <= X.facts.cells
 
 
-def _takes_lines(op: Operator, inputs: tuple[Node, ...]) -> bool:
+def _takes_lines(op: Slice | Gather, inputs: tuple[Node, ...]) -> bool:
     """Whether it takes whole rows and columns."""
-    return isinstance(op, Slice) or (isinstance(op, Gather) and op.picks_slices(inputs[1].shape))
+    return isinstance(op, Slice) or op.picks_slices(inputs[1].shape)
 
 
 def _is_large_part(part: Node, whole: Node) -> bool:

@@ -96,18 +96,17 @@ class Compressed(Encoded):
 
     @cached_property
     def column_table(self) -> Indices:
-        """What a kernel needs to decode each column.
+        """What a kernel needs to decode each column, group after group.
 
-        That is the address of its codes, the bytes in one (0 if it has none), the address of its first entry
-        in the dictionary, and the cells from one entry to the next.
+        That is the column's position, the address of its codes, the bytes in one (0 if it has none), the
+        address of its first entry in the dictionary, and the cells from one entry to the next.
         """
-        table = np.zeros((self.shape[1], 4), np.int64)
+        rows = []
         for group in self.groups:
-            columns, count = group.columns, len(group.columns)
-            if group.codes:
-                table[columns, :2] = group.codes.array.ctypes.data, group.codes.array.itemsize
-            table[columns, 2], table[columns, 3] = group.dictionary.ctypes.data + 8 * np.arange(count), count
-        return table
+            codes = (group.codes.array.ctypes.data, group.codes.array.itemsize) if group.codes else (0, 0)
+            first, count = group.dictionary.ctypes.data, len(group.columns)
+            rows += [(column, *codes, first + 8 * at, count) for at, column in enumerate(group.columns)]
+        return np.array(rows, np.int64)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Compressed, (self.shape[0], self.groups)  # without the addresses

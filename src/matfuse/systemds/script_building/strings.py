@@ -6,13 +6,11 @@ for other constants. A string that would be an error there, such as `"rows"`, is
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import lru_cache
 
 from matfuse.frontends.dml import syntax
 from matfuse.frontends.dml.parser import parse
 from matfuse.support.errors import Error, Source
-from matfuse.values.text import format_scalar
 
 
 class Text(str):
@@ -39,15 +37,6 @@ def unquoted(string: str) -> Text:
     """What a DML string literal holds. Any other string is its own text."""
     literal = constant_in(string) if string.startswith(("'", '"')) else None
     return Text(literal.value if isinstance(literal, syntax.Literal) else string)
-
-
-def as_cell(text: str) -> Text | int | float:
-    """The number that prints as this text, if there is one."""
-    for kind in int, float:
-        with suppress(ValueError):
-            if format_scalar(number := kind(text)) == text:
-                return number
-    return Text(text)
 
 
 def quoted(text: str) -> str:

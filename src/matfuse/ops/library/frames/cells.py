@@ -1,5 +1,6 @@
 """Comparing, replacing and dropping the cells of frames."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,21 @@ _comparison(">", "greater")
 _comparison(">=", "greater_equal")
 
 
+def _spelled(value: Scalar) -> Scalar:
+    """The number that prints as this text, if it is text and there is one."""
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            if format_scalar(number := kind(value)) == value:
+                return number
+    return value
+
+
 @operator("replace", facts=like)
 def FRAME_REPLACE(target: Frame, pattern: Scalar, replacement: Scalar) -> Frame:
-    """Whole cells that equal `pattern`, replaced. A number also matches its text, and NaN matches null."""
+    """Whole cells that equal `pattern`, replaced. A number and its text match, as do NaN and null."""
+    given = pattern, replacement
 
-    def matches(column: Column) -> Any:
+    def matches(column: Column, pattern: Scalar) -> Any:
         if pattern != pattern:
             return pc.or_(column.cells.is_null(nan_is_null=True), _equal(frame_cells.as_text(column), "NaN"))
         if column.type in frame_cells.TEXTS:
@@ -92,7 +103,8 @@ def FRAME_REPLACE(target: Frame, pattern: Scalar, replacement: Scalar) -> Frame:
         )
 
     def replaced(column: Column) -> Column:
-        found = matches(column)
+        old, replacement = (x if column.type in frame_cells.TEXTS else _spelled(x) for x in given)
+        found = matches(column, old)
         if found is None or not pc.any(found).as_py():
             return column
         new = column_of(format_scalar(replacement) if column.type == "STRING" else replacement, column.name)

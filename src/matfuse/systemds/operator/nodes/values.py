@@ -12,7 +12,6 @@ from matfuse.systemds.operator.nodes.multi_return import MultiReturn
 from matfuse.systemds.operator.nodes.subscripts import subscripted
 from matfuse.systemds.operator.operation_node import OperationNode
 from matfuse.systemds.script_building.dag import ITSELF
-from matfuse.systemds.script_building.strings import as_cell
 from matfuse.systemds.session import Session
 
 V = TypeVar("V", bound="Value")
@@ -283,10 +282,6 @@ class Matrix(Table, Numeric):
 
 class Frame(Table):
     """`compute` gives a pandas DataFrame."""
-
-    def replace(self, pattern: Any, replacement: Any) -> Self:
-        """With `replacement` in each cell that is `pattern`. "1" and 1 both match that text or number."""
-        return super().replace(*[as_cell(x) if isinstance(x, str) else x for x in (pattern, replacement)])
 
     def transform_encode(self, spec: Scalar | str) -> MultiReturn:
         """The frame as numbers, and the metadata that `transform_apply` takes."""

@@ -174,3 +174,24 @@ def test_converters_go_there_and_back(sds):
         assert np.array_equal(back, A) and not np.shares_memory(back, A)
     table = pd.DataFrame({"s": ["a", "b"], "n": [1, 2]})
     assert converters.frame_block_to_pandas(sds, converters.pandas_to_frame_block(sds, table)).equals(table)
+
+
+@pytest.mark.parametrize("text", ["2020-01-02", "007", "1.50", "TRUE", "1e3", '"a"', "pi"])
+def test_a_frame_replaces_text_that_looks_like_dml(sds, text):
+    others = ["2017", "7", "1.5", "true", "1000.0", "a"]
+    frame = sds.from_pandas(pd.DataFrame({"cell": [text, "old", *others]}))
+    assert list(frame.replace(text, "new").replace("old", text).compute().cell) == ["new", text, *others]
+
+
+@pytest.mark.parametrize("matrix", [[[1, 0.3], [0.3, 0.09]], [[2, 1], [1, 2]], [[1, -3], [0, 2]], A.T @ A])
+def test_the_first_largest_cell_of_an_eigenvector_is_positive(sds, matrix):
+    values, vectors = sds.from_numpy(np.array(matrix)).eigen().compute()
+    np.testing.assert_allclose(matrix @ vectors, vectors * values.T, atol=1e-9)
+    assert all(max(vector.round(6), key=abs) > 0 for vector in vectors.T)
+
+
+@pytest.mark.parametrize("words", [("true", "false"), ("TRUE", "FALSE"), (True, False)])
+def test_a_frame_replaces_booleans_by_their_text(sds, words):
+    table = pd.DataFrame({"flag": [True, False], "count": [1, 0]})
+    result = sds.from_pandas(table).replace(*words).compute()
+    pd.testing.assert_frame_equal(result, table.assign(flag=False))

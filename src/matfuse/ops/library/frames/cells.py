@@ -74,8 +74,10 @@ _comparison(">", "greater")
 _comparison(">=", "greater_equal")
 
 
-def _spelled(value: Scalar) -> Scalar:
-    """The number that prints as this text, if it is text and there is one."""
+def _spelled(value: Scalar, column: Column) -> Scalar:
+    """The number, or for a boolean column the boolean, that prints as this text, if there is one."""
+    if column.type == "BOOLEAN" and isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
     for kind in (int, float) if isinstance(value, str) else ():
         with suppress(ValueError):
             if format_scalar(number := kind(value)) == value:
@@ -103,7 +105,7 @@ def FRAME_REPLACE(target: Frame, pattern: Scalar, replacement: Scalar) -> Frame:
         )
 
     def replaced(column: Column) -> Column:
-        old, replacement = (x if column.type in frame_cells.TEXTS else _spelled(x) for x in given)
+        old, replacement = (x if column.type in frame_cells.TEXTS else _spelled(x, column) for x in given)
         found = matches(column, old)
         if found is None or not pc.any(found).as_py():
             return column

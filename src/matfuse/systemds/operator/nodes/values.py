@@ -12,6 +12,7 @@ from matfuse.systemds.operator.nodes.multi_return import MultiReturn
 from matfuse.systemds.operator.nodes.subscripts import subscripted
 from matfuse.systemds.operator.operation_node import OperationNode
 from matfuse.systemds.script_building.dag import ITSELF
+from matfuse.systemds.script_building.strings import Text
 from matfuse.systemds.session import Session
 
 V = TypeVar("V", bound="Value")
@@ -282,6 +283,10 @@ class Matrix(Table, Numeric):
 
 class Frame(Table):
     """`compute` gives a pandas DataFrame."""
+
+    def replace(self, pattern: Any, replacement: Any) -> Self:
+        """With `replacement` in each cell that equals `pattern`. Strings are text, even "2020-01-01"."""
+        return super().replace(*[Text(x) if isinstance(x, str) else x for x in (pattern, replacement)])
 
     def transform_encode(self, spec: Scalar | str) -> MultiReturn:
         """The frame as numbers, and the metadata that `transform_apply` takes."""

@@ -51,6 +51,23 @@ def test_verbose_shows_the_script_and_its_inputs(sds, capsys):
     assert node.script_str in shown and "sum(" in shown and "= 2.5" in shown and "(4, 3)" in shown
 
 
+def test_verbose_shows_what_was_captured(sds, capsys):
+    sds.full((1, 2), 3).sum().print().compute(verbose=True)
+    assert capsys.readouterr().out.endswith("\n6.0\n") and sds.get_stdout() == []
+
+
+@pytest.mark.parametrize(
+    ("level", "shown"),
+    [(10, ["DEBUG", "WARNING", "DEBUG", "INFO"]), (20, ["WARNING", "INFO"]), (30, ["WARNING"]), (40, [])],
+)
+def test_the_log_goes_to_standard_error_from_its_level_up(level, shown, tmp_path, capsys):
+    (path := tmp_path / "pairs.csv").write_text("1,2\n3,4\n")
+    with SystemDSContext(logging_level=level) as sds:
+        sds.read(path, data_type="frame", header=False)  # nothing is guessed
+        assert sds.read(path, data_type="frame").nRow().compute() == 1
+    assert re.findall(r"(\w+) SystemDSContext: ", capsys.readouterr().err) == shown
+
+
 def test_statistics_count_the_operators_of_captured_runs(sds):
     X = sds.from_numpy(A)
     (X - 1).compute()

@@ -17,7 +17,9 @@ from matfuse.runtime import Runtime
 from matfuse.support import output
 from matfuse.support.errors import Error
 from matfuse.systemds.exchange import PandasExchange
+from matfuse.systemds.log import logger_at
 from matfuse.systemds.programs import Programs
+from matfuse.systemds.search import library_path
 
 MOST_OPERATORS_SHOWN = 10
 
@@ -52,7 +54,9 @@ class Session:
         multi_pipe_enabled: bool = False,
         sparse_data_transfer: bool = True,
     ) -> None:
-        """A `logging_level` above `logging.WARNING` silences warnings. Java's options are ignored."""
+        """A `logging_level` above `logging.WARNING` also silences warnings. Java's options are ignored."""
+        self._log = logger_at(logging_level)
+        self._log.debug("Opened a context that looks for DML in %s", ", ".join(library_path()))
         self._captures_statistics, self._captures_output = capture_statistics, capture_stdout
         self._shows_warnings = logging_level <= logging.WARNING
         self._printed, self._warned, self._statistics = Lines(), Lines(), list[str]()
@@ -107,6 +111,7 @@ class Session:
         """The values that DML leaves in the variables `outputs`."""
         if self._is_closed:
             raise Error("this SystemDSContext is closed", hint="call compute() inside its `with` block")
+        self._log.debug("Running:\n%s", text.rstrip())
         started, exchange = time.perf_counter(), PandasExchange()
         runtimes = self._programs.get(text, inputs)
         profile = Profile() if self._captures_statistics else None
@@ -118,8 +123,10 @@ class Session:
         with output.sent_to(self._console()):
             values = runtime.run({name: exchange.to_dml(value) for name, value in inputs.items()}, outputs)
             results = {name: exchange.from_dml(value) for name, value in values.items()}
+        seconds = time.perf_counter() - started
+        self._log.info("Ran a script in %.3f s", seconds)
         if profile:
-            self._statistics.append(_statistics_text(profile, time.perf_counter() - started))
+            self._statistics.append(_statistics_text(profile, seconds))
         return results
 
     def _console(self) -> output.Console:

@@ -89,8 +89,12 @@ class SystemDSContext(Session):
         if mtd.is_file() and (recorded := metadata.combine(path, {}, mtd.read_bytes() or None).data_type):
             options.setdefault("data_type", recorded)
         kind = options.setdefault("data_type", "matrix").lower()
-        if kind == "frame" and path.endswith(".csv") and "format" not in options and not mtd.is_file():
-            options.setdefault("header", True)
+        is_bare_csv = (
+            path.endswith(".csv") and not mtd.is_file() and not options.keys() & {"format", "header"}
+        )
+        if kind == "frame" and is_bare_csv:
+            options["header"] = True
+            self._log.warning("Taking the first line of %s for names; pass header=True or header=False", path)
         return KINDS.get(kind, Scalar)(self, "read", [Text(path)], options)
 
     def source(self, path: str | os.PathLike[str], name: str) -> Source:

@@ -15,14 +15,18 @@ class OperationNode(DAGNode):
     """A step that has not run yet. This class itself is for those without a value, such as `print`."""
 
     def compute(self, verbose: bool = False, lineage: bool = False) -> Any:
-        """Run all that this node needs, afresh at each call. `verbose` prints the script first."""
+        """Run all that this node needs, afresh at each call. `verbose` shows the script and its output."""
         if lineage:
             self.get_lineage_trace()
         script = self.script
         if verbose:
             inputs = "".join(f"# {name} = {_brief(value)}\n" for name, value in script.inputs.items())
             print(f"SCRIPT:\n{inputs}{script.dml_script}")
-        return next(iter(script.execute().values()), None)
+        results = script.execute()
+        if verbose:
+            for line in self.sds_context.get_stdout() + self.sds_context.get_stderr():
+                print(line)
+        return next(iter(results.values()), None)
 
     @property
     def script(self) -> DMLScript:

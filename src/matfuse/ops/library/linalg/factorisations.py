@@ -71,16 +71,7 @@ def EIGEN(A: Dense) -> tuple[Dense, Dense]:
         vectors = vectors.real + vectors.imag
         vectors /= np.linalg.norm(vectors, axis=0)
     order = np.argsort(values.real, kind="stable")
-    return _tidy(values.real[order, None]), _tidy(_oriented(vectors[:, order]))
-
-
-def _oriented(vectors: Dense) -> Dense:
-    """Each column with its largest cell positive, so that signs do not depend on the build of LAPACK."""
-    if vectors.size:
-        sizes = np.abs(vectors)
-        leading = np.argmax(sizes >= (1 - 1e-9) * sizes.max(axis=0), axis=0)  # the first, if rounding ties
-        vectors *= np.sign(vectors[leading, np.arange(len(vectors))])
-    return vectors
+    return _tidy(values.real[order, None]), _tidy(vectors[:, order])
 
 
 def _svd_facts(A: Facts) -> Facts:

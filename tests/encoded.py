@@ -54,11 +54,12 @@ def as_if_large():
         (specialise, "FEWEST_JOINED_CELLS", 2),
         (parts, "FEWEST_CHUNK_ROWS", 8),
         (parts, "ROWS_PER_COLUMN", 1),
-        (results, "SECONDS_FOR_AN_UNPROVEN_BYTE", 1e-15),
+        (parts, "SECONDS_FOR_A_PART", 0),
+        (results, "SECONDS_FOR_A_BYTE_AT_FIRST_SIGHT", 1e-15),
         (results, "PATIENCE", 1e9),
         (reused_calls, "SHORTEST_CALL", 0),
-        (reused_calls, "FEWEST_CELLS", 0),
-        (compressed_copies, "SECONDS_TO_COMPILE", 0),
+        (reused_calls, "LARGE_ARGUMENT", 0),
+        (compressed_copies, "SECONDS_FOR_ITS_KERNELS", 0),
     ]
     with contextlib.ExitStack() as stack:
         for threshold in thresholds:

@@ -12,6 +12,7 @@ from support import dml_values
 
 import matfuse as mf
 from matfuse.backends.cpu.routines import codes, factorising
+from matfuse.compiler import compressed_copies
 from matfuse.compiler.compressing import compressed, compressed_if_it_pays
 from matfuse.ops.library.compression import encoding, on_codes
 from matfuse.support.errors import FileError
@@ -188,6 +189,21 @@ def test_a_loop_that_repays_it_compresses_unasked():
         assert not watched(LOOP, inputs | {"D": RNG.random(cells.shape) / 9}, level=2).titles["%*% on codes"]
 
 
+def test_a_copy_that_keeps_being_dropped_is_not_made_at_every_turn(monkeypatch):
+    cells, made = RNG.integers(2, size=(20_000, 64)).astype(float), []
+    monkeypatch.setattr(compressed_copies, "compressed", lambda X: made.append(1) or compressed(X))
+    timed = LOOP.replace("R = R -", "{ z = eval(name, 1)\nR = R -") + " }"
+    script = f"clock = function(int n) return (int t) {{ t = time() }}\n{timed}"
+    with as_if_large():
+        watched(script, {"D": cells, "w": np.zeros((64, 1)), "y": cells[:, :1], "name": "clock"}, level=2)
+    assert 1 <= len(made) <= 4
+
+
+def test_a_loop_over_cells_runs_as_machine_code():
+    loop = "for (i in 1:3000) { R = R + as.scalar(X[i, 22])\nif (i == 7) R = R + sum(X) }"
+    assert watched(f"X = compress(D)\nR = 0\n{loop}", level=3).kernels["native loop"]
+
+
 def test_a_compressed_copy_is_dropped_when_its_matrix_is_written_to():
     cells = RNG.integers(2, size=(20_000, 64)).astype(float)
     script = f"D = E + 0\nfor (turn in 1:3) {{ {LOOP}\nw = R\nD[1:9, 2] = matrix(turn * 50, 9, 1) }}"
@@ -214,7 +230,8 @@ def test_a_lazy_array(dtype):
                 np.testing.assert_array_equal(
                     mf.compute(f(packed)), mf.compute(f(mf.matrix(cells))), strict=True
                 )
-    assert mf.run("s = sum(A)", inputs={"A": packed}, outputs=["s"])["s"] == pytest.approx(cells.sum())
+    for given, same in ((packed, cells), (packed.T, cells.T)):
+        assert mf.run("s = sum(A[2, ])", inputs={"A": given}, outputs=["s"])["s"] == same[1].sum()
 
 
 def test_a_lazy_array_keeps_large_ints_exact():
@@ -247,6 +264,13 @@ def test_a_file_ten_times_the_budget_is_read_straight_into_codes(
     )
     np.testing.assert_array_equal(got["R"], cells[:, 1:].T.astype(float) @ cells[:, :1])
     assert watcher.largest_dense == len(cells) and peak < 8 * cells.size / 3
+
+
+def test_a_file_of_few_non_zeros_is_read_as_sparse(tmp_path):
+    np.savetxt(path := tmp_path / "table.csv", np.eye(300, 200), delimiter=",", fmt="%d")
+    watcher = Watcher()
+    got = dml_values(f'R = compress(read("{path}"))', outputs=["R"], observer=watcher)["R"]
+    assert got.nnz == 200 and "compressed" not in watcher.encodings
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):

@@ -7,8 +7,7 @@ from optimising import assert_same_value
 from support import dml_values, run_dml
 
 import matfuse as mf
-from matfuse.backends.cpu import blas
-from matfuse.compiler.reuse import results
+from matfuse.compiler.reuse import parts, results
 from matfuse.compiler.reuse.results import Results
 
 RNG = np.random.default_rng(0)
@@ -43,10 +42,8 @@ def large():
 @pytest.fixture
 def crossed(monkeypatch):
     """The shapes of the products of parts that were really computed."""
-    shapes, product = [], blas.tall_product
-    monkeypatch.setattr(
-        blas, "tall_product", lambda A, B: shapes.append((*A.shape, B.shape[1])) or product(A, B)
-    )
+    shapes, product = [], parts.crossed
+    monkeypatch.setattr(parts, "crossed", lambda A, B: shapes.append((*A.shape, B.shape[1])) or product(A, B))
     return shapes
 
 
@@ -122,6 +119,7 @@ def test_an_added_column_costs_only_its_own_products(crossed):
         "for (k in 1:900) R = R + as.scalar(A[k, 1])",
         "parfor (k in 1:4) A[k, 1] = k\nR = R + sum(A)",
         "R = A",
+        "R = cbind(A, diag(seq(1, 1280)))",
     ],
 )
 def test_a_matrix_in_parts_serves_as_any_other(use):
@@ -135,7 +133,12 @@ def test_joining_is_not_put_off_where_that_serves_nothing(monkeypatch):
     copies, copy = [], Joined._within
     monkeypatch.setattr(Joined, "_within", lambda *arguments: copies.append(1) or copy(*arguments))
     watched(f"R = 0\nfor (i in 1:9) {{ A = rbind(X * i, X)\n{BREAK}\nR = R + median(A[, 1]) }}")
-    assert len(copies) == 2
+    assert len(copies) == 3
+
+
+def test_parts_are_given_up_where_none_comes_twice(crossed):
+    watched("R = 0\nfor (i in 1:20) { A = cbind(X * i, C * i)\nR = R + max(t(A) %*% A) }")
+    assert len(crossed) == 3 * 3
 
 
 POWERS = """
@@ -223,8 +226,7 @@ def test_what_is_kept_stays_within_a_quarter_of_the_budget(monkeypatch):
     monkeypatch.setattr(results.memory, "held", lambda: kept.size)
     kept = Results(budget=1e6)
     for number in range(40):
-        for _ in range(2):
-            kept.offer(b"%d" % number, np.zeros(4000), seconds=1)
+        kept.keep(b"%d" % number, np.zeros(4000), seconds=1)
         assert kept.size <= 250_000
     assert kept.find(b"39") is not None and kept.find(b"0") is None
 
@@ -233,16 +235,34 @@ def test_kept_results_give_way_to_live_ones(monkeypatch):
     monkeypatch.setattr(results.memory, "held", lambda: kept.size + 500_000)
     kept = Results(budget=1e6)
     for number in range(7):
-        kept.offer(b"%d" % number, np.zeros(4000), seconds=1, is_wanted=True)
+        kept.keep(b"%d" % number, np.zeros(4000), seconds=1)
     assert kept.size == 7 * 32_000
     kept.make_room(400_000)
     assert kept.size == 3 * 32_000
 
 
 def test_a_large_result_is_kept_only_once_it_has_been_wanted_twice(monkeypatch):
-    monkeypatch.setattr(results, "SECONDS_FOR_AN_UNPROVEN_BYTE", 1e-8)
+    monkeypatch.setattr(results, "SECONDS_FOR_A_BYTE_AT_FIRST_SIGHT", 1e-8)
     kept, cells = Results(budget=1e12), np.zeros(1 << 20)
-    kept.offer(b"key", cells, seconds=0.01)
+    kept.offer(b"key", cells, seconds=0.01, maker="step")
     assert kept.find(b"key") is None
-    kept.offer(b"key", cells, seconds=0.01)
+    kept.offer(b"key", cells, seconds=0.01, maker="step")
     assert kept.find(b"key") is cells
+
+
+def test_results_that_come_only_twice_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(results, "SECONDS_FOR_A_BYTE_AT_FIRST_SIGHT", 1)
+    kept = Results(budget=1e12)
+    for number in np.repeat(range(30), 2):
+        kept.offer(b"%d" % number, np.zeros(1000), seconds=1, maker="step")
+    assert kept.size == 8000
+
+
+def test_results_that_come_in_a_cycle_are_all_kept_in_the_end(monkeypatch):
+    monkeypatch.setattr(results, "SECONDS_FOR_A_BYTE_AT_FIRST_SIGHT", 1)
+    kept, made = Results(budget=1e12), 0
+    for number in np.tile(range(5), 20):
+        if kept.find(key := b"%d" % number) is None:
+            made += 1
+            kept.offer(key, np.zeros(1000), seconds=1, maker="step")
+    assert made <= 3 * 5

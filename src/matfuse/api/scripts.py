@@ -31,6 +31,7 @@ from matfuse.ops.core.view import TRANSPOSE
 from matfuse.runtime import Runtime
 from matfuse.support.errors import ArgumentError, Error, KindError, did_you_mean
 from matfuse.values import Scalar, Sparse, Value
+from matfuse.values.encoded import decoded
 from matfuse.values.frame import Frame
 from matfuse.values.lists import DmlList
 
@@ -222,6 +223,7 @@ class Exchange:
             computation = Computation([cast(intake.variable(data), FLOAT64)])
             data = Owned(*computation.run(computation.inputs()))
         matrix = to_value(data, intake.stored._replace(dtype=FLOAT64))
+        matrix = decoded(matrix) if intake.is_flipped else matrix
         self.taken.append(np.ascontiguousarray(matrix) if intake.is_strided else matrix)
         return TRANSPOSE(self.taken[-1]) if intake.is_flipped else self.taken[-1]
 

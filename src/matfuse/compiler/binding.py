@@ -76,7 +76,7 @@ class Binder:
             if step in placed.undecided and self.context.offload:
                 bound = bound.wrapped(partial(self.context.offload, step, span))
             if self.may_encode and _may_be_left_encoded(step, plan):
-                bound = self._encoding(step, bound)
+                bound = self._encoding(step, span, bound)
             if self.context.observer.times_steps:
                 bound = bound.wrapped(partial(TimedStep, self.context.observer, step, span))
             functions[step] = bound
@@ -97,10 +97,10 @@ class Binder:
 
         return ReusingStep(step, bind_part, self.context.observer).wrap(bound)
 
-    def _encoding(self, step: Operation, bound: Bound) -> Bound:
+    def _encoding(self, step: Operation, span: Span | None, bound: Bound) -> Bound:
         from matfuse.compiler.encoders import Site
 
-        site = Site(step.op, bound.function, is_repeated=self.loop is not NO_LOOP)
+        site = Site(step.op, bound.function, span, is_in_loop=self.loop is not NO_LOOP)
         return bound._replace(function=getattr(site, step.op.encoder or ""))
 
     def _operation(self, step: Operation, first_dies: bool = False) -> Bound:

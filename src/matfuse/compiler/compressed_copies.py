@@ -26,7 +26,7 @@ from matfuse.values.compressed import Compressed
 
 WIDEST_PRODUCT = 8
 SECONDS_TO_COMPRESS_A_CELL = 4e-9
-SECONDS_TO_COMPILE = 0.1
+SECONDS_FOR_ITS_KERNELS = 0.1
 SECONDS_PER_CODE = 0.3e-9  # in a product with one column
 CODES_FOR_A_ROW = 4  # what it costs that the product's other side leaves the kernel
 LEAST_SAVING = 0.25  # of the dense time
@@ -38,7 +38,7 @@ class Reading:
     def __init__(self, X: Node, widths: list[float], passes: int, runs_ahead: float) -> None:
         self.X, self.widths, self.runs_ahead = X, widths, runs_ahead
         self.dense_seconds = passes * cost.reading_seconds(X.facts)
-        self.price = SECONDS_TO_COMPILE + SECONDS_TO_COMPRESS_A_CELL * X.facts.cells
+        self.price = SECONDS_FOR_ITS_KERNELS + SECONDS_TO_COMPRESS_A_CELL * X.facts.cells
 
     def saving(self, bytes_per_row: float) -> float:
         codes = self.X.shape[0] * (bytes_per_row + CODES_FOR_A_ROW)
@@ -105,8 +105,9 @@ class CompressingBlock:
         results, key = history.results, history.key(Compressed, history.digest(X))
         copy: Any = results.find(key)
         if copy is None and _repays(history, key, reading, X):
-            results.wish(key, -math.inf)  # once is enough, even if there proves to be no room for it
-            results.offer(key, copy := compressed(X), reading.price, is_wanted=True)
+            history.losses.clear(key)
+            history.once_compressed.add(key)
+            results.keep(key, copy := compressed(X), reading.price)
         return copy if copy and reading.saving(copy.nbytes / len(X)) else None
 
     def _compile(self, copies: dict[Node, Compressed]) -> Runner:
@@ -123,15 +124,18 @@ class CompressingBlock:
 
 
 def _repays(history: History, key: bytes, reading: Reading, X: Dense) -> bool:
-    """Whether the time that a copy would have saved, so far and in the runs ahead, exceeds its price."""
+    """Whether the time that a copy would have saved, so far and in the runs ahead, exceeds its price.
+
+    If a copy has been dropped before, the next may be too, so the runs ahead no longer count.
+    """
     results, each = history.results, reading.dense_seconds
-    so_far = results.wish(key, each)
-    if so_far < 0 or (at_stake := max(so_far, reading.runs_ahead * each)) < reading.price:
+    ahead = 0 if key in history.once_compressed else reading.runs_ahead * each
+    if (at_stake := max(history.losses.add(key, each), ahead)) < reading.price:
         return False
     sample_key = history.key(expected_bytes_per_row, key)
     expected: Any = results.find(sample_key)
     if expected is None:
-        results.offer(sample_key, expected := expected_bytes_per_row(X), reading.price, is_wanted=True)
+        results.keep(sample_key, expected := expected_bytes_per_row(X), reading.price)
     return at_stake * reading.saving(expected) / each >= reading.price and results.has_room(expected * len(X))
 
 

@@ -27,6 +27,7 @@ FEWEST_CELLS_FOR_A_KERNEL = 1 << 20  # sorting them would take as long as compil
 LARGEST_SHARE = 0.5  # of the dense bytes, beyond which compressing is not worth it
 SHARE_BEFORE_SPILLING = 1 / 4  # of the budget, for the codes of single columns
 FEWEST_CELLS_IN_A_RUN = 1 << 18
+BYTES_PER_NONZERO = 12
 
 READ_COMPRESSED = copy.copy(READ)
 READ_COMPRESSED.encoder = "read"
@@ -65,6 +66,8 @@ def read_compressed(values: Sequence[Any]) -> Value:
         runs, chosen, cells = _long_enough(blocks), settings.current(), source.memory / 8
         if (first := next(runs, None)) is None or not _looks_compressible(first, cells / source.cols):
             return None
+        if BYTES_PER_NONZERO * np.count_nonzero(first) < len(first) * encoding.expected_bytes_per_row(first):
+            return None  # sparse storage is smaller still
         spills = cells > SHARE_BEFORE_SPILLING * chosen.memory
         with tempfile.TemporaryFile(dir=chosen.scratch) if spills else nullcontext() as spill:
             return _from_runs(chain([first], runs), source.cols, cells, spill)

@@ -6,6 +6,7 @@ They serve only where no step of the block reads the result, since a reader must
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,21 +18,22 @@ from matfuse.ops.core.concat import ACROSS, CBIND, DOWN, RBIND, Concat
 from matfuse.ops.signature import Parameter, facts_of
 from matfuse.plan import placement
 from matfuse.support import settings
+from matfuse.support.errors import Span
 from matfuse.values import Dense, Value
 from matfuse.values.joined import Joined, Part
 from matfuse.values.lists import DmlList
 
 MOST_PARTS = {DOWN: 256, ACROSS: 16}  # a product has a block for each pair of parts that lie side by side
 DEEPEST_JOIN = 3
-MOST_TRIES = 2  # joins that are put off before a product has shown that this serves
+MOST_TRIES = 3  # joins in a row that are put off, though no product gains by it
 
 
 class Site:
     """One step of one plan. `plain` gives its result as usual."""
 
-    def __init__(self, op: Any, plain: Callable[..., Value], is_repeated: bool) -> None:
-        self.op, self.plain, self.is_repeated = op, plain, is_repeated
-        self.tries, self.has_served = 0, False
+    def __init__(self, op: Any, plain: Callable[..., Value], span: Span | None, is_in_loop: bool) -> None:
+        self.op, self.plain, self.is_in_loop = op, plain, is_in_loop
+        self.place = span or self  # the same for each plan of a block whose shapes change
 
     def compress(self, X: Any) -> Value:
         from matfuse.compiler.compressing import compressed_if_it_pays
@@ -59,11 +61,8 @@ class Site:
         return (isinstance(L, DmlList) and self._joined(CBIND, L.stored)) or self.plain(L)
 
     def _joined(self, op: Concat, values: Sequence[Any]) -> Joined | None:
-        """Only work that is repeated can find parts that it has seen before."""
-        is_repeated, self.is_repeated = self.is_repeated, True
-        if not (is_repeated and (self.has_served or self.tries < MOST_TRIES) and CURRENT.get()):
-            return None
-        if not all(is_local_dense(each) or isinstance(each, Joined) for each in values):
+        history = CURRENT.get()
+        if history is None or not all(is_local_dense(each) or isinstance(each, Joined) for each in values):
             return None
         parts: list[Part] = []
         for each in values:
@@ -71,22 +70,22 @@ class Site:
         parts = [part for part in parts if 0 not in part.shape]
         if not 1 < len(parts) <= MOST_PARTS[op.axis] or len({x.shape[1 - op.axis] for x in values}) > 1:
             return None
-        joined = Joined(parts, op.axis, lambda *dense: _concatenated(op, dense), self._served)
+        in_vain = history.joins_in_vain
+        joined = Joined(parts, op.axis, partial(_concatenated, op), partial(in_vain.clear, self.place))
         (rows, cols), room = joined.shape, placement.DRIVER_SHARE * settings.current().memory
         if rows < cols or not specialise.FEWEST_JOINED_CELLS <= rows * cols <= room / 16:
             return None
-        self.tries += 1
-        return joined if joined.depth <= DEEPEST_JOIN else None
-
-    def _served(self) -> None:
-        self.has_served = True
+        # Only work that is repeated can find parts that it has seen before.
+        is_repeated = self.is_in_loop or history.joins.add(self.place, 1) > 1
+        is_tried = is_repeated and joined.depth <= DEEPEST_JOIN and in_vain.add(self.place, 1) <= MOST_TRIES
+        return joined if is_tried else None
 
 
 def is_local_dense(X: Value) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype == FLOAT64
 
 
-def _concatenated(op: Concat, parts: Sequence[Dense]) -> Any:
+def _concatenated(op: Concat, *parts: Dense) -> Any:
     from matfuse.backends.cpu.routines import copying
 
     return copying.concat(op, *parts)

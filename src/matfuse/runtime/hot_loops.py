@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,8 +10,10 @@ from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.blocks import LoopScope
 from matfuse.compiler.payback import SECONDS_TO_COMPILE
 from matfuse.ir import Block, Body, Call, For, If, While
-from matfuse.ir.program import all_reads, reads, walk
+from matfuse.ir.program import all_reads, bodies, reads
 from matfuse.ops.calls import usual_meaning
+from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.view import TRANSPOSE
 from matfuse.ops.signature import facts_of
 from matfuse.runtime.interpreter import Interpreter
 from matfuse.transforms.results import room_for_hoisting
@@ -75,7 +77,7 @@ class HotLoop:
         return reached
 
     def _has_decoded(self, variables: Variables, seconds: float) -> bool:
-        """Machine code takes only arrays. A compressed matrix is decoded only for small steps on its parts.
+        """Machine code takes only arrays. A compressed matrix stays so in a loop of products with it.
 
         `seconds` are what machine code would save.
         """
@@ -84,7 +86,7 @@ class HotLoop:
         if packed:
             dense = sum([facts_of(x).decoded.bytes for x in packed.values()])
             is_cheap = dense <= min(room_for_hoisting(), seconds * BYTES_DECODED_PER_SECOND)
-            if not (is_cheap and _reads_only_parts(self.loop, packed)):
+            if not is_cheap or _is_multiplied((self.loop,), packed.keys()):
                 return False
         decode_variables(variables, names)
         return True
@@ -96,19 +98,23 @@ class HotLoop:
         return seconds * (TENSOR_SLOWDOWN if has_matrices else 1)
 
 
-def _reads_only_parts(loop: For | While, names: Collection[str]) -> bool:
-    for statement in walk((loop,)):
-        if not isinstance(statement, Block):
-            if not reads(statement).isdisjoint(names):
-                return False
-            continue
-        graph = statement.graph
-        readers = [
-            reader for name, x in graph.variables.items() if name in names for reader in graph.readers[x]
-        ]
-        if not all(usual_meaning(reader.op).reads_part for reader in readers):
-            return False
-    return True
+def _is_multiplied(body: Body, names: Set[str]) -> bool:
+    """Whether every run of the body takes one of these variables into a product, or into a call that may."""
+    for statement in body:
+        if isinstance(statement, Block):
+            graph = statement.graph
+            readers = [
+                node
+                for name in graph.variables.keys() & names
+                for node in graph.readers[graph.variables[name]]
+            ]
+            if any(usual_meaning(reader.op) in (MATMUL, TRANSPOSE) for reader in readers):
+                return True
+        elif not isinstance(statement, If):
+            inner = [each for part in bodies(statement) for each in part]
+            if not reads(statement).isdisjoint(names) or _is_multiplied(tuple(inner), names):
+                return True
+    return False
 
 
 def _nodes(body: Body) -> float:

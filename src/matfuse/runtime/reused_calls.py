@@ -18,7 +18,7 @@ from matfuse.support import output
 from matfuse.values import Value
 
 SHORTEST_CALL = 1e-3  # seconds
-FEWEST_CELLS = 1 << 14  # in some argument, for a first call to be expected to be long
+LARGE_ARGUMENT = 1 << 14  # cells, with which a first call is expected to be long
 MOST_PRINTED = 1000  # pieces of text, which are printed again in place of the call
 
 
@@ -28,7 +28,7 @@ class ReusingCallee:
         self.seconds: float | None = None  # of the last call that ran
 
     def call(self, variables: Variables, wanted: int) -> list[Value]:
-        if self.seconds is None and any(getattr(x, "size", 0) >= FEWEST_CELLS for x in variables.values()):
+        if self.seconds is None and any(getattr(x, "size", 0) >= LARGE_ARGUMENT for x in variables.values()):
             self.seconds = SHORTEST_CALL
         start, history = time.perf_counter(), CURRENT.get()
         if not (history and (self.seconds or 0) >= SHORTEST_CALL and self._is_repeatable):
@@ -56,7 +56,7 @@ class ReusingCallee:
         self.seconds = seconds = time.perf_counter() - start
         history.name(tuple(results), key)
         if len(printed) <= MOST_PRINTED and seconds >= SHORTEST_CALL:
-            history.results.offer(key, (tuple(results), seconds, tuple(printed)), seconds)
+            history.results.offer(key, (tuple(results), seconds, tuple(printed)), seconds, self)
         return results
 
     @cached_property

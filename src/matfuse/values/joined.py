@@ -17,15 +17,15 @@ class Joined(Encoded):
     """Dense parts, one after another along `axis`.
 
     join        copies dense parts into one matrix
-    on_reuse    is called when a product has been taken part by part
+    on_gain     tells its maker that a product has found its parts' shares ready
     """
 
     encoding = "joined"
 
     def __init__(
-        self, parts: Sequence[Part], axis: int, join: Callable[..., Cells], on_reuse: Callable[[], None]
+        self, parts: Sequence[Part], axis: int, join: Callable[..., Cells], on_gain: Callable[[], None]
     ) -> None:
-        self.parts, self.axis, self.on_reuse = tuple(parts), axis, on_reuse
+        self.parts, self.axis, self._on_gain = tuple(parts), axis, on_gain
         self.bounds = (0, *accumulate([part.shape[axis] for part in parts]))
         rows, cols = parts[0].shape
         self.shape = (rows, self.bounds[-1]) if axis else (self.bounds[-1], cols)
@@ -34,7 +34,13 @@ class Joined(Encoded):
         self._dense: Cells | None = None
 
     def like(self, parts: Sequence[Part]) -> Joined:
-        return Joined(parts, self.axis, self._join, self.on_reuse)
+        return Joined(parts, self.axis, self._join, self._on_gain)
+
+    def note_gain(self) -> None:
+        self._on_gain()
+        for part in self.parts:
+            if isinstance(part, Joined):
+                part.note_gain()
 
     def spans(self) -> list[slice]:
         return [slice(start, stop) for start, stop in pairwise(self.bounds)]

@@ -25,7 +25,7 @@ def as_dense(matrix: Matrix) -> Dense:
 
 
 def as_sparse(matrix: Matrix) -> Sparse:
-    return matrix if isinstance(matrix, Sparse) else Sparse.from_dense(matrix)
+    return matrix if isinstance(matrix, Sparse) else Sparse.from_dense(as_dense(matrix))
 
 
 def count_nonzeros(matrix: Matrix) -> int:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from matfuse.compiler.reuse.tally import Tally
 from matfuse.values import Structured, Value, lineage
 from matfuse.values.joined import Joined
 from matfuse.values.lists import DmlList
@@ -29,6 +30,11 @@ class History:
 
     def __init__(self, budget: float) -> None:
         self.budget = budget
+        self.losses = Tally()  # the seconds that a result would have saved, if it had been made
+        self.joins = Tally()  # of large matrices, at each place in the script
+        self.joins_in_vain = Tally()  # those that were put off since the last one by which a product gained
+        self.under_way: set[bytes] = set()  # the keys of what some thread is computing
+        self.once_compressed: set[bytes] = set()
         self._marks: dict[int, lineage.Mark] = {}
         self._serials = itertools.count()
         self._numbers: dict[Hashable, bytes] = {}

@@ -15,7 +15,7 @@ import numpy as np
 from matfuse.backends.cpu import blas
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.reuse.history import CURRENT, History
-from matfuse.ops.core.contract import MATMUL
+from matfuse.ops.core.contract import MATMUL, PRODUCTS
 from matfuse.ops.library.by_parts import MultiplyParts
 from matfuse.ops.signature import facts_of
 from matfuse.plan import cost
@@ -29,6 +29,9 @@ ROWS_PER_COLUMN = 16  # in a chunk, so that its product is small beside it
 FEWEST_CHUNK_ROWS = 1024
 EXPECTED_MORE = 2  # times as many products of single columns as have been asked for so far
 LINE_BYTES = 64
+LEAST_WORK_FOR_THREADS = 5e8
+SECONDS_FOR_A_PART = 40e-6  # to look its product up, and to add that
+MOST_SHARE_SPENT = 0.6  # of the time for the whole product, if taking it by parts is to count as a gain
 
 
 def multiply(op: MultiplyParts, observer: Observer, X: Any, B: Any) -> Any:
@@ -40,10 +43,13 @@ def multiply(op: MultiplyParts, observer: Observer, X: Any, B: Any) -> Any:
     with np.errstate(all="ignore"):
         if not op.flipped:
             return _times(X, as_dense(B))
+        crossing = _Crossing(history, observer)
+        product = np.array(crossing.cross(X, B), order="C")
+    if crossing.seconds < MOST_SHARE_SPENT * _seconds(X, B):
         for side in (X, B):
             if isinstance(side, Joined):
-                side.on_reuse()
-        return np.array(_Crossing(history, observer).cross(X, B), order="C")
+                side.note_gain()
+    return product
 
 
 def _times(X: Part, B: Dense) -> Dense:
@@ -57,6 +63,7 @@ def _times(X: Part, B: Dense) -> Dense:
 class _Crossing:
     def __init__(self, history: History, observer: Observer) -> None:
         self.history, self.observer = history, observer
+        self.seconds = 0.0  # that it has spent, by the cost model
 
     def cross(self, A: Part, B: Part) -> Dense:
         """`t(A) %*% B`."""
@@ -78,7 +85,7 @@ class _Crossing:
 
     def _sum(self, left: Sequence[Part], right: Sequence[Part]) -> Dense:
         """Terms that another thread has begun come last, by when they should be ready."""
-        terms, under_way = dict[int, Dense](), self.history.results.under_way
+        terms, under_way = dict[int, Dense](), self.history.under_way
         for waits in (True, False):
             for at, (A, B) in enumerate(zip(left, right)):
                 if at not in terms and not (waits and under_way and self._key(A, B) in under_way):
@@ -97,31 +104,44 @@ class _Crossing:
         (wide_A, rows), (wide_B, cols) = _widened(A), _widened(B)
         if wide_A is A and wide_B is B:
             return self._remembered(A, B)
-        results, key = self.history.results, self._key(wide_A, wide_B)
-        is_known = results.find(self._key(A, B)) is not None
-        if is_known or results.wish(key, _seconds(A, B)) * EXPECTED_MORE < _seconds(wide_A, wide_B):
-            return self._remembered(A, B)
-        if not results.has_room(8 * wide_A.shape[1] * wide_B.shape[1]):
-            return self._remembered(A, B)
-        return self._remembered(wide_A, wide_B, is_wanted=True)[rows, cols]
+        results, losses = self.history.results, self.history.losses
+        if results.find(self._key(A, B)) is None:
+            lost = losses.add(self._key(wide_A, wide_B), _seconds(A, B))
+            if EXPECTED_MORE * lost >= _seconds(wide_A, wide_B) and results.has_room(
+                8 * wide_A.shape[1] * wide_B.shape[1]
+            ):
+                return self._remembered(wide_A, wide_B, is_wanted=True)[rows, cols]
+        return self._remembered(A, B)
 
     def _remembered(self, A: Dense, B: Dense, is_wanted: bool = False) -> Dense:
-        results, key, seconds = self.history.results, self._key(A, B), _seconds(A, B)
-        product: Any = results.find(key)
+        history, key, seconds = self.history, self._key(A, B), _seconds(A, B)
+        self.seconds += SECONDS_FOR_A_PART
+        product: Any = history.results.find(key)
         if product is not None:
             self.observer.reused("a part of a product", seconds)
             return product  # type: ignore[no-any-return]
-        results.under_way.add(key)
+        history.under_way.add(key)
         try:
-            if len(chunks := _chunks(A, B)) > 1:
-                left = [A[rows] for rows in chunks]
-                product = self._sum(left, left if A is B else [B[rows] for rows in chunks])
+            product = self._computed(A, B)
+            if is_wanted or A is B:
+                history.results.keep(key, product, seconds)
             else:
-                product = blas.tall_product(A, B)
-            results.offer(key, product, seconds, is_wanted or A is B)
+                history.results.offer(key, product, seconds, MultiplyParts)
         finally:
-            results.under_way.discard(key)
+            history.under_way.discard(key)
         return product  # type: ignore[no-any-return]
+
+    def _computed(self, A: Dense, B: Dense) -> Any:
+        if len(chunks := _chunks(A, B)) > 1:
+            left = [A[rows] for rows in chunks]
+            return self._sum(left, left if A is B else [B[rows] for rows in chunks])
+        self.seconds += _seconds(A, B)
+        return crossed(A, B)
+
+
+def crossed(A: Dense, B: Dense) -> Any:
+    is_long = 2 * A.size * B.shape[1] >= LEAST_WORK_FOR_THREADS
+    return blas.tall_product(A, B) if is_long else PRODUCTS[True, False].compute(A, B)
 
 
 def _seconds(A: Part, B: Part) -> float:

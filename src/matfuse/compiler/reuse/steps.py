@@ -58,16 +58,17 @@ class ReusingStep:
             history.results.make_room(self._output_bytes)
             for at, result in zip(missing, self._computed(function, missing, values)):
                 found[at] = result
-                self._note(history, keys[at], result, self._outputs[at].seconds)
+                self._note(history, keys[at], result, at)
         if len(missing) < len(keys):
             self.looks_in_vain = 0
             saved = sum([each.seconds for at, each in enumerate(self._outputs) if at not in missing])
             self.observer.reused(self.step.title, min(saved, self.step.seconds))
         return tuple(found) if isinstance(self.step, Fused) else found[0]
 
-    def _note(self, history: History, key: bytes, result: Any, seconds: float) -> None:
+    def _note(self, history: History, key: bytes, result: Any, at: int) -> None:
+        seconds = self._outputs[at].seconds
         history.name(result, key)
-        is_repeated = not self.is_kept or history.results.offer(key, result, seconds)
+        is_repeated = not self.is_kept or history.results.offer(key, result, seconds, (self, at))
         self.looks_in_vain = 0 if is_repeated else self.looks_in_vain + 1
 
     def _computed(
@@ -93,7 +94,8 @@ class ReusingStep:
     def _outputs(self) -> list[Output]:
         step = self.step
         if not isinstance(step, Fused):
-            return [Output((step.op, step.is_strided), tuple(range(len(step.inputs))), step.seconds)]
+            work = step.op, step.is_strided, step.outputs[0].facts.sparse
+            return [Output(work, tuple(range(len(step.inputs))), step.seconds)]
         parts = [_part(step, [node]) for node in step.outputs]
         return [Output(_work(part), tuple(map(step.reads.index, part.reads)), part.seconds) for part in parts]
 

@@ -52,7 +52,7 @@ def as_if_large():
         (blocks, "SECONDS_WORTH_OPTIMISING", 0),
         (blocks, "SMALLEST_COMPRESSED", 0),
         (specialise, "FEWEST_JOINED_CELLS", 2),
-        (parts, "FEWEST_CHUNK_ROWS", 8),
+        (parts, "FEWEST_CHUNK_CELLS", 96),
         (parts, "ROWS_PER_COLUMN", 1),
         (parts, "SECONDS_FOR_A_PART", 0),
         (results, "SECONDS_FOR_A_BYTE_AT_FIRST_SIGHT", 1e-15),

@@ -22,6 +22,16 @@ SHRUNK = {
         "--only factorise_rank_3 --peers systemds --timeout 300",
         r"rank_3 .*\d",
     ),
+    "race.py --folder benchmarks/reuse": (
+        "--only repeated_preparation --peers lineage --runs 1",
+        r"tion .*\d",
+    ),
+    "race.py --folder benchmarks/paramserv": ("--only dense_layers --runs 1", r"layers .*\d"),
+    "compression.py": ("--scale 0.004", r"(?s)\| csv \| \d.*rowSums\(X\)` \| \d"),
+    "systemds_api.py": (
+        "--only small_computes --scale 0.001 --runs 1 --no-systemds",
+        r"small_computes.*\d s",
+    ),
     "against.py": ("--only start-up --runs 1", r"\| one scalar line \| \d"),
     "properties.py": ("--only threads --scale 0.001 --runs 1", r"\| order \| \d"),
     "large_input.py": ("--only else", r"else.* \| \d"),

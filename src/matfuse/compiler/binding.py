@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from functools import partial
 from typing import Any, NamedTuple, TypeGuard
 
@@ -15,7 +15,7 @@ from matfuse.compiler.context import Context
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.remote import PlacedPlan
 from matfuse.compiler.reuse import history
-from matfuse.ir import Kind
+from matfuse.ir import Kind, Node
 from matfuse.ir.text import node_text
 from matfuse.ops.core.view import Slice, View
 from matfuse.ops.library.by_parts import MultiplyParts
@@ -37,24 +37,18 @@ class BoundPlan(NamedTuple):
 
 
 class Binder:
-    """`long_way` compiles what runs if a check of accuracy fails.
+    """`long_way` compiles what runs if a check of accuracy fails."""
 
-    With `ends_block`, the plan's outputs go to code that is compiled for them, and so may be left encoded.
-    """
-
-    def __init__(
-        self,
-        context: Context,
-        loop: Loop | None = None,
-        long_way: Compiler | None = None,
-        ends_block: bool = False,
-    ) -> None:
+    def __init__(self, context: Context, loop: Loop | None = None, long_way: Compiler | None = None) -> None:
         self.context, self.loop, self.long_way = context, loop or NO_LOOP, long_way
-        self.may_encode = ends_block and context.encodes
 
-    def bind(self, placed: PlacedPlan, last_uses: Collection[str]) -> BoundPlan:
+    def bind(
+        self, placed: PlacedPlan, last_uses: Collection[str], read_as_planned: Set[str] = frozenset()
+    ) -> BoundPlan:
+        """Outputs may be left encoded, but for those that other plans will read with the facts known now."""
         plan, functions = placed.plan, {}
         outputs = set(plan.graph.outputs.values())
+        plain = {node for name, node in plan.graph.outputs.items() if name in read_as_planned}
         for step in plan.steps:
             dying = [
                 plan.last_reader[node] is step
@@ -75,7 +69,7 @@ class Binder:
                 bound = self._reusing(step, plan, bound)
             if step in placed.undecided and self.context.offload:
                 bound = bound.wrapped(partial(self.context.offload, step, span))
-            if self.may_encode and _may_be_left_encoded(step, plan):
+            if self.context.encodes and not bound.in_place and _may_be_left_encoded(step, plan, plain):
                 bound = self._encoding(step, span, bound)
             if self.context.observer.times_steps:
                 bound = bound.wrapped(partial(TimedStep, self.context.observer, step, span))
@@ -145,10 +139,12 @@ def _handles_many_cells(step: Step) -> bool:
     )
 
 
-def _may_be_left_encoded(step: Step, plan: Plan) -> TypeGuard[Operation]:
-    if not (isinstance(step, Operation) and step.op.encoder) or step.outputs[0] in plan.last_reader:
+def _may_be_left_encoded(step: Step, plan: Plan, plain: Set[Node]) -> TypeGuard[Operation]:
+    if not (isinstance(step, Operation) and step.op.encoder):
         return False
-    return step.outputs[0].facts.is_opaque or _handles_many_cells(step)
+    (result,) = step.outputs
+    is_read = result in plan.last_reader or result in plain
+    return not is_read and (result.facts.is_opaque or _handles_many_cells(step))
 
 
 class TimedStep:

@@ -25,9 +25,9 @@ from matfuse.values import Dense
 from matfuse.values.compressed import Compressed
 
 WIDEST_PRODUCT = 8
-SECONDS_TO_COMPRESS_A_CELL = 4e-9
+SECONDS_TO_COMPRESS_A_CELL = 7e-9
 SECONDS_FOR_ITS_KERNELS = 0.1
-SECONDS_PER_CODE = 0.3e-9  # in a product with one column
+SECONDS_PER_CODE = 0.35e-9  # in a product with one column
 CODES_FOR_A_ROW = 4  # what it costs that the product's other side leaves the kernel
 LEAST_SAVING = 0.25  # of the dense time
 

@@ -25,6 +25,8 @@ from matfuse.values.lists import DmlList
 
 MOST_PARTS = {DOWN: 256, ACROSS: 16}  # a product has a block for each pair of parts that lie side by side
 DEEPEST_JOIN = 3
+UNJUDGED_TRY = 1 / 16  # what a join counts for until it is multiplied or copied
+COLUMNS_BESIDE_LABELS = 32  # a long vector counts as large, since it may be multiplied by a matrix in parts
 MOST_TRIES = 3  # joins in a row that are put off, though no product gains by it
 
 
@@ -71,14 +73,23 @@ class Site:
         if not 1 < len(parts) <= MOST_PARTS[op.axis] or len({x.shape[1 - op.axis] for x in values}) > 1:
             return None
         in_vain = history.joins_in_vain
-        joined = Joined(parts, op.axis, partial(_concatenated, op), partial(in_vain.clear, self.place))
+
+        def note_outcome(has_gained: bool) -> None:
+            if has_gained:
+                in_vain.clear(self.place)
+            else:
+                in_vain.add(self.place, 1)
+
+        joined = Joined(parts, op.axis, partial(_concatenated, op), note_outcome)
         (rows, cols), room = joined.shape, placement.DRIVER_SHARE * settings.current().memory
-        if rows < cols or not specialise.FEWEST_JOINED_CELLS <= rows * cols <= room / 16:
+        is_large = rows * max(cols, COLUMNS_BESIDE_LABELS) >= specialise.FEWEST_JOINED_CELLS
+        if rows < cols or not is_large or 16 * rows * cols > room:
             return None
         # Only work that is repeated can find parts that it has seen before.
         is_repeated = self.is_in_loop or history.joins.add(self.place, 1) > 1
-        is_tried = is_repeated and joined.depth <= DEEPEST_JOIN and in_vain.add(self.place, 1) <= MOST_TRIES
-        return joined if is_tried else None
+        if not is_repeated or joined.depth > DEEPEST_JOIN:
+            return None
+        return joined if in_vain.add(self.place, UNJUDGED_TRY) <= MOST_TRIES else None
 
 
 def is_local_dense(X: Value) -> bool:

@@ -105,10 +105,12 @@ class HoistedBlock:
         self.graph, self.job = compilation.after(stages.specialise), compilation.job
         self.body = body
         self.preheaders: list[tuple[tuple[str, ...], Preheader]] = []
+        read = stages.read_by_steps(compilation.after(stages.place))  # the others may be left encoded
         for depth, graph in compilation.after(stages.hoist).preheaders.items():
             own = Preheader(functions.preheaders[depth].function, tuple(graph.outputs))
             may_be_remote = bool(compilation.after(stages.place).preheaders[depth].undecided)
-            self.preheaders.append((own.temporaries, loop.keep(own, (_work(graph), may_be_remote), depth)))
+            work = _work(graph), may_be_remote, tuple([name in read for name in graph.outputs])
+            self.preheaders.append((own.temporaries, loop.keep(own, work, depth)))
 
     def run(self, variables: Variables) -> None:
         try:

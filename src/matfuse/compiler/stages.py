@@ -93,13 +93,25 @@ def place(plans: Parts[Plan], job: Job) -> Parts[PlacedPlan]:
 def bind(placed: Parts[PlacedPlan], job: Job) -> Parts[BoundPlan]:
     """Lower each fusion group to a tile program, and choose each step's function and reused buffer."""
     long_way = partial(_long_way, job.context)
-    body = Binder(job.context, job.loop, long_way, ends_block=True).bind(placed.body, job.last_uses)
+    body = Binder(job.context, job.loop, long_way).bind(placed.body, job.last_uses)
     around = [loop.outer for loop, _ in job.loop.nest()] if job.loop else []
+    read = read_by_steps(placed)
     preheaders = {
-        depth: Binder(job.context, around[depth - 1], long_way).bind(preheader, ())
+        depth: Binder(job.context, around[depth - 1], long_way).bind(preheader, (), read)
         for depth, preheader in placed.preheaders.items()
     }
     return Parts(body, preheaders)
+
+
+def read_by_steps(placed: Parts[PlacedPlan]) -> set[str]:
+    """The variables that are not just handed on."""
+    plans = [each.plan for each in (placed.body, *placed.preheaders.values())]
+    handed_on = [node for each in plans[1:] for node in each.graph.outputs.values()]  # under another name
+    return {
+        node.name
+        for node in (*handed_on, *[x for each in plans for x in each.last_reader])
+        if node.is_variable
+    }
 
 
 def generate(bound: Parts[BoundPlan], job: Job) -> Parts[Generated]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from matfuse.ir import Builder, Facts, Graph, Kind, Node
 from matfuse.ir.facts import FLOAT64
+from matfuse.ir.graph import reachable
 from matfuse.ops.core.concat import CBIND, Concat
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.decode import DECODE, encoded_source
@@ -58,7 +59,7 @@ class _Pusher:
             return build.add(DECODE, build.variable(node.name, self.encoded[node.name]))
         if op is MATMUL:
             product = Node(op, inputs, node.facts)
-            return self._product_on_codes(build, product) or self._product_by_parts(build, product)
+            return self._product_on_codes(build, product) or self._product_by_parts(build, product, node)
         if not any(map(encoded_source, inputs)):
             return None
         if (first := op.encoded_from) is not None:
@@ -111,13 +112,14 @@ class _Pusher:
                 return build.add(TRANSPOSE, build.add(MultiplyCodes(True), X, rows))
         return None
 
-    def _product_by_parts(self, build: Builder, product: Node) -> Node | None:
-        """In a loop that keeps reading a joined matrix, one copy serves better, except for `t(X) %*% X`."""
+    def _product_by_parts(self, build: Builder, product: Node, old: Node) -> Node | None:
+        """A loop that keeps multiplying a joined matrix by new values is better served by one copy of it."""
         A, B, is_flipped = _factors(product)
         X = encoded_source(A, JOINED)
         if X is None or B.facts.sparse or B.facts.dtype != FLOAT64 or product.facts.cells > A.facts.cells / 4:
             return None
-        if not (is_flipped and A is B) and (X.name in self.invariant or self._is_copied_anyway(X)):
+        varies = any(x.is_variable and x.name not in self.invariant for x in reachable([old]))
+        if (varies and X.name in self.invariant) or (A is not B and self._is_copied_anyway(X)):
             return None
         return build.add(MultiplyParts(is_flipped), X, (is_flipped and encoded_source(B, JOINED)) or B)
 

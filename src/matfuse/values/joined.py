@@ -17,36 +17,40 @@ class Joined(Encoded):
     """Dense parts, one after another along `axis`.
 
     join        copies dense parts into one matrix
-    on_gain     tells its maker that a product has found its parts' shares ready
+    on_outcome  tells its maker whether a product has gained by the parts
     """
 
     encoding = "joined"
 
     def __init__(
-        self, parts: Sequence[Part], axis: int, join: Callable[..., Cells], on_gain: Callable[[], None]
+        self, parts: Sequence[Part], axis: int, join: Callable[..., Cells], on_outcome: Callable[[bool], None]
     ) -> None:
-        self.parts, self.axis, self._on_gain = tuple(parts), axis, on_gain
+        self.parts, self.axis, self._on_outcome = tuple(parts), axis, on_outcome
         self.bounds = (0, *accumulate([part.shape[axis] for part in parts]))
         rows, cols = parts[0].shape
         self.shape = (rows, self.bounds[-1]) if axis else (self.bounds[-1], cols)
         self.depth: int = 1 + max([part.depth if isinstance(part, Joined) else 0 for part in parts])
-        self._join = join
+        self._join, self._is_judged = join, False
         self._dense: Cells | None = None
 
     def like(self, parts: Sequence[Part]) -> Joined:
-        return Joined(parts, self.axis, self._join, self._on_gain)
+        return Joined(parts, self.axis, self._join, self._on_outcome)
 
-    def note_gain(self) -> None:
-        self._on_gain()
+    def note_outcome(self, has_gained: bool) -> None:
+        """Of putting the copy off. Only the first loss counts."""
+        if has_gained or not self._is_judged:
+            self._on_outcome(has_gained)
+        self._is_judged = True
         for part in self.parts:
             if isinstance(part, Joined):
-                part.note_gain()
+                part.note_outcome(has_gained)
 
     def spans(self) -> list[slice]:
         return [slice(start, stop) for start, stop in pairwise(self.bounds)]
 
     def to_dense(self) -> Cells:
         if (dense := self._dense) is None:
+            self.note_outcome(has_gained=False)
             dense = self._dense = self._join(*map(decoded, self.parts))
             self.parts = self._within(dense).parts
         return dense

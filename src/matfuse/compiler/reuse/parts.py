@@ -26,7 +26,7 @@ from matfuse.values.memory import require_dense
 DOWN, ACROSS = 0, 1
 MOST_CHUNKS = 64
 ROWS_PER_COLUMN = 16  # in a chunk, so that its product is small beside it
-FEWEST_CHUNK_ROWS = 1024
+FEWEST_CHUNK_CELLS = 1 << 17
 EXPECTED_MORE = 2  # times as many products of single columns as have been asked for so far
 LINE_BYTES = 64
 LEAST_WORK_FOR_THREADS = 5e8
@@ -45,10 +45,9 @@ def multiply(op: MultiplyParts, observer: Observer, X: Any, B: Any) -> Any:
             return _times(X, as_dense(B))
         crossing = _Crossing(history, observer)
         product = np.array(crossing.cross(X, B), order="C")
-    if crossing.seconds < MOST_SHARE_SPENT * _seconds(X, B):
-        for side in (X, B):
-            if isinstance(side, Joined):
-                side.note_gain()
+    for side in (X, B):
+        if isinstance(side, Joined):
+            side.note_outcome(has_gained=crossing.seconds < MOST_SHARE_SPENT * _seconds(X, B))
     return product
 
 
@@ -101,7 +100,8 @@ class _Crossing:
 
         Once such products have cost as much as one for all its columns would, that one is taken.
         """
-        (wide_A, rows), (wide_B, cols) = _widened(A), _widened(B)
+        wide_A, rows = _widened(A)
+        wide_B, cols = (wide_A, rows) if A is B else _widened(B)
         if wide_A is A and wide_B is B:
             return self._remembered(A, B)
         results, losses = self.history.results, self.history.losses
@@ -189,7 +189,9 @@ def _chunks(A: Dense, B: Dense) -> list[slice]:
     if not (isinstance(whole, np.ndarray) and A.flags.c_contiguous and whole.size > A.size):
         return []
     row_bytes, widest = A.shape[1] * A.itemsize, max(A.shape[1], B.shape[1])
-    length = max(whole.nbytes // row_bytes // MOST_CHUNKS, ROWS_PER_COLUMN * widest, FEWEST_CHUNK_ROWS)
+    length = max(
+        whole.nbytes // row_bytes // MOST_CHUNKS, ROWS_PER_COLUMN * widest, FEWEST_CHUNK_CELLS // widest
+    )
     top = (A.ctypes.data - whole.ctypes.data) // row_bytes
     cuts = range(-top % length or length, len(A), length) if len(A) > 2 * length else ()
     return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(A)])]

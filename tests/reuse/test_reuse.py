@@ -92,6 +92,12 @@ def test_folds_with_an_intercept(crossed):
     assert crossed.count((80, 12, 12)) == 8
 
 
+def test_folds_that_an_inner_loop_leaves_unchanged(crossed):
+    script = RIDGE % "X = cbind(X, matrix(1, nrow(X), 1))" + FOLDS % ("for", "ridge(rbind(A), rbind(b), j)")
+    watcher = watched(script.replace("R[i, 1] = ", "for (j in 1:5) R[i, 1] = R[i, 1] + "))
+    assert crossed.count((80, 12, 12)) == 8 and watcher.largest_dense <= 80 * 12
+
+
 def test_folds_are_still_found_after_the_matrix_has_been_copied(crossed):
     watched(RIDGE % "for (k in 1:2) if (max(X) > 9) stop()" + FOLDS % ("for", "ridge(rbind(A), rbind(b), 1)"))
     assert sum(rows for rows, *cols in crossed if cols == [12, 12]) == 640

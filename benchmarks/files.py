@@ -134,10 +134,13 @@ def hdf5(megabytes, with_systemds, memory):
     read, *_ = python('io.read("x.h5")', "import h5py")
     write, *_ = python('io.write(X, "y.h5")', 'X = io.read("x.h5")')
     row(f"read {label}", read, "h5py", python('h5py.File("x.h5")["X"][()]', "import h5py")[0])
-    steps = ['X = read("x.h5", dataset="X"); print(sum(X))', 'write(X, "z.h5", format="hdf5", dataset="X")']
-    for task, ours, theirs in zip(
-        (f"read {label}", "write it"), (read, write), systemds(steps, with_systemds)
-    ):
+    steps = [
+        'X = read("x.h5", dataset="X"); print(sum(X))',
+        "X = X + 1; print(sum(X))",  # or SystemDS would copy the file
+        'write(X, "z.h5", format="hdf5", dataset="X")',
+    ]
+    peer = systemds(steps, with_systemds)[::2]
+    for task, ours, theirs in zip((f"read {label}", "write it"), (read, write), peer):
         row(task, ours, "SystemDS", theirs)
 
 

@@ -8,7 +8,6 @@ from typing import IO, Any
 import numpy as np
 
 from matfuse.io.description import Cells, Damage
-from matfuse.io.tidy_lines import columns_of
 from matfuse.values import Matrix, as_sparse
 from matfuse.values.sparse import index_type
 from matfuse.values.spellings import NUMBER, quoted
@@ -20,11 +19,11 @@ ONE_SPACE = bytes.maketrans(b"\t\x1a", b"  ")
 def parse_fields(text: bytes, types: list[Any]) -> list[Any]:
     """A vector for each field of the lines. `types` are NumPy's; blank lines and comments are passed over."""
     try:
-        return columns_of(text, types)
+        return _columns(text, types)
     except ValueError:
         text = _tidied(text)
     try:
-        return columns_of(_without_blank_lines(text), types)
+        return _columns(text, types)
     except ValueError as refusal:
         raise _first_damage(text, types) or Damage(
             f"cannot parse the lines from here on: {refusal}", 0
@@ -41,7 +40,7 @@ def parse_cells(text: bytes, shape: tuple[int, int], has_values: bool = True) ->
         is_outside = np.column_stack([(rows < 1) | (rows > shape[0]), (cols < 1) | (cols > shape[1])])
         for at, field in np.argwhere(is_outside & is_cell[:, None])[:1]:
             if min(rows[at], cols[at]) < 1:
-                message = _no_such_cell(rows[at], cols[at])
+                message = f"there is no cell ({rows[at]}, {cols[at]}): rows and columns count from 1"
             else:
                 message = f"cell ({rows[at]}, {cols[at]}) is outside the {shape[0]} x {shape[1]} matrix"
             raise Damage(message, line_of_entry(text, at), int(field))
@@ -69,6 +68,27 @@ def write_cells(matrix: Matrix, file: IO[bytes], first_row: int) -> None:
     write_rows(file, matrix, lines, every_cell=False)
 
 
+def _columns(text: bytes, types: list[Any]) -> list[Any]:
+    """Raises `ValueError` unless the lines are tidy and whole."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    if b"x" in text or b"X" in text:  # Arrow would read 0x10 as 16
+        raise ValueError("a number holds an x")
+    if not text or text.isspace():
+        return [np.empty(0, type) for type in types]
+    names = [str(at) for at in range(len(types))]
+    text = text if text.endswith(b"\n") else text + b"\n"
+    table = pa.csv.read_csv(
+        pa.BufferReader(text),
+        pa.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+        pa.csv.ParseOptions(delimiter=" ", quote_char=False),
+        pa.csv.ConvertOptions(column_types=dict(zip(names, map(pa.from_numpy_dtype, types))), null_values=[]),
+    )
+    chunks = [cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks() for cells in table.columns]
+    return [np.frombuffer(chunk.buffers()[1], type, len(chunk)) for chunk, type in zip(chunks, types)]
+
+
 def _tidied(text: bytes) -> bytes:
     """The same lines, with one space between fields and no comments."""
     text = text.translate(ONE_SPACE).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -79,16 +99,6 @@ def _tidied(text: bytes) -> bytes:
     text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n").strip(b" ")
     # Fortran writes 1.5D+03.
     return re.sub(rb"(?<=[0-9.])[dD](?=[-+]?[0-9])", b"e", text) if b"D" in text or b"d" in text else text
-
-
-def _no_such_cell(row: object, col: object) -> str:
-    return f"there is no cell ({row}, {col}): rows and columns count from 1"
-
-
-def _without_blank_lines(text: bytes) -> bytes:
-    while b"\n\n" in text:
-        text = text.replace(b"\n\n", b"\n")
-    return text.removeprefix(b"\n")
 
 
 def _first_damage(text: bytes, types: list[Any]) -> Damage | None:
@@ -103,6 +113,4 @@ def _first_damage(text: bytes, types: list[Any]) -> Damage | None:
                     return Damage(f"{quoted(field)} is not a number", number, at)
             elif not re.fullmatch(r"-?[0-9]{1,19}", field) or abs(int(field)) > np.iinfo(type).max:
                 return Damage(f"{quoted(field)} is not a {('row', 'column')[at]} of the matrix", number, at)
-            elif field.startswith("-"):
-                return Damage(_no_such_cell(*fields[:2]), number, at)
     return None

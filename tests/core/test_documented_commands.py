@@ -26,7 +26,7 @@ SHRUNK = {
         "--only repeated_preparation --peers lineage --runs 1",
         r"tion .*\d",
     ),
-    "race.py --folder benchmarks/paramserv": ("--only dense_layers --runs 1", r"layers .*\d"),
+    "race.py --folder benchmarks/paramserv": ("--only averaged_convnets --peers systemds", r"convnets .*\d"),
     "compression.py": ("--scale 0.004", r"(?s)\| csv \| \d.*rowSums\(X\)` \| \d"),
     "systemds_api.py": (
         "--only small_computes --scale 0.001 --runs 1 --no-systemds",
@@ -66,7 +66,7 @@ def benchmarks():
 @pytest.mark.parametrize(("kind", "command"), benchmarks().items(), ids=list(benchmarks()))
 def test_benchmark(kind, command):
     words, row = SHRUNK[kind]
-    if "--peers systemds" in words and not shutil.which("java"):
+    if re.search("--peers (systemds|lineage)", words) and not shutil.which("java"):
         pytest.skip("SystemDS needs Java")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     command = command.replace("../other", ".")

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
+import matfuse as mf
 from matfuse.systemds.operator import Matrix, Scalar
 from matfuse.systemds.utils import converters
 
@@ -184,10 +185,11 @@ def test_a_frame_replaces_text_that_looks_like_dml(sds, text):
 
 
 @pytest.mark.parametrize("matrix", [[[1, 0.3], [0.3, 0.09]], [[2, 1], [1, 2]], [[1, -3], [0, 2]], A.T @ A])
-def test_the_first_largest_cell_of_an_eigenvector_is_positive(sds, matrix):
+def test_eigenvectors_have_the_signs_that_dml_gives_them(sds, matrix):
     values, vectors = sds.from_numpy(np.array(matrix)).eigen().compute()
     np.testing.assert_allclose(matrix @ vectors, vectors * values.T, atol=1e-9)
-    assert all(max(vector.round(6), key=abs) > 0 for vector in vectors.T)
+    in_dml = mf.run("[values, V] = eigen(A)", inputs={"A": np.array(matrix)}, outputs=["V"])
+    np.testing.assert_array_equal(vectors, in_dml["V"])
 
 
 @pytest.mark.parametrize("words", [("true", "false"), ("TRUE", "FALSE"), (True, False)])

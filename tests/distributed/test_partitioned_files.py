@@ -97,6 +97,19 @@ def test_transforms_run_on_a_partitioned_frame(table, capsys):
     assert capsys.readouterr().out == printed
 
 
+@pytest.mark.parametrize("options", [{"mode": "singlenode"}, SMALL], ids=["local", "partitioned"])
+def test_metadata_that_has_lost_its_imputed_values_warns_once(table, capsys, options):
+    script = """
+    F = read(path, data_type="frame", header=TRUE)
+    [X, M] = transformencode(target=F, spec=spec)
+    Y = transformapply(target=F, spec=spec, meta=map(M, "x -> x"))
+    """
+    with inline_cluster():
+        Y = dml_values(script, table, ["Y"], **options)["Y"]
+    assert hasattr(Y, "blocks") == (options is SMALL)
+    assert capsys.readouterr().err.count("missing cells of `weight` stay missing") == 1
+
+
 @pytest.mark.parametrize("format", ["csv", "text", "binary", "parquet", "jsonl"])
 def test_a_partitioned_frame_is_written_and_read_again(table, format):
     script = f"""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from matfuse.backends.distributed.partitioned import (
 from matfuse.ops.library.bounds import to_range
 from matfuse.ops.library.frames.casts import FRAME_AS_MATRIX, MATRIX_AS_FRAME
 from matfuse.ops.library.frames.printing import FRAME_TO_STRING
-from matfuse.ops.library.frames.transforms import TRANSFORM_APPLY
 from matfuse.values import Value
 from matfuse.values.frame import Frame
 
@@ -30,15 +30,23 @@ def transform_encode(job: Job, F: AnyFrame, spec: str) -> Value:
 
     transforms = parse_spec(spec, _first_rows(job, F, 1).names)
     meta = fit(job.gather(summarise, [(block, transforms) for (block,) in job.panels(F)[1]]), transforms)
-    return transform_apply(job, F, spec, meta), meta
+    return _encoded(job, F, transforms, meta), meta
 
 
 def transform_apply(job: Job, F: AnyFrame, spec: str, meta: AnyFrame) -> Value:
-    _, windows = job.panels(F)
+    from matfuse.ops.library.frames.transform.metadata import transforms_to_apply
+
     fitted = job.local(meta)
+    return _encoded(job, F, transforms_to_apply(_first_rows(job, F, 1), spec, fitted), fitted)
+
+
+def _encoded(job: Job, F: AnyFrame, transforms: Sequence[Any], fitted: Frame) -> Value:
+    from matfuse.ops.library.frames.transform import encode
+
+    _, windows = job.panels(F)
     shared = job.whole(fitted, len(windows)) if 0 not in fitted.shape else fitted
-    calls = [(block, spec, shared) for (block,) in windows]
-    blocks = job.blocks(TRANSFORM_APPLY.reference, calls, 12 * F.shape[0] * F.shape[1])
+    calls = [(block, transforms, shared) for (block,) in windows]
+    blocks = job.blocks(encode, calls, 12 * F.shape[0] * F.shape[1])
     if not any(block.summary.shape[0] for block in blocks):  # every row was omitted
         return np.zeros(blocks[0].summary.shape)
     return stacked(job.cluster, blocks)

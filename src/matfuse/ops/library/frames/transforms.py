@@ -20,11 +20,10 @@ def TRANSFORM_ENCODE(target: Frame, spec: str) -> tuple[Matrix, Frame]:
 @operator("transformapply", distributed="frames.transform_apply")
 def TRANSFORM_APPLY(target: Frame, spec: str, meta: Frame) -> Matrix:
     """Encodes a frame with what `transformencode` fitted."""
-    from matfuse.ops.library.frames.transform import encode, parse_spec
-    from matfuse.ops.library.frames.transform.metadata import require_fitted_columns
+    from matfuse.ops.library.frames.transform import encode
+    from matfuse.ops.library.frames.transform.metadata import transforms_to_apply
 
-    require_fitted_columns(target, meta)
-    return encode(target, parse_spec(spec, target.names), meta)
+    return encode(target, transforms_to_apply(target, spec, meta), meta)
 
 
 @operator("transformdecode")

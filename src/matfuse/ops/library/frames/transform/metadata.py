@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from matfuse.ops.library.frames.transform.spec import Transform
+from matfuse.ops.library.frames.transform.spec import Transform, parse_spec
+from matfuse.support import output
 from matfuse.support.errors import ArgumentError, ShapeError
 from matfuse.values.frame import Column, Frame, default_names
 from matfuse.values.frame_cells import as_text, format_doubles, whole
@@ -62,7 +63,21 @@ def bins_of(column: Column) -> tuple[Doubles, Doubles]:
     raise _misfit(column, "binned")
 
 
-def require_fitted_columns(frame: Frame, meta: Frame) -> None:
+def transforms_to_apply(frame: Frame, spec: str, meta: Frame) -> Sequence[Transform]:
+    """The spec for this frame's columns, checked against what was fitted."""
+    _require_fitted_columns(frame, meta)
+    transforms = parse_spec(spec, frame.names)
+    for transform, fitted in zip(transforms, meta.columns):
+        if transform.imputation and fitted.imputed is None:
+            message = (
+                f"missing cells of `{transform.name}` stay missing, since the metadata has no value for them."
+                " Either the whole column was missing in the fit, or the metadata was rebuilt from its cells"
+            )
+            output.write(output.Notice(message, topic=message))
+    return transforms
+
+
+def _require_fitted_columns(frame: Frame, meta: Frame) -> None:
     """New data often lacks the label, so the error says how to apply a transform to the other columns."""
     cols, fitted = frame.shape[1], meta.shape[1]
     if cols == fitted:

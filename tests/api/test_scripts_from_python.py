@@ -58,6 +58,13 @@ def test_tables_are_frames(table):
     assert out["G"].to_pydict() == {"name": ["a", None], "size": [1.5, 2.5]}
 
 
+def test_periods_and_intervals_are_text_and_sparse_columns_are_numbers():
+    months, sparse = pd.PeriodIndex(["2020-01", None], freq="M"), pd.arrays.SparseArray([0, 2])
+    F = pd.DataFrame({"month": months, "bin": pd.cut([1.5, 9], [1, 2]), "count": sparse})
+    cells = mf.run("G = F", {"F": F}, "G")["G"].to_pydict()
+    assert cells == {"month": ["2020-01", None], "bin": ["(1, 2]", None], "count": [0, 2]}
+
+
 def test_run_names_what_is_missing(tmp_path):
     with pytest.raises(mf.ArgumentError, match="give each value its name"):
         mf.run("total = 1", [np.eye(2)])

@@ -1,11 +1,15 @@
 """Values cross exactly, without copies, and without surprises for the caller's own data."""
 
 import math
+import pickle
 
+import dask.array
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from clusters import inline_cluster
 
 import matfuse as mf
 from matfuse.systemds.operator import Matrix, Scalar
@@ -197,3 +201,60 @@ def test_a_frame_replaces_booleans_by_their_text(sds, words):
     table = pd.DataFrame({"flag": [True, False], "count": [1, 0]})
     result = sds.from_pandas(table).replace(*words).compute()
     pd.testing.assert_frame_equal(result, table.assign(flag=False))
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        (pd.PeriodIndex(["2020-01", None], freq="M"), ["2020-01", "missing"]),
+        (pd.to_timedelta([1, None], "D"), ["1 days 00:00:00", "missing"]),
+        (pd.cut([1.5, 9], [1, 2, 3]), ["(1, 2]", "missing"]),
+        (pd.Categorical([3, None]), ["3", "missing"]),
+        (pd.arrays.SparseArray([0.0, 2.0], fill_value=0), [0, 2]),
+    ],
+)
+def test_columns_of_pandas_own_types_keep_their_meaning(sds, column, cells):
+    table = sds.from_pandas(pd.DataFrame({"a": column}))[0:2].compute()
+    assert list(table.a.fillna("missing")) == cells
+
+
+def test_metadata_that_went_through_pandas_still_imputes(sds):
+    spec = '{"recode": ["c"], "impute": [{"name": "n", "method": "global_mean"}]}'
+    F = sds.from_pandas(pd.DataFrame({"c": ["a", "b", "a"], "n": [1.0, None, 3.0]}))
+    meta = pickle.loads(pickle.dumps(F.transform_encode(spec=spec)[1].compute()))
+    assert F.transform_apply(spec=spec, meta=sds.from_pandas(meta)).compute()[:, 1].tolist() == [1, 2, 3]
+    assert not sds.get_stderr()
+    meta.attrs.clear()
+    assert np.isnan(F.transform_apply(spec=spec, meta=sds.from_pandas(meta)).compute()[1, 1])
+    assert "missing cells of `n` stay missing" in sds.get_stderr()[0]
+
+
+def test_a_comparison_of_matrices_is_a_condition_where_its_cells_agree(sds):
+    X = sds.from_numpy(A)
+    assert [bool(each) for each in (X[0, 1] > 0, X[0, 1] > 1, X >= 0, X < 0, X * 0)] == [1, 0, 1, 0, 1]
+    with pytest.raises(ValueError, match="only some cells"):
+        bool(X > 5)
+
+
+@pytest.mark.parametrize("name", ["2020/01", "001", "TRUE"])
+def test_the_name_of_a_dataset_is_text(sds, tmp_path, name):
+    sds.from_numpy(A).write(tmp_path / "a.h5", format="hdf5", dataset=name).compute()
+    with h5py.File(tmp_path / "a.h5") as file:
+        np.testing.assert_array_equal(file[name], A)
+    np.testing.assert_array_equal(sds.read(tmp_path / "a.h5", dataset=name).compute(), A)
+
+
+@pytest.mark.parametrize("missing", ["-999", '"-999"', 'list("x", "-999")', ["-999"]])
+def test_the_words_for_missing_cells_are_text_or_a_list(sds, tmp_path, missing):
+    (tmp_path / "a.csv").write_text("1,-999\n2,3\n")
+    X = sds.read(tmp_path / "a.csv", format="csv", header="FALSE", naStrings=missing)
+    np.testing.assert_array_equal(X.compute(), [[1, math.nan], [2, 3]])
+
+
+def test_a_result_that_stays_on_workers_for_mf_comes_as_an_array(sds, tmp_path):
+    X = dask.array.from_array(np.tile(A, (500, 1)), chunks=(750, 3))
+    with inline_cluster(tmp_path), mf.configure(mode="dask"):
+        assert isinstance(mf.run("Y = X + 1", {"X": X}, "Y")["Y"], dask.array.Array)
+        result = (sds.from_numpy(X) + 1).compute()
+    assert type(result) is np.ndarray
+    np.testing.assert_array_equal(result, np.tile(A + 1, (500, 1)))

@@ -257,7 +257,7 @@ def _frame(table: Any) -> Frame:
     try:
         if hasattr(table, "iloc"):
             table = table.to_frame() if table.ndim == 1 else table
-            columns = [pa.array(table.iloc[:, place], from_pandas=True) for place in range(table.shape[1])]
+            columns = [_arrow_cells(table.iloc[:, place]) for place in range(table.shape[1])]
             return Frame.from_arrow(pa.table(columns, names=list(map(str, table.columns))))
         return Frame.from_arrow(pa.table(table))
     except Error:
@@ -269,6 +269,18 @@ def _frame(table: Any) -> Frame:
         raise ArgumentError(
             f"cannot make a frame of this {type(table).__name__}: {refusal}", hint=hint
         ) from None
+
+
+def _arrow_cells(column: Any) -> Any:
+    """Of a pandas column. Arrow would keep only the ordinals of periods, and the ends of intervals."""
+    import pyarrow as pa
+
+    cells = pa.array(column.sparse.to_dense() if hasattr(column, "sparse") else column, from_pandas=True)
+    if isinstance(
+        cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type, pa.ExtensionType
+    ):
+        return pa.array(column.map(str, na_action="ignore").astype("string"))
+    return cells
 
 
 def _read(script: Script) -> tuple[str, str]:

@@ -11,10 +11,11 @@ import numpy as np
 
 from matfuse.api.exchange import is_labelled, is_table
 from matfuse.io import metadata
+from matfuse.ops.library.files import READ
 from matfuse.systemds.operator import Combine, Frame, List, Matrix, OperationNode, Scalar, Source
 from matfuse.systemds.operator.nodes.functions import KINDS
 from matfuse.systemds.script_building.dag import ITSELF
-from matfuse.systemds.script_building.strings import Text, unquoted
+from matfuse.systemds.script_building.strings import Text, unquoted, with_text_kept
 from matfuse.systemds.session import Session
 from matfuse.values import Sparse
 
@@ -33,7 +34,7 @@ class SystemDSContext(Session):
         return Matrix(self, ITSELF, local_data=mat.to_numpy() if is_labelled(mat) else mat)
 
     def from_pandas(self, df: Any, *args: Any, **kwargs: Any) -> Frame:
-        """A pandas DataFrame or Series, without its index. Its cells are read at `compute`."""
+        """A pandas DataFrame, whose cells are read at `compute`, or a Series. The index is left out."""
         if not (is_labelled(df) or is_table(df)):
             raise ValueError(f"a frame comes from a pandas DataFrame or Series, not a {type(df).__name__}")
         return Frame(self, ITSELF, local_data=df.to_frame() if getattr(df, "ndim", 2) == 1 else df)
@@ -82,8 +83,7 @@ class SystemDSContext(Session):
     def read(self, path: str | os.PathLike[str], **kwargs: Any) -> Any:
         """A matrix, unless the file's .mtd or `data_type` says otherwise. The options are those of DML."""
         path, mtd = os.fspath(path), Path(f"{os.fspath(path)}.mtd")
-        options = {key: value for key, value in kwargs.items() if value is not None}
-        options |= {key: unquoted(options[key]) for key in ("data_type", "value_type") if key in options}
+        options = with_text_kept(READ, {key: value for key, value in kwargs.items() if value is not None})
         if "value_type" in options:
             options["value_type"] = VALUE_TYPES.get(options["value_type"], options["value_type"])
         if mtd.is_file() and (recorded := metadata.combine(path, {}, mtd.read_bytes() or None).data_type):

@@ -6,9 +6,10 @@ import os
 import reprlib
 from typing import Any, NoReturn
 
+from matfuse.ops.library.files import WRITE
 from matfuse.systemds.script_building import DAGNode, DMLScript
 from matfuse.systemds.script_building.dag import ITSELF
-from matfuse.systemds.script_building.strings import Text, unquoted
+from matfuse.systemds.script_building.strings import Text, with_text_kept
 
 
 class OperationNode(DAGNode):
@@ -49,7 +50,8 @@ class OperationNode(DAGNode):
     ) -> OperationNode:
         """A node that writes this value to a file once it is computed."""
         operands = [self, Text(os.fspath(destination))]
-        return OperationNode(self.sds_context, "write", operands, {"format": unquoted(format), **kwargs})
+        options = with_text_kept(WRITE, {"format": format, **kwargs})
+        return OperationNode(self.sds_context, "write", operands, options)
 
     def print(self, **kwargs: Any) -> OperationNode:
         """A node that prints this value once it is computed."""

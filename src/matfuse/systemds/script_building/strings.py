@@ -6,10 +6,13 @@ for other constants. A string that would be an error there, such as `"rows"`, is
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from matfuse.frontends.dml import syntax
 from matfuse.frontends.dml.parser import parse
+from matfuse.ops.definition import Definition
 from matfuse.support.errors import Error, Source
 
 
@@ -37,6 +40,16 @@ def unquoted(string: str) -> Text:
     """What a DML string literal holds. Any other string is its own text."""
     literal = constant_in(string) if string.startswith(("'", '"')) else None
     return Text(literal.value if isinstance(literal, syntax.Literal) else string)
+
+
+def with_text_kept(op: Definition, options: Mapping[str, Any]) -> dict[str, Any]:
+    """An option that the operator takes as a string is text, unless it spells a list: `list("NA")`."""
+    textual = {parameter.name for parameter in op.parameters if str in parameter.types}
+
+    def is_text(name: str, value: Any) -> bool:
+        return name in textual and isinstance(value, str) and not value.lstrip().startswith(("list(", "["))
+
+    return {name: unquoted(value) if is_text(name, value) else value for name, value in options.items()}
 
 
 def quoted(text: str) -> str:

@@ -17,6 +17,7 @@ from matfuse.systemds.session import Session
 
 V = TypeVar("V", bound="Value")
 
+COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 FLOOR_DIVISION = "floor({} / {})"  # DML's `%/%` rounds toward zero, and Python's `//` does not
 
 
@@ -169,6 +170,15 @@ class Table(Value):
 
 class Matrix(Table, Numeric):
     """`compute` gives a two-dimensional array of float64."""
+
+    def __bool__(self) -> bool:
+        """`if X[0, 0] > 0:` computes its condition. Other nodes are true, as `if bias:` expects."""
+        if self.operation not in COMPARISONS:
+            return True
+        share = self.mean().compute()
+        if share not in (0, 1):
+            raise ValueError("this comparison is true of only some cells; test its `min()` or its `max()`")
+        return bool(share)
 
     sum = _aggregate("sum", "Sums")
     prod = _aggregate("prod", "Prods")

@@ -12,7 +12,6 @@ from support import dml_values
 
 import matfuse as mf
 from matfuse.backends.cpu.routines import codes, factorising
-from matfuse.compiler import compressed_copies
 from matfuse.compiler.compressing import compressed, compressed_if_it_pays
 from matfuse.ops.library.compression import encoding, on_codes
 from matfuse.support.errors import FileError
@@ -191,7 +190,7 @@ def test_a_loop_that_repays_it_compresses_unasked():
 
 def test_a_copy_that_keeps_being_dropped_is_not_made_at_every_turn(monkeypatch):
     cells, made = RNG.integers(2, size=(20_000, 64)).astype(float), []
-    monkeypatch.setattr(compressed_copies, "compressed", lambda X: made.append(1) or compressed(X))
+    monkeypatch.setattr("matfuse.compiler.compressing.compressed", lambda X: made.append(1) or compressed(X))
     timed = LOOP.replace("R = R -", "{ z = eval(name, 1)\nR = R -") + " }"
     script = f"clock = function(int n) return (int t) {{ t = time() }}\n{timed}"
     with as_if_large():
@@ -255,7 +254,10 @@ def test_a_file_ten_times_the_budget_is_read_straight_into_codes(
     budget, watcher = cells.size * 8 // 10, Watcher()
     monkeypatch.setattr("matfuse.backends.distributed.connection.connect", pytest.fail)
     buffers = ["io.lines.STRETCH_BYTES", "io.formats.parquet.CELLS_AT_A_TIME"]
-    for buffer in [*buffers, "compiler.compressing.FEWEST_CELLS_IN_A_RUN"]:  # to be small beside this table
+    for buffer in [
+        *buffers,
+        "compiler.compressed_reads.FEWEST_CELLS_IN_A_RUN",
+    ]:  # to be small beside this table
         monkeypatch.setattr(f"matfuse.{buffer}", 1 << 16)
     monkeypatch.setattr("matfuse.io.formats.parquet.FEWEST_ROWS_AT_A_TIME", 1)
     got = {}
@@ -264,6 +266,14 @@ def test_a_file_ten_times_the_budget_is_read_straight_into_codes(
     )
     np.testing.assert_array_equal(got["R"], cells[:, 1:].T.astype(float) @ cells[:, :1])
     assert watcher.largest_dense == len(cells) and peak < 8 * cells.size / 3
+
+
+def test_only_the_file_that_compress_asks_for_is_read_into_codes(tmp_path):
+    np.savetxt(path := tmp_path / "table.csv", np.round(X[:, :9]) + 1, delimiter=",")
+    for first, is_compressed in [(f'compress(read("{path}"))', True), (f'read("{path}")', False)]:
+        watcher = Watcher()
+        dml_values(f"D = {first}\nwhile (FALSE) {{}}\nR = colSums(D)", outputs=["R"], observer=watcher)
+        assert ("compressed" in watcher.encodings) == is_compressed
 
 
 def test_a_file_of_few_non_zeros_is_read_as_sparse(tmp_path):

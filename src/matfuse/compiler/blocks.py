@@ -139,7 +139,7 @@ class BlockRunner:
         job = Job(self.context, known, self.last_uses, hoists=not (self.loop and self.loop.is_timed))
         graph = stages.specialise(self.graph, job)
         if self.context.encodes and any(node.op.encoder == "compress" for node in graph.checks):
-            from matfuse.compiler.compressing import with_reads_compressed
+            from matfuse.compiler.compressed_reads import with_reads_compressed
 
             graph = with_reads_compressed(graph)
         needs_cut = any(source.facts.is_opaque for check in graph.checks for source in check.inputs)

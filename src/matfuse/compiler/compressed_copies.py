@@ -8,7 +8,6 @@ from typing import Any
 
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler import encoders, stages
-from matfuse.compiler.compressing import compressed
 from matfuse.compiler.reuse.history import CURRENT, History
 from matfuse.compiler.stages import Compilation, Parts
 from matfuse.ir import Builder, Node
@@ -105,6 +104,8 @@ class CompressingBlock:
         results, key = history.results, history.key(Compressed, history.digest(X))
         copy: Any = results.find(key)
         if copy is None and _repays(history, key, reading, X):
+            from matfuse.compiler.compressing import compressed
+
             history.losses.clear(key)
             history.once_compressed.add(key)
             results.keep(key, copy := compressed(X), reading.price)

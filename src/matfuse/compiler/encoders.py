@@ -43,7 +43,7 @@ class Site:
         return compressed_if_it_pays(X) if is_local_dense(X) else X
 
     def read(self, *values: Value) -> Value:
-        from matfuse.compiler.compressing import read_compressed
+        from matfuse.compiler.compressed_reads import read_compressed
 
         self.op.facts(*map(facts_of, values))
         return read_compressed([*map(Parameter.convert, self.op.parameters, values)]) or self.plain(*values)

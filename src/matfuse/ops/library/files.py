@@ -1,6 +1,7 @@
 """`read` and `write`. The formats are in `matfuse.io`, which loads when one of these first runs."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from matfuse.ir import Facts, Kind
@@ -32,7 +33,10 @@ def _bytes_to_read(room: float, path: str, *options: Value) -> float:
     return io.memory_for(path, file_parameters(READ, [path, *options]), room)
 
 
-@operator("read", facts=_read_facts, effect=True, measure=_bytes_to_read, distributed="files.read")
+_reading = partial(operator, facts=_read_facts, effect=True, measure=_bytes_to_read, distributed="files.read")
+
+
+@_reading("read")
 def READ(
     path: str,
     data_type: str | None = None,
@@ -62,6 +66,10 @@ def READ(
     from matfuse import io
 
     return io.read(path, file_parameters(READ, values))
+
+
+# What `read` becomes where only `compress` takes its result.
+READ_COMPRESSED = _reading(encoder="read")(READ.function)
 
 
 def _write_facts(x: Facts, path: Facts, *options: Facts) -> Facts:

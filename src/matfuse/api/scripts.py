@@ -276,11 +276,13 @@ def _arrow_cells(column: Any) -> Any:
     import pyarrow as pa
 
     cells = pa.array(column.sparse.to_dense() if hasattr(column, "sparse") else column, from_pandas=True)
-    if isinstance(
-        cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type, pa.ExtensionType
-    ):
-        return pa.array(column.map(str, na_action="ignore").astype("string"))
-    return cells
+    held = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    return pa.array(series_as_text(column)) if isinstance(held, pa.ExtensionType) else cells
+
+
+def series_as_text(column: Any) -> Any:
+    """Missing cells stay missing."""
+    return column.map(str, na_action="ignore").astype("string")
 
 
 def _read(script: Script) -> tuple[str, str]:

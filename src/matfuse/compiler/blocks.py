@@ -194,7 +194,7 @@ class BlockRunner:
         if self.context.encodes and (names := _large_matrices(compilation.after(stages.plan).body.graph)):
             from matfuse.compiler import compressed_copies
 
-            body = compressed_copies.compressing(compilation, names)
+            body = compressed_copies.compressing(compilation, body, names)
         if self.loop and compilation.after(stages.hoist).preheaders:
             return HoistedBlock(compilation, body, self.loop).run, assumed
         return body, assumed

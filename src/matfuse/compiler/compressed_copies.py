@@ -72,9 +72,8 @@ def _width(node: Node, sides: list[Node]) -> float:
     return node.shape[others[0]] if is_on_codes and node.facts.dtype == FLOAT64 else math.inf
 
 
-def compressing(compilation: Compilation, names: Collection[str]) -> Runner:
-    """The block's own code, made to turn to copies of those variables if it could gain by any."""
-    plain = compilation.after(stages.generate).body.function
+def compressing(compilation: Compilation, plain: Runner, names: Collection[str]) -> Runner:
+    """The block's `plain` code, made to turn to copies of those variables if it could gain by any."""
     job = compilation.job
     found = _readings(compilation.after(stages.plan).body, job.loop if job.hoists else None, names)
     return CompressingBlock(compilation, found, plain).run if found else plain

@@ -30,10 +30,10 @@ def with_reads_compressed(graph: Graph) -> Graph:
     outputs = set(graph.outputs.values())
 
     def visit(build: Builder, node: Node, inputs: tuple[Node, ...]) -> Node | None:
-        is_only_compressed = [reader.op for reader in graph.readers[node]] == [
-            COMPRESS
-        ] and node not in outputs
-        return build.add(READ_COMPRESSED, *inputs) if node.op is READ and is_only_compressed else None
+        if node.op is not READ or node in outputs:
+            return None
+        is_only_compressed = [reader.op for reader in graph.readers[node]] == [COMPRESS]
+        return build.add(READ_COMPRESSED, *inputs) if is_only_compressed else None
 
     return graph.rebuild(visit)
 

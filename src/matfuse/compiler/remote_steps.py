@@ -12,8 +12,7 @@ import numpy as np
 from matfuse.backends.distributed import choice
 from matfuse.compiler.guards import SCALAR_TYPES
 from matfuse.ir import Kind
-from matfuse.ops.library.by_parts import MultiplyParts
-from matfuse.ops.library.compression.on_codes import OnCodes
+from matfuse.ops.core.decode import OnEncoded
 from matfuse.ops.runs import tiles
 from matfuse.plan import Fused, Operation, placement
 from matfuse.support import settings
@@ -34,11 +33,7 @@ def operation(
     step: Operation, local: Callable[..., Value], dispatcher: Callable[[], Dispatcher]
 ) -> Callable[..., Value]:
     op, chosen = step.op, settings.current()
-    if (
-        not op.reads_cells
-        or isinstance(op, OnCodes | MultiplyParts)
-        or (step.is_strided and step.inputs[0].facts.rank > 2)
-    ):
+    if not op.reads_cells or isinstance(op, OnEncoded) or (step.is_strided and step.inputs[0].facts.rank > 2):
         return local
     cells = placement.DRIVER_SHARE * chosen.memory / AMPLE_BYTES_PER_CELL
     side = math.sqrt(cells)

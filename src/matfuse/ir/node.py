@@ -43,7 +43,7 @@ class Operator:
     reads_strides = False  # whether `reference` takes dense tensors that are not in C order
     is_dense_algebra = False  # whether its work is done as fast as that of a dense product
     encoded_from: int | None = None  # the first of the inputs that it only hands on, and so need not decode
-    # A function of `compiler.encoders`, which may leave the result encoded where it ends its block.
+    # A method of `compiler.encoders.Site`, which may leave the result encoded where it ends its block.
     encoder: str | None = None
     likely_constants: tuple[int, ...] = ()  # inputs whose value, even if a double, is worth compiling in
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from matfuse.api.exchange import is_dask, is_labelled
-from matfuse.api.scripts import Exchange
+from matfuse.api.scripts import Exchange, series_as_text
 from matfuse.values.frame import Column, Frame
 
 # NumPy has no missing int or boolean, and a double would round the large ints beside one.
@@ -31,7 +31,7 @@ class PandasExchange(Exchange):
         table = pd.DataFrame(columns, index=pd.RangeIndex(frame.shape[0]), copy=True)
         table.columns = frame.names
         for column in frame.columns:
-            if (column.distinct >= 0 or column.imputed is not None) and frame.names.count(column.name) == 1:
+            if column.is_fitted and frame.names.count(column.name) == 1:
                 noted = {"distinct": column.distinct, "imputed": column.imputed}
                 table.attrs.setdefault(FITTED, {})[column.name] = noted
         return table
@@ -47,7 +47,7 @@ def _objects_as_text(table: Any) -> Any:
     for place, dtype in enumerate(table.dtypes):
         # Categories count as objects, and a duration's text names its unit.
         if dtype.kind in "Om" and infer_dtype(column := table.iloc[:, place]) != "string":
-            table.isetitem(place, column.map(str, na_action="ignore").astype("string"))
+            table.isetitem(place, series_as_text(column))
     return table
 
 

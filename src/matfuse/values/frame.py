@@ -27,6 +27,10 @@ class Column(NamedTuple):
     distinct: int = -1
     imputed: str | None = None
 
+    @property
+    def is_fitted(self) -> bool:
+        return self.distinct >= 0 or self.imputed is not None
+
     @staticmethod
     def of(name: str, type: str, cells: Any) -> Column:
         """From an Arrow array, a NumPy vector or a list, whose values are of that type already."""

@@ -15,6 +15,7 @@ import numpy as np
 from matfuse.backends.cpu import blas
 from matfuse.compiler.observer import Observer
 from matfuse.compiler.reuse.history import CURRENT, History
+from matfuse.ops.core.concat import ACROSS, DOWN
 from matfuse.ops.core.contract import MATMUL, PRODUCTS
 from matfuse.ops.library.by_parts import MultiplyParts
 from matfuse.ops.signature import facts_of
@@ -23,7 +24,6 @@ from matfuse.values import Dense, as_dense
 from matfuse.values.joined import Joined, Part
 from matfuse.values.memory import require_dense
 
-DOWN, ACROSS = 0, 1
 MOST_CHUNKS = 64
 ROWS_PER_COLUMN = 16  # in a chunk, so that its product is small beside it
 FEWEST_CHUNK_CELLS = 1 << 17

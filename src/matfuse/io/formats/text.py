@@ -146,7 +146,7 @@ def _write_frame(frame: Frame, file: IO[bytes], target: Description, first_row: 
         return pc.binary_join_element_wise(*places, cells.take(col * rows + row), " ").drop_null()
 
     for number, column in enumerate(frame.columns if first_row == 0 else (), 1):
-        if column.distinct >= 0 or column.imputed is not None:
+        if column.is_fitted:
             file.write(f"{IMPUTED_ROW} {number} {column.imputed or 'null'}\n".encode())
             file.write(f"{DISTINCT_ROW} {number} {column.distinct}\n".encode())
     if frame.columns:

@@ -1,10 +1,12 @@
-"""The cells of an encoded matrix. A kernel decodes a compressed one a tile at a time, and never stores it."""
+"""Reading an encoded matrix: as it is held, or decoded, which a kernel does a tile at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder
+from matfuse.ops.core.contract import PRODUCTS
 from matfuse.ops.core.primitive import Primitive
 from matfuse.values.encoded import decoded
 
@@ -30,6 +32,29 @@ class Decode(Primitive):
 
 
 DECODE: Decode = Decode()
+
+
+class OnEncoded(Primitive):
+    """Works on an encoded matrix as it is held, and so always in this process."""
+
+    working_copies = 0
+
+
+class EncodedProduct(OnEncoded):
+    """`X %*% B` or, if `flipped`, `t(X) %*% B`, for an encoded `X`. Only in the second may `B` be encoded."""
+
+    manner: str  # how plans say that it is taken
+
+    def __init__(self, flipped: bool) -> None:
+        self.flipped, self.dense = flipped, PRODUCTS[flipped, False]
+        self.name = f"{self.dense.name} {self.manner}"
+
+    def facts(self, *inputs: Facts) -> Facts:
+        return self.dense.facts(*inputs)
+
+    def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:
+        X, B = (texts[node] for node in inputs)
+        return f"{self.manner.replace(' ', '_')}({f't({X})' if self.flipped else X} %*% {B})"
 
 
 def encoded_source(node: Node, encoding: str | None = None) -> Node | None:

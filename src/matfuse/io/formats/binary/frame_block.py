@@ -65,8 +65,7 @@ def decode(cursor: Cursor, rows: int, cols: int, dictionary_of: Callable[[int], 
 def encode(block: Frame, is_first: bool) -> list[Any]:
     """Only the first block holds the names and what a transform noted."""
     is_plain = not is_first or (
-        block.names == default_names(block.shape[1])
-        and all(column.distinct < 0 and column.imputed is None for column in block.columns)
+        block.names == default_names(block.shape[1]) and not any(column.is_fitted for column in block.columns)
     )
     parts: list[Any] = [struct.pack(">iib", *block.shape, is_plain)]
     for column in block.columns:

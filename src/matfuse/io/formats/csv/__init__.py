@@ -133,7 +133,7 @@ def _top_lines(value: Table, target: Description, sep: str) -> Iterator[list[str
 
     if target.header:
         yield list(map(field, value.names if isinstance(value, Frame) else default_names(value.shape[1])))
-    if isinstance(value, Frame) and any(c.distinct >= 0 or c.imputed is not None for c in value.columns):
+    if isinstance(value, Frame) and any(column.is_fitted for column in value.columns):
         yield [META_IMPUTED, *("null" if c.imputed is None else field(c.imputed) for c in value.columns)]
         yield [META_DISTINCT, *(str(column.distinct) for column in value.columns)]
 

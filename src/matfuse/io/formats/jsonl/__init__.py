@@ -67,7 +67,7 @@ class JsonLines(Format[Table]):
         from matfuse.io.formats.jsonl.printing import frame_lines, matrix_lines
         from matfuse.io.printing import write_rows
 
-        if isinstance(value, Frame) and any(c.distinct >= 0 or c.imputed is not None for c in value.columns):
+        if isinstance(value, Frame) and any(column.is_fitted for column in value.columns):
             raise target.error("JSON lines cannot hold what a transform has fitted", 'format="csv" can')
         names = value.names if isinstance(value, Frame) else default_names(value.shape[1])
         for name in (name for name, count in Counter(names).items() if count > 1):

@@ -12,10 +12,9 @@ from matfuse.ir import Facts, Node, Routine
 from matfuse.ir.text import application
 from matfuse.ops.core.arithmetic import ADD
 from matfuse.ops.core.concat import CBIND
-from matfuse.ops.core.contract import PRODUCTS
+from matfuse.ops.core.decode import EncodedProduct, OnEncoded
 from matfuse.ops.core.gather import Gather, checked
 from matfuse.ops.core.map import Cellwise
-from matfuse.ops.core.primitive import Primitive
 from matfuse.ops.core.reduce import AGGREGATES, Axis
 from matfuse.ops.core.view import Slice, window_key
 from matfuse.ops.runs import tiles
@@ -31,15 +30,11 @@ LookUp = Callable[[Sequence[Group], Sequence[Cells], Dense], None]
 Tally = Callable[[Sequence[Group], Dense], Sequence[Cells]]
 
 
-class OnCodes(Primitive):
-    working_copies = 0
-
-
 def _compressed(dense: Facts, share: float) -> Facts:
     return Facts.tensor(dense.sizes)._replace(encoding=Compressed.encoding, density=share)
 
 
-class MapCodes(OnCodes):
+class MapCodes(OnEncoded):
     """A map of the dictionaries. Its operands are scalars, rows, and matrices with the same codes."""
 
     def __init__(self, op: Cellwise) -> None:
@@ -72,7 +67,7 @@ class MapCodes(OnCodes):
         )
 
 
-class PartOfCodes(OnCodes):
+class PartOfCodes(OnEncoded):
     """A slice, or a gather of whole rows or columns."""
 
     reads_part = True
@@ -100,7 +95,7 @@ class PartOfCodes(OnCodes):
         return X[lines[0]].with_columns(np.arange(X.shape[1])[lines[1]])
 
 
-class BindCodes(OnCodes):
+class BindCodes(OnEncoded):
     """`cbind`, in which a dense part becomes a group with no codes."""
 
     name = "cbind on codes"
@@ -126,7 +121,7 @@ class BindCodes(OnCodes):
         return Compressed(values[0].shape[0], groups)
 
 
-class FoldCodes(OnCodes):
+class FoldCodes(OnEncoded):
     """The sum, minimum or maximum of each column, from its dictionary and the counts of its codes."""
 
     def __init__(self, fold: Cellwise) -> None:
@@ -156,29 +151,18 @@ def _exact_multiples(cells: Dense, counts: Cells) -> Dense:
     return multiples
 
 
-class MultiplyCodes(OnCodes):
-    """`X %*% B` or, if `flipped`, `t(X) %*% B`. Only for the second may `B` be compressed too.
+class MultiplyCodes(EncodedProduct):
+    """A product that works on the dictionaries.
 
     For `X %*% B`, each dictionary is multiplied by its rows of `B`, and a row's codes look its terms up. For
     `t(X) %*% B`, the rows of `B` are added up by code, and each dictionary multiplies those tallies.
     """
 
-    routine = Routine("codes.product", 4, takes_encoded=True)
-
-    def __init__(self, flipped: bool) -> None:
-        self.flipped, self.dense = flipped, PRODUCTS[flipped, False]
-        self.name = f"{self.dense.name} on codes"
-
-    def facts(self, *inputs: Facts) -> Facts:
-        return self.dense.facts(*inputs)
+    manner, routine = "on codes", Routine("codes.product", 4, takes_encoded=True)
 
     def work(self, result: Facts, *inputs: Facts) -> float:
         X, B = inputs
         return X.bytes * (1 + B.shape[1] / 8)
-
-    def text(self, inputs: Sequence[Node], texts: Mapping[Node, str]) -> str:
-        X, B = (texts[node] for node in inputs)
-        return f"on_codes({f't({X})' if self.flipped else X} %*% {B})"
 
     def reference(self, *values: Any) -> Dense:
         return self.compute(values[0], values[1], _look_up, _tally, as_dense)

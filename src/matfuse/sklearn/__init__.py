@@ -1,0 +1,12 @@
+"""scikit-learn's estimators, fitted by matfuse's library. Import them from here in place of `sklearn`.
+
+Each has its namesake's parameters, defaults and fitted attributes. A setting that the library lacks is
+refused by name. X may also be a Dask array, which stays on the workers.
+"""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("sklearn") is None:
+    raise ModuleNotFoundError(
+        "matfuse.sklearn needs scikit-learn: install matfuse with its `sklearn` extra", name="sklearn"
+    )

@@ -10,3 +10,11 @@ if _find_spec("sklearn") is None:
     raise ModuleNotFoundError(
         "matfuse.sklearn needs scikit-learn: install matfuse with its `sklearn` extra", name="sklearn"
     )
+
+from matfuse.sklearn._als import ALS
+from matfuse.sklearn._kmeans import KMeans
+from matfuse.sklearn._mixture import GaussianMixture
+from matfuse.sklearn._nmf import NMF
+from matfuse.sklearn._pca import PCA
+
+__all__ = ["ALS", "NMF", "PCA", "GaussianMixture", "KMeans"]

@@ -39,3 +39,8 @@ def seed_from(random_state: Any) -> int:
 def collected(result: Any) -> Any:
     """A result as an ndarray, whether DML left it dense, sparse or on the workers."""
     return np.asarray(result.toarray() if hasattr(result, "toarray") else result)
+
+
+def float_dtype(X: Any) -> np.dtype[Any]:
+    """That of what is computed from X. DML works in doubles, but scikit-learn keeps singles."""
+    return np.dtype(np.float32 if X.dtype == np.float32 else np.float64)

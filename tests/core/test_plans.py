@@ -53,6 +53,10 @@ def test_one_read_of_the_data_and_nothing_large_stored(script):
     assert len(scans(plan, "X")) == 1 and largest_stored(plan) < 1e5
 
 
+def test_a_group_gains_the_readers_of_tiles_that_joined_it():
+    assert len(scans(plan_of("R = sum(X) + sum(Y); Q = max(X - Y)"), "Y")) == 1
+
+
 @pytest.mark.parametrize(
     ("script", "template"),
     [

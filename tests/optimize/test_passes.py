@@ -14,6 +14,9 @@ from matfuse.support.errors import Error
 from matfuse.transforms import optimise_body
 
 TWICE = "twice = function(double x, double by = 2) return (double y) { y = x * by }\n"
+NEED = """need = function(boolean holds, string what) { if (!holds) stop("need " + what) }
+tall = function(matrix[double] M, int rows) { if (nrow(M) < rows) stop(nrow(M) + " rows of " + rows) }
+"""
 INPUTS = dict(zip("XUV", np.random.default_rng(3).uniform(0.5, 1, (3, 8, 8))), n=3)
 
 
@@ -53,6 +56,9 @@ def printed_or_raised(text, level, capsys):
         ("a = X %*% U; s = time(); b = a + 1", [Block, Block, Block]),
         ("f = function(int k) return (int r) { if (k > 0) r = k } a = f(n)", [Call]),
         ("f = function(int k) return (int r) { r = 0; if (k > 0) r = f(k - 1) } a = f(n)", [Call]),
+        (NEED + "need(min(X) > 0, 'positive cells'); tall(X, n); print(sum(log(X)))", [Block]),
+        ("if (n < 0) stop('cell ' + as.scalar(X[-n, 1])); print(n)", [Block, If, Block, Block]),
+        ("for (i in 1:n) if (i > 9) stop('too many')", [Block, For, Block, If, Block]),
     ],
 )
 def test_what_remains(text, remaining):
@@ -83,6 +89,12 @@ def test_what_remains(text, remaining):
         "P = U %*% V[1:2, ]; if (sum(X) > 0) print('never'); print(sum(X * P))",
         "P = U %*% t(V); U = U + 1; if (sum(U) > 0) print(sum(P * U)) else print(0)",
         "P = U %*% t(V); if (sum(X) > 0) V = V * 0; print(sum(P * X))",
+        NEED + "print(1)\nneed(n > 1, 'two')\nneed(sum(X) < 0, 'debts')\nprint(2)",
+        NEED + "tall(X, n)\nprint(1)\ntall(U[1:2, ], n)\nprint(X + U[1:2, ])",
+        NEED + "need(max(X) > 1, 'a category'); print(sum(table(X[, 1], 1, 3, 1)))",
+        "if (n > 5) v = 1; if (n > 5) stop('v is ' + v); print(n)",
+        "if (n > 5) stop('rows: ' + nrow(n)); print(n)",
+        "if (X) stop('a matrix is no condition')",
     ],
 )
 def test_prints_and_errors_are_as_written(text, capsys):
@@ -133,6 +145,12 @@ def test_argument_stays_invariant_inside_an_inlined_branch():
     }
     R = U; for (i in 1:9) R = f(X, R) / 20"""
     assert list(map(node_text, same_at_both_levels(text, INPUTS).hoisted)) == ["exp(X)"]
+
+
+def test_work_that_a_check_protects_does_not_run_before_it():
+    text = "if (min(Y) < 1) stop('checked'); R = max(Y * t(table(labels, 1, 8, 1)))"
+    with pytest.raises(Error, match="checked"):
+        dml_values(text, {"Y": np.zeros((90_000, 8)), "labels": np.zeros((8, 1))}, ["R"], level=3)
 
 
 def test_nothing_sinks_across_a_clock():

@@ -6,6 +6,7 @@ from itertools import islice
 from operator import attrgetter
 
 from matfuse.ir import Graph, Node
+from matfuse.ops.library.control import STOP_IF
 from matfuse.plan import cost
 from matfuse.plan.expose import with_rows_exposed
 from matfuse.plan.fusion import MOST_NODES, Fusion
@@ -47,6 +48,7 @@ class _Scheduler:
         self.uncopied = uncopied_views(graph, fusion.sources, fusion.forms, fusion.stored)
         self.strided = {view for view, is_in_order in self.uncopied.items() if not is_in_order}
         self.effects, self.outputs = set(graph.effects), set(graph.outputs.values())
+        self.stops = [node for node in graph.effects if node.op is STOP_IF]
         self.done = {node for node in graph.nodes if node.is_leaf}
         # For each node, its readers that are still to run.
         self.waiting: dict[Node, dict[Node, None]] = {node: {} for node in graph.nodes}
@@ -65,7 +67,9 @@ class _Scheduler:
             self._retire(node)
             return
         group = self.fusion.cone(node, self.done)
-        if look_ahead:
+        searched: set[Node] = set()
+        while look_ahead and not (tiles := self._tiled_inputs(group)) <= searched:
+            searched |= tiles  # a result that joins may bring in other tiles, which have readers too
             for candidate in self._neighbours(group, self.fusion.forms[node].rows):
                 self._try_to_join(group, candidate)
         nodes = tuple(sorted(group, key=attrgetter("serial")))
@@ -125,9 +129,16 @@ class _Scheduler:
                 continue
             if node in group or node in self.effects or len(found) == MOST_BROUGHT_FORWARD:
                 return None
+            if node not in self.fusion.forms and node.op.reads_cells and self._follows_a_stop(node):
+                return None
             found.add(node)
             pending += self.fusion.sources[node]
         return sorted(found, key=attrgetter("serial"))
+
+    def _follows_a_stop(self, node: Node) -> bool:
+        """Whether it reads a tensor after a check still to run, which may keep it from failing."""
+        is_pending = any(stop.serial < node.serial and stop not in self.done for stop in self.stops)
+        return is_pending and any(source.facts.is_tensor for source in node.inputs)
 
     def _choose_outputs(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
         """Those that must be stored, and those that a later group had better read than compute again."""

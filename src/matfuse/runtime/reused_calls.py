@@ -30,7 +30,8 @@ class ReusingCallee:
     def call(self, variables: Variables, wanted: int) -> list[Value]:
         if self.seconds is None and any(getattr(x, "size", 0) >= LARGE_ARGUMENT for x in variables.values()):
             self.seconds = SHORTEST_CALL
-        start, history = time.perf_counter(), CURRENT.get()
+        # The call that begins a run has no depth, and can never be met again in that run.
+        start, history = time.perf_counter(), CURRENT.get() if DEPTH in variables else None
         if not (history and (self.seconds or 0) >= SHORTEST_CALL and self._is_repeatable):
             results = self.callee.call(variables, wanted)
             self.seconds = time.perf_counter() - start

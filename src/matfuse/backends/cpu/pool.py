@@ -45,11 +45,19 @@ def run_tasks(task: Callable[[int, int], Iterable[object] | None], count: int, t
     try:
         work(0)
         for other in others:
-            other.result()
+            if not other.cancel():  # one that has not begun, for want of a core, would find nothing left
+                other.result()
     except BaseException:
         stopped = True
-        wait(others)  # they are still writing to the caller's buffers
+        wait([other for other in others if not other.cancel()])  # they still write to the caller's buffers
         raise
+    finally:
+        # A cancelled job lingers in the queue, and a matrix that it held could not be updated in place.
+        task = _nothing
+
+
+def _nothing(index: int, worker: int) -> None:
+    pass
 
 
 def submit(function: Callable[..., int], *arguments: object) -> Future[int]:

@@ -2,6 +2,7 @@
 
 import time
 
+from matfuse.ir import Node, NodeBuilder
 from matfuse.ops.definition import operator
 from matfuse.support.errors import Stopped
 from matfuse.values import Scalar
@@ -12,6 +13,16 @@ from matfuse.values.text import format_scalar
 def STOP(message: Scalar = "stopped") -> None:
     """Ends the program with an error."""
     raise Stopped(format_scalar(message))
+
+
+def _unless_false(build: NodeBuilder, condition: Node, message: Node) -> Node | None:
+    return None if condition.value is None or condition.value else build.literal(None)
+
+
+@operator(effect=True, only_tells=True, expand=_unless_false)
+def STOP_IF(condition: Scalar, message: Scalar) -> None:
+    if condition:
+        STOP(message)
 
 
 @operator("assert", effect=True, only_tells=True)

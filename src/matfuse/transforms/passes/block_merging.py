@@ -14,6 +14,7 @@ from matfuse.ir.program import all_writes, mentions
 from matfuse.support.errors import CallSite, Span
 from matfuse.transforms.passes.inlining import Sizes, inlined_size, lacks_an_argument, unchanged_parameters
 from matfuse.transforms.passes.merging import LARGEST_MERGED, UNRENAMED, OpenBlock, Renaming
+from matfuse.transforms.passes.stops import can_word_early, stopping_arm, stopping_if
 
 MOST_GROWTH = 4000  # nodes that inlining may add to one body
 
@@ -25,12 +26,12 @@ def inline_and_merge(body: Body, functions: Mapping[str, Function]) -> Body:
 
 
 def inline_call(call: Call, functions: Mapping[str, Function]) -> Body:
-    """One call as statements, whatever its size. The calls that its function makes stay calls.
+    """One call in a loop as statements, whatever its size. The calls that its function makes stay calls.
 
     Only the last block assigns a variable of the caller's. Those who run the statements more than once must
     unset all others that they assign first, as a call does.
     """
-    merger = _Merger(_Budget(functions, 0), {}, in_loop=False)
+    merger = _Merger(_Budget(functions, 0), {}, in_loop=True)
     merger.inline(call, functions[call.function])
     return merger.whole((), UNRENAMED)
 
@@ -101,6 +102,13 @@ class _Merger:
         if (holds := self._truth(condition)) is not None:
             self._add(branch.then if holds else branch.otherwise, renaming)
             return
+        # A native loop cannot make strings, and leaves a branch that stops to the interpreter.
+        if not self.in_loop and (arm := stopping_arm(branch)):
+            block = self._open()
+            values = {name: block.read(renaming.name(name), self.constants) for name in arm.variables}
+            if can_word_early(arm, block.read(condition, self.constants), values):
+                block.append(stopping_if(branch.condition, arm), self.constants, renaming)
+                return
         yes, no = self._inner(branch, renaming), self._inner(branch, renaming)
         then, otherwise = yes.whole(branch.then, renaming), no.whole(branch.otherwise, renaming)
         self._emit(If(condition, then, otherwise, renaming.span(branch.span)))
@@ -162,12 +170,9 @@ class _Merger:
         )
 
     def _should_inline(self, function: Function, call: Call, renaming: Renaming) -> bool:
-        """Rules gain nothing from inlining a call that has no result, so that is only done inside a loop."""
-        if not (call.results or self.in_loop) or any(
-            site.function == function.name for site in renaming.calls
+        if any(site.function == function.name for site in renaming.calls) or lacks_an_argument(
+            call, function
         ):
-            return False
-        if lacks_an_argument(call, function):
             return False
         size = inlined_size(function, self.budget.functions, self.budget.sizes, depth=0)
         if size > self.budget.room:

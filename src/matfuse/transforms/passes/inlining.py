@@ -9,6 +9,7 @@ from matfuse.ir import Block, Body, Call, Function, If
 from matfuse.ir.program import bodies, reads, walk, writes
 from matfuse.ops.library.casts import DECLARED
 from matfuse.ops.library.control import STOP
+from matfuse.transforms.passes.stops import stopping_arm
 
 LARGEST_INLINED = 400  # nodes, with those of its own callees
 SIZE_OF_A_BREAK = 50  # a branch or a call ends a block, and each copy of a block is specialised by itself
@@ -56,7 +57,10 @@ def _size(function: Function, functions: Mapping[str, Function], sizes: Sizes, d
     if any(bodies(statement) and not isinstance(statement, If) for statement in statements):
         return math.inf
     for statement in statements:
-        size += len(statement.graph.nodes) if isinstance(statement, Block) else SIZE_OF_A_BREAK
+        if isinstance(statement, Block):
+            size += len(statement.graph.nodes)
+        elif not (isinstance(statement, If) and stopping_arm(statement)):
+            size += SIZE_OF_A_BREAK
         if isinstance(statement, Call) and (callee := functions.get(statement.function)):
             callee_size = inlined_size(callee, functions, sizes, depth + 1)
             if callee is function:

@@ -13,8 +13,22 @@ if _find_spec("sklearn") is None:
 
 from matfuse.sklearn._als import ALS
 from matfuse.sklearn._kmeans import KMeans
+from matfuse.sklearn._linear_classifiers import LinearSVC, LogisticRegression
+from matfuse.sklearn._linear_regressors import Lasso, LinearRegression, PoissonRegressor, Ridge
 from matfuse.sklearn._mixture import GaussianMixture
 from matfuse.sklearn._nmf import NMF
 from matfuse.sklearn._pca import PCA
 
-__all__ = ["ALS", "NMF", "PCA", "GaussianMixture", "KMeans"]
+__all__ = [
+    "ALS",
+    "NMF",
+    "PCA",
+    "GaussianMixture",
+    "KMeans",
+    "Lasso",
+    "LinearRegression",
+    "LinearSVC",
+    "LogisticRegression",
+    "PoissonRegressor",
+    "Ridge",
+]

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from estimator_checks import assert_passes_checks, larger_than_memory
+from numpy.testing import assert_allclose
+from scipy import sparse, special
+from sklearn import datasets, linear_model, svm
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
+
+from matfuse.sklearn import LinearSVC, LogisticRegression
+
+BOTH = [LogisticRegression, LinearSVC]
+NAMESAKES = {LogisticRegression: linear_model.LogisticRegression, LinearSVC: svm.LinearSVC}
+EXACT = {LogisticRegression: {"solver": "newton-cg"}, LinearSVC: {"dual": False}}
+REAL = {
+    name: getattr(datasets, f"load_{name}")(return_X_y=True) for name in ["wine", "breast_cancer", "digits"]
+}
+X, y = datasets.load_iris(return_X_y=True)
+X, y = scale(X)[20:] + 0.5, y[20:]  # classes of unequal sizes
+WEIGHTS = np.random.default_rng(0).exponential(size=len(y)) * (np.arange(len(y)) % 7 > 0)
+
+
+def objective(model, X, y):
+    scores, observed = model.decision_function(X), y[:, None] == model.classes_
+    penalty = np.sum(model.coef_**2) / 2
+    if isinstance(model, svm.LinearSVC):
+        sides = 2 * (observed[:, 1] if scores.ndim == 1 else observed) - 1
+        loss = np.sum(np.maximum(1 - sides * scores, 0) ** 2)
+        return model.C * loss + penalty + np.sum(model.intercept_**2) / 2
+    scores = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
+    return penalty - model.C * np.sum(special.log_softmax(scores, axis=1)[observed])
+
+
+def assert_agrees(kind, X, y, weights=None, **settings):
+    settings |= {"tol": 1e-10, "max_iter": 10_000}
+    expected = NAMESAKES[kind](**settings | EXACT[kind]).fit(X, y, weights)
+    model = kind(**settings).fit(X, y, weights)
+    for name in [name for name in vars(expected) if name.endswith("_")]:
+        ours, theirs = getattr(model, name), getattr(expected, name)
+        assert (np.shape(ours), np.asarray(ours).dtype) == (np.shape(theirs), np.asarray(theirs).dtype), name
+        if name != "n_iter_":
+            assert_allclose(ours, theirs, atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_estimator_checks(kind):
+    assert_passes_checks(kind())
+
+
+@pytest.mark.parametrize("data", REAL)
+@pytest.mark.parametrize("kind", BOTH)
+def test_the_objective_is_no_worse(kind, data, recwarn):
+    ours = objective(kind().fit(*REAL[data]), *REAL[data])
+    assert not recwarn
+    best = NAMESAKES[kind](**EXACT[kind], tol=1e-8).fit(*REAL[data])
+    assert ours <= objective(best, *REAL[data]) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("labels", [y, y == 2], ids=["three", "two"])
+@pytest.mark.parametrize(
+    "settings",
+    [{"C": 0.05}, {"fit_intercept": False}, {"class_weight": "balanced"}, {"class_weight": {0: 0.2, 1: 3}}],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", BOTH)
+def test_fitted_attributes(kind, settings, labels):
+    assert_agrees(kind, X, labels, WEIGHTS, **settings)
+
+
+def test_intercept_scaling():
+    assert_agrees(LinearSVC, X, y, intercept_scaling=7)
+
+
+def test_no_penalty():
+    sepals = X[:, :1]
+    assert_agrees(LogisticRegression, sepals, y, C=np.inf)
+    unpenalised = LogisticRegression(penalty=None).fit(sepals, y)
+    assert_allclose(unpenalised.coef_, LogisticRegression(C=np.inf).fit(sepals, y).coef_)
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_many_sparse_features(kind):
+    noise = sparse.random_array((len(y), 300), density=0.02, random_state=0)
+    assert_agrees(kind, sparse.hstack([X, noise], format="csr"), y, WEIGHTS)
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_single_precision(kind):
+    single = X.astype(np.float32)
+    assert kind().fit(single, y).coef_.dtype == NAMESAKES[kind]().fit(single, y).coef_.dtype
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_an_array_larger_than_memory(kind):
+    features, labels = scale(REAL["breast_cancer"][0]), REAL["breast_cancer"][1]
+    model = kind(C=0.001, tol=0.1)
+    with larger_than_memory(features) as big:
+        there = model.fit(big, labels).coef_
+    assert_allclose(there, model.fit(features, labels).coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_tol_max_iter_and_verbose(kind, capsys):
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        assert kind(max_iter=2, verbose=1).fit(X, y).n_iter_ == 2
+    assert len(capsys.readouterr().out.splitlines()) == 2
+    assert kind(tol=0.3).fit(X, y).n_iter_ < kind().fit(X, y).n_iter_
+
+
+@pytest.mark.parametrize("labels", [y, y == 2], ids=["three", "two"])
+def test_warm_start(labels):
+    model = LogisticRegression(warm_start=True).fit(X, labels)
+    assert model.n_iter_ > 3 > model.fit(X, labels).n_iter_
+    expected = LogisticRegression(C=0.1).fit(X, labels)
+    assert_allclose(model.set_params(C=0.1).fit(X, labels).coef_, expected.coef_, atol=1e-3)
+
+
+def test_callbacks_are_refused():
+    with pytest.raises(NotImplementedError, match="callbacks"):
+        LogisticRegression().set_callbacks()

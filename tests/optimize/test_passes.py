@@ -10,7 +10,7 @@ from matfuse.ir import Block, Call, For, If, While
 from matfuse.ir.liveness import mark_last_uses
 from matfuse.ir.program import walk
 from matfuse.ir.text import graph_text, node_text
-from matfuse.support.errors import Error
+from matfuse.support.errors import Error, Stopped
 from matfuse.transforms import optimise_body
 
 TWICE = "twice = function(double x, double by = 2) return (double y) { y = x * by }\n"
@@ -149,7 +149,7 @@ def test_argument_stays_invariant_inside_an_inlined_branch():
 
 def test_work_that_a_check_protects_does_not_run_before_it():
     text = "if (min(Y) < 1) stop('checked'); R = max(Y * t(table(labels, 1, 8, 1)))"
-    with pytest.raises(Error, match="checked"):
+    with pytest.raises(Stopped):
         dml_values(text, {"Y": np.zeros((90_000, 8)), "labels": np.zeros((8, 1))}, ["R"], level=3)
 
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from matfuse.loops.builder import Kernel
 from matfuse.loops.fused.tiles import cells_in, fill, is_one
-from matfuse.loops.values import Pointer, Size, Value
+from matfuse.loops.values import LINE, Pointer, Size, Value
+
+COLUMNS_AHEAD, LONGEST_FETCHED = 16, 64
 
 
 def pack(k: Kernel, source: Pointer, out: Pointer, sizes: Sequence[Size], strides: Sequence[Size]) -> None:
@@ -52,5 +54,11 @@ def pack_transposed(
     """With the rows innermost, so that each line of a transposed matrix is fetched once."""
     with k.range(0, width) as j:
         column = source + j * strides[1]
+        # Runs this short end before the processor sees a pattern in them.
+        with (
+            k.when((rows <= LONGEST_FETCHED) & (j + COLUMNS_AHEAD < width)),
+            k.range(0, rows + LINE - 1, LINE) as i,
+        ):
+            column.prefetch(COLUMNS_AHEAD * strides[1] + i * strides[0])
         with k.range(0, rows) as i:
             out[i * width + j] = column.load(i * strides[0], 1)

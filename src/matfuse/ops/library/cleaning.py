@@ -43,7 +43,8 @@ def REMOVE_EMPTY(
     """
     axis = ("rows", "cols").index(margin)
     # SystemDS ignores the end of a selector that is too long, so scripts may rely on that.
-    kept = _filled(target, axis) if select is None else np.flatnonzero(select.ravel()[: target.shape[axis]])
+    is_selected = None if select is None else select.ravel()[: target.shape[axis]] != 0
+    kept = _filled(target, axis) if is_selected is None else np.flatnonzero(is_selected)
     if len(kept) == 0:
         count = int(empty__return)
         shape = (count, target.shape[1]) if axis == 0 else (target.shape[0], count)

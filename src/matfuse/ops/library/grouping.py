@@ -1,6 +1,7 @@
 """Counting by category. Categories are numbers from 1, truncated."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matfuse.ir import Facts, IndexMaps, Node, NodeBuilder, Routine
 from matfuse.ops.checks import (
@@ -64,6 +65,10 @@ def _add_up(shape: tuple[int, int], rows: Indices, cols: Indices, weights: Dense
     return Sparse.from_cells(shape, rows, cols, np.ascontiguousarray(weights))
 
 
+def _where(is_kept: NDArray[np.bool_], *columns: Dense) -> list[Dense]:
+    return [np.broadcast_to(column, is_kept.shape)[is_kept] for column in columns]
+
+
 def _as_column(X: Facts) -> Facts:
     """A row may be paired with a column, as it is in Apache's library."""
     if X.is_matrix and X.is_opaque:
@@ -115,18 +120,18 @@ def TABLE(
     odim2: int | None = None,
 ) -> Matrix:
     """Cell (i, j) is the sum of the weights where `A` is i and `B` is j. Pairs with NaN are skipped."""
-    a, b, w = (np.broadcast_to(np.ravel(cells), A.size) for cells in (A, B, weights))
+    a, b, w = (np.ravel(cells) for cells in (A, B, weights))  # one number stands for all
     if not (a.min(initial=1) >= 1 and b.min(initial=1) >= 1):
-        is_whole_pair = (a == a) & (b == b)
-        a, b, w = a[is_whole_pair], b[is_whole_pair], w[is_whole_pair]
+        a, b, w = _where((a == a) & (b == b), a, b, w)
         check_categories("table", a)
         check_categories("table", b)
     if odim1 is None or odim2 is None or min(odim1, odim2) < 0:
-        shape = (category_count("table", a), category_count("table", b))
+        shape = (category_count("table", a), category_count("table", b[: len(a)]))
     else:
         shape = (odim1, odim2)
-        if not (fits := (a < odim1 + 1) & (b < odim2 + 1)).all():
-            a, b, w = a[fits], b[fits], w[fits]
+        if a.max(initial=0) >= odim1 + 1 or b.max(initial=0) >= odim2 + 1:
+            a, b, w = _where((a < odim1 + 1) & (b < odim2 + 1), a, b, w)
+    b, w = (cells if len(cells) == len(a) else cells.repeat(len(a)) for cells in (b, w))
     table = _add_up(shape, _places(a, shape[0]), _places(b, shape[1]), w)
     return stored_as(sized(*shape, A.size), table)
 

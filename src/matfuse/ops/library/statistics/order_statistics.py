@@ -149,13 +149,20 @@ def MEDIAN(x: Dense, weights: Dense | None = None) -> float:
 def INTER_QUARTILE_MEAN(x: Dense, weights: Dense | None = None) -> float:
     """The mean of the middle half of a column. The values at its edges count in part."""
     n = _count(x, weights)
-    low, high = _at_ranks(x, weights, [n // 4 + 1, n - n // 4]).tolist()
+    first, last = n // 4, n - n // 4 - 1
+    if weights is None:
+        values = x[:, 0].copy()
+        _select(values, sorted({first, last}))
+        low, high = values[[first, last]].tolist()
+        terms, of_low = values[first + 1 : last], first + 1 - n / 4
+        of_high = of_low
+    else:
+        low, high = _at_ranks(x, weights, [first + 1, last + 1]).tolist()
+        counts, is_inside = weights[:, 0], (x[:, 0] > low) & (x[:, 0] < high)
+        of_low = float(counts @ (x[:, 0] <= low)) - n / 4
+        of_high = n / 2 - of_low - float(counts @ is_inside)
+        with np.errstate(all="ignore"):
+            terms = x[is_inside, 0] * counts[is_inside]
     if not low < high:
         return float(high)
-    counts = np.ones(len(x)) if weights is None else weights[:, 0]
-    is_inside = (x[:, 0] > low) & (x[:, 0] < high)
-    of_low = float(counts @ (x[:, 0] <= low)) - n / 4
-    of_high = n / 2 - of_low - float(counts @ is_inside)
-    with np.errstate(all="ignore"):
-        inside = float(compensated_sum(x[is_inside, 0] * counts[is_inside], None))
-    return float((inside + low * of_low + high * of_high) / (n / 2))
+    return float((float(compensated_sum(terms, None)) + low * of_low + high * of_high) / (n / 2))

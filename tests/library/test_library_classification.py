@@ -78,8 +78,10 @@ def test_msvm(lib, iris, storage):
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
-def test_naive_bayes(lib, digits, storage):
+@pytest.mark.parametrize("parts", [1, 4], ids=["few classes", "many"])
+def test_naive_bayes(lib, digits, storage, parts):
     X, y = digits
+    y = y + 10 * (np.arange(len(y)) % parts)[:, None]
     expected = MultinomialNB(alpha=0.5).fit(X, y.ravel())
     prior, conditionals = lib.naiveBayes(storage(X), y, laplace=0.5, verbose=False)
     assert_allclose(np.log(conditionals), expected.feature_log_prob_)

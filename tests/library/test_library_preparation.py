@@ -3,8 +3,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
+from scipy.spatial.distance import cdist
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import MinMaxScaler
+
+import matfuse as mf
 
 
 def test_scale(lib, wine):
@@ -50,6 +53,30 @@ def test_mode_of_ties_zeros_and_fractions(lib):
     filled, values = lib.imputeByMode(X)
     assert values.tolist() == [[3, 0, -0.5]]
     assert_array_equal(filled, np.where(np.isnan(X), values, X))
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("step", [1, 0.5, 100], ids=["codes", "fractions", "far apart"])
+def test_modes_by_counting_and_by_sorting(lib, storage, step):
+    X = step * np.array([[-1, -1, 2, 2, np.nan, np.nan, np.nan], [0, 0, 0, 3, 3, 1, np.nan], [2] * 7]).T
+    assert lib.imputeByMode(storage(X))[1].tolist() == [[2 * step, 0, 2 * step]]
+
+
+@pytest.mark.parametrize("step", [1, 100])
+def test_univar_counts_tied_modes_beside_a_numeric_column(lib, step):
+    X = np.array([[1, 1, 3, 3, 4], [0.5, 0.5, 0.5, 0.5, 0.5], [2, 5, 5, 5, 6]]).T * step
+    statistics = lib.univar(X, np.array([[2, 1, 3]]))
+    assert statistics[14:].tolist() == [[4 * step, 0, 6 * step], [3 * step, 0, 5 * step], [2, 0, 1]]
+    assert not statistics[:14, [0, 2]].any()
+    assert statistics[3:6, 1].tolist() == [0.5 * step, 0, 0]
+
+
+@pytest.mark.parametrize("level", [0, 2, 3])
+def test_distances_are_exactly_symmetric(lib, cancer, level):
+    with mf.configure(level=level):
+        D = lib.dist(cancer[0][:203])
+    assert_array_equal(D, D.T)
+    assert_allclose(D, cdist(cancer[0][:203], cancer[0][:203]), rtol=1e-7)
 
 
 def test_winsorize(lib, wine):

@@ -10,6 +10,7 @@ is marked.
 """
 
 import argparse
+import gc
 import importlib
 import json
 import os
@@ -23,10 +24,12 @@ from collections.abc import Callable
 from typing import Any
 
 import fits
+import numpy as np
 
 SMALL = 10_000
-WARM_UP_SECONDS, FEWEST_CALLS = 1.5, 3
-TURNS, SECONDS_PER_TURN = 3, 0.4  # a turn outlasts the spinning of the other side's idle threads
+WARM_UP_SECONDS, FEWEST_CALLS = {"ours": 1.5, "theirs": 0.2}, 3  # only ours compiles
+TURNS, SECONDS_PER_TURN = 3, 0.3  # a turn outlasts the spinning of the other side's idle threads
+TOUCHED_BYTES = 2 << 30
 
 
 def races(families: list[str]) -> dict[str, tuple[str, fits.Race]]:
@@ -51,17 +54,28 @@ def loss_of(race: fits.Race, side: str, result: Any, data: tuple[Any, ...]) -> f
     return float(((side == "theirs" and race.their_loss) or race.loss)(result, *data))
 
 
+def settle() -> None:
+    """Pay two costs of the machine and the imports, which would fall on either side by chance.
+
+    A virtual machine hands free memory back to its host, and touching it again can take a second a gigabyte.
+    Python's collector, once it is due, takes 0.1 s over all that has been imported.
+    """
+    np.ones(TOUCHED_BYTES, np.uint8)
+    gc.collect()
+
+
 def measure_here(race: fits.Race, what: str) -> dict[str, tuple[float, float]]:
     """Seconds and loss by side. `what` is a side, for its first large call, or "small"."""
     warnings.simplefilter("ignore")
     data = race.data(SMALL if what == "small" else race.rows)
     if what != "small":
+        settle()
         seconds, result = timed(getattr(race, what), data)
         return {what: (seconds, loss_of(race, what, result, data))}
     calls = {"ours": race.ours, "theirs": race.theirs}
     times: dict[str, list[float]] = {side: [] for side in calls}
-    for call in calls.values():
-        times_of(call, data, WARM_UP_SECONDS, FEWEST_CALLS)
+    for side, call in calls.items():
+        times_of(call, data, WARM_UP_SECONDS[side], FEWEST_CALLS)
     for _ in range(TURNS):
         for side, call in calls.items():
             times[side] += times_of(call, data, SECONDS_PER_TURN, 1)

@@ -66,6 +66,20 @@ def test_our_blas_limit_only_ever_lowers_the_callers():
         assert limits() == {4}
 
 
+@pytest.mark.parametrize(("side", "threads"), [(60, 1), (210, 2)])
+def test_a_short_factorisation_that_recurs_leaves_the_threads_of_blas_asleep(monkeypatch, side, threads):
+    def limit():
+        return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    seen = []
+    monkeypatch.setattr(np.linalg, "eigh", lambda A, *_, **__: seen.append(limit()) or (np.diag(A), A))
+    spectrum = mf.load("f = function(matrix[double] A) return (matrix[double] w) { [w, V] = eigen(A) }").f
+    with mf.configure(threads=2), threadpool_limits(2):
+        for _ in range(20):
+            spectrum(np.eye(side))
+        assert (seen[-1], limit()) == (threads, 2)
+
+
 LATE = """
 import threading
 import numpy as np

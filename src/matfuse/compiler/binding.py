@@ -117,6 +117,8 @@ class Binder:
             return Bound(reference, in_place)
         if blas.is_tall_product(step):
             return Bound(blas.tall_product, in_place, kind="BLAS, on a run of rows for each thread")
+        if blas.is_short_call(step):
+            reference = blas.ShortCall(reference)
         observer, accounts = self.context.observer, self.context.ledger.shared_account
         function = routines.accelerated(step, reference, observer, accounts)
         kind = "reference" if function is reference else "routine, once it pays"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from matfuse.ir import Facts
-from matfuse.ops.core.contract import PRODUCTS
+from matfuse.ops.core.contract import PRODUCTS, Contract
 from matfuse.ops.library.linalg.lapack import scipy_address
 from matfuse.plan import Operation
 from matfuse.support import settings
@@ -22,6 +22,9 @@ LEAST_WORK_TO_SPLIT = 4e9  # operations
 ROWS_PER_COLUMN = 8  # in each part, so that adding up the parts costs next to nothing
 PARTS_PER_THREAD = 3
 MOST_CALLERS = 64  # at once: the OpenBLAS in NumPy's wheels has buffers for that many threads
+FEWEST_THREADED_CELLS, MOST_SHORT_CELLS = 48 * 48, 200 * 200  # of the largest operand
+LEAST_THREADED_PRODUCT, LARGEST_SHORT_PRODUCT = 1e6, 8e6  # operations
+RUNS_BEFORE_LIMITING = 8
 
 _lock = threading.Lock()
 _requests: list[int] = []
@@ -76,6 +79,40 @@ def address_of(routine: str) -> int:
     with _lock:
         _apply_lowest()  # to SciPy's own BLAS, which may only just have been loaded
     return address
+
+
+def is_short_call(step: Operation) -> bool:
+    """Whether BLAS or LAPACK may wake its threads for it, though it is too short to gain from them."""
+    result, inputs = step.outputs[0].facts, [node.facts for node in step.inputs]
+    sized = [facts for facts in inputs if facts.sizes]
+    if not sized or result.is_opaque or any(facts.is_opaque or facts.sparse for facts in inputs):
+        return False
+    cells = max(facts.cells for facts in sized)
+    if not FEWEST_THREADED_CELLS <= cells <= MOST_SHORT_CELLS:
+        return False
+    work = step.op.work(result, *inputs)
+    if isinstance(step.op, Contract):
+        return LEAST_THREADED_PRODUCT <= work <= LARGEST_SHORT_PRODUCT
+    return step.op.is_dense_algebra or work > 16 * cells
+
+
+class ShortCall:
+    """Keeps such a step on one thread, once it has run often enough to repay finding the BLAS libraries.
+
+    Threads that BLAS has woken spin for many milliseconds, on the cores that the next kernel needs. On a busy
+    machine, each of the many barriers in a factorisation also waits for a thread that has no core.
+    """
+
+    def __init__(self, function: Callable[..., Value]) -> None:
+        self.function, self.runs = function, 0
+
+    def __call__(self, *values: Value) -> Value:
+        self.runs += 1
+        # The limit is the whole process's, so the workers of a `parfor` would hold one another back.
+        if self.runs <= RUNS_BEFORE_LIMITING or threading.current_thread() is not threading.main_thread():
+            return self.function(*values)
+        with blas_threads(1):
+            return self.function(*values)
 
 
 def is_tall_product(step: Operation) -> bool:

@@ -1,6 +1,7 @@
 """Loops over matrices, compiled whole: they agree with level 0, and hand back only what they must."""
 
 import _thread
+import itertools
 import threading
 import tracemalloc
 
@@ -317,6 +318,13 @@ def test_a_few_hundred_trips_with_new_shapes_repay_compiling():
         "s = 0; for (i in 1:900) s = s + sum(X[1:i, ] ^ 2)", matrices(900, 3), tolerance=1e-12, level=2
     )
     assert seen.loops == 1
+
+
+@pytest.mark.parametrize(("seconds", "loops"), [(0, 0), (1, 1)])
+def test_a_while_loop_is_compiled_only_once_it_has_really_taken_that_long(monkeypatch, seconds, loops):
+    monkeypatch.setattr("matfuse.runtime.loops.perf_counter", itertools.count(0, seconds).__next__)
+    text = "s = 0; i = 0; while (i < 20000) { i = i + 1; s = s + sum(tanh(X / i) %*% v) }"
+    assert natively(text, matrices(4, 3), level=2)[1].loops == loops
 
 
 @pytest.mark.parametrize(("seconds", "rises"), [(50e-6, False), (900e-6, True)])

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.blocks import LoopScope
 from matfuse.compiler.payback import SECONDS_TO_COMPILE
-from matfuse.ir import Block, Body, Call, For, If, While
-from matfuse.ir.program import all_reads, bodies, reads
+from matfuse.ir import Block, Body, Call, For, Function, If, While
+from matfuse.ir.program import all_reads, bodies, count_nodes, reads, walk
 from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.view import TRANSPOSE
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 SECONDS_PER_NODE = 0.5e-6
 TENSOR_SLOWDOWN = 8  # in a loop that has matrices
 SECONDS_PER_MISS = 500e-6  # of a block's guards, after which it is planned again
+# In a loop that has matrices. Looking is inferring its types and its gain, which may then prove too small.
+SECONDS_TO_LOOK_AT_A_NODE, SECONDS_TO_COMPILE_A_NODE = 0.3e-3, 1e-3
 
 BYTES_DECODED_PER_SECOND = 4e9
 SECONDS_TO_ENTER = 50e-6
@@ -44,6 +46,9 @@ class HotLoop:
         self.account = runtime.ledger.account(0 if self.is_eager else SECONDS_TO_COMPILE)
         self.seconds_per_trip = 0.0  # found at the first offer
         self.misses_per_trip = 0.0
+        # How often a `while` turns, and how long its inner loops do, are guesses. So the interpreter must
+        # really have spent what compiling it would cost, and again before it is compiled for other types.
+        self.spent = self.least_spent = 0.0
 
     @cached_property
     def _native(self) -> NativeLoop:
@@ -56,20 +61,30 @@ class HotLoop:
 
         `values` is a `for` loop's range. Returns None if the loop has finished, or else the iterations done.
         """
-        self.seconds_per_trip = self.seconds_per_trip or self._overhead(variables)
+        if not self.seconds_per_trip:
+            self._estimate(variables)
         each, account = self.seconds_per_trip + SECONDS_PER_MISS * self.misses_per_trip, self.account
         seconds = trips * each
         ahead = max(trips, self.scope.trips - done)  # a `parfor` offers a task at a time
         if not ((self.is_eager or seconds >= SECONDS_TO_ENTER) and account.repays(ahead * each)):
             account.lose(seconds)
             return done
+        is_due = self.spent >= self.least_spent
+        if not (is_due or account.price == 0):
+            account.lose(seconds)
+            return done
         if not self._has_decoded(variables, ahead * each):
             return done
-        reached = self._native.run(variables, values, done, ahead + account.lost / each)
+        before = self._native.compiler.compiled
+        reached = self._native.run(variables, values, done, ahead + account.lost / each if is_due else 0)
+        if self._native.compiler.compiled is not before:
+            self.spent = 0
         if reached is None:
             account.price = 0
             return None
         account.lose(seconds)
+        if not is_due and reached == done:
+            return done
         if (needed := self._native.compiler.trips_to_repay) is None:  # it gains nothing with these types
             account.price = SECONDS_TO_COMPILE + PATIENCE_AFTER_REFUSAL * account.lost
         else:
@@ -91,11 +106,26 @@ class HotLoop:
         decode_variables(variables, names)
         return True
 
-    def _overhead(self, variables: Variables) -> float:
+    def _estimate(self, variables: Variables) -> None:
         test = self.loop.test if isinstance(self.loop, While) else ()
         has_matrices = any(hasattr(variables.get(name), "shape") for name in all_reads((self.loop,)))
         seconds = SECONDS_PER_NODE * (1 + _nodes((*test, *self.loop.body)))
-        return seconds * (TENSOR_SLOWDOWN if has_matrices else 1)
+        self.seconds_per_trip = seconds * (TENSOR_SLOWDOWN if has_matrices else 1)
+        if has_matrices and isinstance(self.loop, While) and not self.is_eager:
+            self.account.price = max(
+                self.account.price, SECONDS_TO_LOOK_AT_A_NODE * count_nodes((self.loop,))
+            )
+            nodes = _nodes_with_callees((self.loop,), self.runtime.program.functions, set())
+            self.least_spent = SECONDS_TO_COMPILE_A_NODE * nodes
+
+
+def _nodes_with_callees(body: Body, functions: Mapping[str, Function], seen: set[str]) -> int:
+    count = count_nodes(body)
+    for statement in walk(body):
+        if isinstance(statement, Call) and statement.function not in seen:
+            seen.add(statement.function)
+            count += _nodes_with_callees(functions[statement.function].body, functions, seen)
+    return count
 
 
 def _is_multiplied(body: Body, names: Set[str]) -> bool:

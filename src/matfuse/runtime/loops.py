@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from time import perf_counter
 
 from matfuse.backends.reference.variables import Runner, Variables
 from matfuse.compiler.blocks import LoopScope
@@ -59,7 +60,7 @@ def compile_while(runtime: Interpreter, loop: While, outer: LoopScope | None) ->
     hot = HotLoop(runtime, loop, scope) if runtime.settings.level > 0 else None
 
     def run(variables: Variables) -> None:
-        done, misses = 0, scope.misses
+        done, misses, since = 0, scope.misses, perf_counter()
         review = 0 if hot and hot.account.price == 0 else FIRST_REVIEW  # at once, if it is compiled already
         while True:
             if done == review and hot:
@@ -67,7 +68,9 @@ def compile_while(runtime: Interpreter, loop: While, outer: LoopScope | None) ->
                     scope.trips, done
                 )  # a loop that has come this far will probably go as far again
                 hot.misses_per_trip = (scope.misses - misses) / (done or 1)
+                hot.spent += perf_counter() - since
                 reached = hot.offer(variables, done or FIRST_REVIEW, None, done)
+                since = perf_counter()
                 if reached is None:
                     break
                 done, review = reached, max(2 * reached, FIRST_REVIEW)
@@ -78,6 +81,8 @@ def compile_while(runtime: Interpreter, loop: While, outer: LoopScope | None) ->
             done += 1
             if observer.watches_loops:
                 observer.iterated(loop.span, done, None)
+        if hot:
+            hot.spent += perf_counter() - since
         if observer.watches_loops:
             observer.loop_ended(loop.span)
         scope.leave(variables)

@@ -90,6 +90,8 @@ class NestCompiler:
                 for name, found in types.items()
             ):
                 return compiled
+            if not trips:
+                return None
             self._densities |= {
                 name: x.density for name in self.names if isinstance(x := variables.get(name), Sparse)
             }

@@ -31,6 +31,8 @@ class Pool:
         future: Future[T] = Future()
 
         def run() -> None:
+            if not future.set_running_or_notify_cancel():
+                return
             try:
                 future.set_result(function(*arguments))
             except BaseException as problem:

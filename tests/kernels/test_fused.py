@@ -78,6 +78,15 @@ def test_every_vector_width(form, target):
     check(form, (301, 139, 11), target=target)
 
 
+@pytest.mark.parametrize("product", ["P %*% A", "Z %*% t(A)", "Z %*% t(S)"])
+def test_a_flat_matrix_times_a_large_one_is_a_pass_over_the_large_ones_rows(product):
+    inputs, kernels = operands(2003, 150, 7), Kernels()
+    inputs |= {"P": inputs["U"].T.copy(), "Z": inputs["V"].T.copy()}
+    got = dml_values(f"R = {product}", inputs, "R", level=3, observer=kernels)["R"]
+    assert [step.rows for step in kernels.steps] == [2003]
+    np.testing.assert_allclose(got, dml_values(f"R = {product}", inputs, "R", level=0)["R"], rtol=1e-11)
+
+
 @pytest.mark.parametrize("pieces", [3, 131])
 @pytest.mark.parametrize("form", FORMS)
 def test_without_machine_code_a_step_runs_in_pieces(form, pieces, monkeypatch):

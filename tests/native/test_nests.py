@@ -17,7 +17,7 @@ from matfuse.diagnostics.profile import Profile
 from matfuse.loops.nest import builders, linalg, scans
 from matfuse.loops.nest import words as w
 from matfuse.loops.text import function_text
-from matfuse.runtime import native_loops, native_services
+from matfuse.runtime import hot_loops, native_loops, native_services
 from matfuse.values import Sparse
 
 RNG = np.random.default_rng(0)
@@ -311,6 +311,13 @@ def test_only_loops_of_small_steps_are_compiled_by_default():
     text = "for (i in 1:n) X = X * 0.5 + t(X) / 9; s = sum(X)"
     for side, trips, loops in ((4, 20, 0), (4, 20_000, 1), (1200, 20, 0)):
         assert natively(text, {"X": np.ones((side, side)), "n": trips}, level=2)[1].loops == loops
+
+
+@pytest.mark.parametrize(("seconds", "loops"), [(1e-6, 1), (1e-2, 0)])
+def test_a_while_loop_whose_trips_are_mostly_work_stays_in_the_interpreter(monkeypatch, seconds, loops):
+    monkeypatch.setattr(hot_loops.HotLoop, "_pace", lambda own, done: seconds)
+    text = "i = 0; while (i < 20000) { i = i + 1; X = X * 0.5 + t(X) / 9 }; s = sum(X)"
+    assert natively(text, {"X": np.ones((4, 4))}, level=2)[1].loops == loops
 
 
 def test_a_few_hundred_trips_with_new_shapes_repay_compiling():

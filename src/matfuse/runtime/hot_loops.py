@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Set
 from functools import cached_property
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from matfuse.backends.reference.variables import Variables
@@ -32,6 +33,7 @@ SECONDS_TO_LOOK_AT_A_NODE, SECONDS_TO_COMPILE_A_NODE = 0.3e-3, 1e-3
 
 BYTES_DECODED_PER_SECOND = 4e9
 SECONDS_TO_ENTER = 50e-6
+LONGEST_TRIP = 4  # times its overhead; beyond that, the interpreter's fused steps gain more than that loses
 PATIENCE_AFTER_REFUSAL = 8
 EXPECTED_INNER_TRIPS = 8
 EXPECTED_NODES_IN_A_CALL = 30
@@ -49,6 +51,7 @@ class HotLoop:
         # How often a `while` turns, and how long its inner loops do, are guesses. So the interpreter must
         # really have spent what compiling it would cost, and again before it is compiled for other types.
         self.spent = self.least_spent = 0.0
+        self._last_offer = (0, 0.0)  # the iterations done by then, and the time
 
     @cached_property
     def _native(self) -> NativeLoop:
@@ -64,6 +67,8 @@ class HotLoop:
         if not self.seconds_per_trip:
             self._estimate(variables)
         each, account = self.seconds_per_trip + SECONDS_PER_MISS * self.misses_per_trip, self.account
+        if self.least_spent and self._pace(done) > LONGEST_TRIP * each:
+            return done
         seconds = trips * each
         ahead = max(trips, self.scope.trips - done)  # a `parfor` offers a task at a time
         if not ((self.is_eager or seconds >= SECONDS_TO_ENTER) and account.repays(ahead * each)):
@@ -90,6 +95,11 @@ class HotLoop:
         else:
             account.price = needed * each
         return reached
+
+    def _pace(self, done: int) -> float:
+        """The seconds that an iteration has taken since this run's last offer, or 0 at its first."""
+        (before, then), self._last_offer = self._last_offer, (done, now := perf_counter())
+        return (now - then) / (done - before) if 0 < before < done else 0.0
 
     def _has_decoded(self, variables: Variables, seconds: float) -> bool:
         """Machine code takes only arrays. A compressed matrix stays so in a loop of products with it.

@@ -22,9 +22,9 @@ RANDOM_RUNS = 10  # what n_init="auto" means for a start that is worse than k-me
 class KMeans(OnMatfuse, cluster.KMeans):
     """scikit-learn's `KMeans`, by Lloyd's iterations.
 
-    With many rows, k-means++ and the first iterations run on a weighted sample, and `n_iter_` counts only
-    those on all rows. A seed draws other starts than scikit-learn's. During the fit, a row that is equally
-    near to several centres is shared among them.
+    With `init="k-means++"` the iterations have momentum. If there are many rows, the first of them run on a
+    weighted sample, and `n_iter_` counts only those on all rows. A seed draws other starts than
+    scikit-learn's. During the fit, a row that is equally near to several centres is shared among them.
     """
 
     _takes = ("n_clusters", "init", "n_init", "max_iter", "tol", "verbose", "random_state")

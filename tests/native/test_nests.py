@@ -14,10 +14,12 @@ from support import dml_values
 from matfuse.backends.cpu import nest_state
 from matfuse.diagnostics.explain import nest_explanation
 from matfuse.diagnostics.profile import Profile
+from matfuse.frontends.dml import translate
 from matfuse.loops.nest import builders, linalg, scans
 from matfuse.loops.nest import words as w
 from matfuse.loops.text import function_text
-from matfuse.runtime import hot_loops, native_loops, native_services
+from matfuse.runtime import Runtime, hot_loops, native_loops, native_services
+from matfuse.support.settings import Settings
 from matfuse.values import Sparse
 
 RNG = np.random.default_rng(0)
@@ -318,6 +320,19 @@ def test_a_while_loop_whose_trips_are_mostly_work_stays_in_the_interpreter(monke
     monkeypatch.setattr(hot_loops.HotLoop, "_pace", lambda own, done: seconds)
     text = "i = 0; while (i < 20000) { i = i + 1; X = X * 0.5 + t(X) / 9 }; s = sum(X)"
     assert natively(text, {"X": np.ones((4, 4))}, level=2)[1].loops == loops
+
+
+@pytest.mark.parametrize(("runs", "loops"), [(10, 0), (10_000, 1)])
+def test_a_few_runs_of_a_while_loop_are_not_compiled_as_one_nest(runs, loops):
+    solve = "i = 0; while (i < 2) { i = i + 1; X = X * 0.5 + t(X) / 9 }"
+    restarts = (
+        f"f = function(matrix[double] X) return (matrix[double] X) {{ for (r in 1:{runs}) {{ {solve} }} }}"
+    )
+    seen = Seen()
+    runtime = Runtime(translate(restarts, "<test>"), Settings(), seen)
+    for _ in range(60):
+        runtime.call("f", {"X": np.ones((4, 4))})
+    assert seen.loops == loops
 
 
 def test_a_few_hundred_trips_with_new_shapes_repay_compiling():

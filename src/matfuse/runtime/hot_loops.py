@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from functools import cached_property
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -35,6 +35,7 @@ BYTES_DECODED_PER_SECOND = 4e9
 SECONDS_TO_ENTER = 50e-6
 LONGEST_TRIP = 4  # times its overhead; beyond that, the interpreter's fused steps gain more than that loses
 PATIENCE_AFTER_REFUSAL = 8
+MOST_RESTARTS = 16
 EXPECTED_INNER_TRIPS = 8
 EXPECTED_NODES_IN_A_CALL = 30
 
@@ -51,6 +52,8 @@ class HotLoop:
         # How often a `while` turns, and how long its inner loops do, are guesses. So the interpreter must
         # really have spent what compiling it would cost, and again before it is compiled for other types.
         self.spent = self.least_spent = 0.0
+        # A few runs of a `while` with matrices gain nothing over that loop compiled by itself.
+        self.only_restarts = False
         self._last_offer = (0, 0.0)  # the iterations done by then, and the time
 
     @cached_property
@@ -66,6 +69,8 @@ class HotLoop:
         """
         if not self.seconds_per_trip:
             self._estimate(variables)
+        if self.only_restarts and self.scope.trips <= MOST_RESTARTS:
+            return done
         each, account = self.seconds_per_trip + SECONDS_PER_MISS * self.misses_per_trip, self.account
         if self.least_spent and self._pace(done) > LONGEST_TRIP * each:
             return done
@@ -121,21 +126,25 @@ class HotLoop:
         has_matrices = any(hasattr(variables.get(name), "shape") for name in all_reads((self.loop,)))
         seconds = SECONDS_PER_NODE * (1 + _nodes((*test, *self.loop.body)))
         self.seconds_per_trip = seconds * (TENSOR_SLOWDOWN if has_matrices else 1)
-        if has_matrices and isinstance(self.loop, While) and not self.is_eager:
+        if not has_matrices or self.is_eager:
+            return
+        bodies_run = list(_with_callees((self.loop,), self.runtime.program.functions, set()))
+        if isinstance(self.loop, For):
+            has_while = any(isinstance(each, While) for body in bodies_run for each in walk(body))
+            self.only_restarts = has_while and not self.loop.parallel
+        else:
             self.account.price = max(
                 self.account.price, SECONDS_TO_LOOK_AT_A_NODE * count_nodes((self.loop,))
             )
-            nodes = _nodes_with_callees((self.loop,), self.runtime.program.functions, set())
-            self.least_spent = SECONDS_TO_COMPILE_A_NODE * nodes
+            self.least_spent = SECONDS_TO_COMPILE_A_NODE * sum(map(count_nodes, bodies_run))
 
 
-def _nodes_with_callees(body: Body, functions: Mapping[str, Function], seen: set[str]) -> int:
-    count = count_nodes(body)
+def _with_callees(body: Body, functions: Mapping[str, Function], seen: set[str]) -> Iterator[Body]:
+    yield body
     for statement in walk(body):
         if isinstance(statement, Call) and statement.function not in seen:
             seen.add(statement.function)
-            count += _nodes_with_callees(functions[statement.function].body, functions, seen)
-    return count
+            yield from _with_callees(functions[statement.function].body, functions, seen)
 
 
 def _is_multiplied(body: Body, names: Set[str]) -> bool:

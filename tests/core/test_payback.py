@@ -49,3 +49,15 @@ def test_a_step_with_large_intermediates_is_compiled_at_its_first_run(loading, m
     monkeypatch.delattr(Unfused, "run")
     x = np.full((4_500_000, 1), 2.0)
     assert dml_values("y = max(1 - x * x, 0) + x", {"x": x}, "y")["y"].min() == 2
+
+
+def test_a_step_whose_rows_differ_at_each_call_repays_one_kernel(monkeypatch):
+    monkeypatch.setattr(options, "LEDGER", Ledger())
+    monkeypatch.setattr(payback, "has_loaded_llvm", lambda: True)
+    monkeypatch.setattr(fused, "has_loaded_llvm", lambda: False)  # so that no other test's kernel is found
+    f = mf.load("f = function(matrix[double] X) return (double s) { s = sum(abs(X - 3)) }").f
+    runs, run = [], Unfused.run
+    monkeypatch.setattr(Unfused, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    for rows in range(70_000, 70_008):
+        assert f(np.ones((rows, 7))) == 14 * rows
+    assert 0 < len(runs) < 5

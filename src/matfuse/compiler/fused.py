@@ -92,7 +92,13 @@ class FusedStep:
 
             if is_compiled(self._lowered.program, self._lowered.widths, _target()):
                 return self.ledger.account(SECONDS_TO_PREPARE)
-        return self.ledger.account(SECONDS_TO_COMPILE + SECONDS_PER_NODE * len(self.step.nodes))
+        # One kernel takes any number of rows, so plans for other numbers share the bill.
+        nodes = self.step.nodes
+        work = [(node.op.name, node.facts.dtype, node.facts.sparse, node.shape[1:]) for node in nodes]
+        widths = [node.shape[1:] for node in self.step.inputs]
+        return self.ledger.shared_account(
+            (*work, *widths), SECONDS_TO_COMPILE + SECONDS_PER_NODE * len(nodes)
+        )
 
     @cached_property
     def _saving(self) -> float:

@@ -12,6 +12,7 @@ from collections.abc import Hashable
 
 SECONDS_TO_IMPORT_LLVM = 0.05
 SECONDS_TO_COMPILE = 0.02  # a typical kernel
+MOST_SHARED = 4096
 
 
 def has_loaded_llvm() -> bool:
@@ -31,9 +32,11 @@ class Ledger:
     def account(self, price: float = SECONDS_TO_COMPILE) -> Account:
         return Account(self, price)
 
-    def shared_account(self, key: Hashable) -> Account:
+    def shared_account(self, key: Hashable, price: float = SECONDS_TO_COMPILE) -> Account:
         """One account for all the steps that the same machine code would serve, such as a routine's."""
-        return self._shared.get(key) or self._shared.setdefault(key, self.account())
+        if len(self._shared) > MOST_SHARED:
+            self._shared = {}
+        return self._shared.get(key) or self._shared.setdefault(key, self.account(price))
 
 
 class Account:

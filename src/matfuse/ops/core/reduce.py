@@ -16,7 +16,7 @@ from matfuse.ops.core.arithmetic import ADD, MAXIMUM, MINIMUM
 from matfuse.ops.core.array_math import as_scalar
 from matfuse.ops.core.map import Cellwise
 from matfuse.ops.core.primitive import Primitive
-from matfuse.ops.core.summation import compensated_sum, sum_by_group
+from matfuse.ops.core.summation import compensated_sum, side_by_side, sum_by_group
 from matfuse.ops.signature import Parameter, facts_of
 from matfuse.support.errors import KindError
 from matfuse.values import Sparse, Tensor
@@ -113,6 +113,8 @@ class Reduce(Primitive):
             if axes is None:
                 return np.float64(compensated_sum(X, None))
             return compensated_sum(X, axes[0]).reshape((-1, 1) if axes[0] else (1, -1))
+        if self.fold is not ADD and axes == (0,) and (halves := side_by_side(X)):
+            X = np.concatenate([self._of_dense(halves[0], axes).reshape(-1, X.shape[1]), halves[1]])
         # Along an outer axis NumPy adds one by one, which single precision cannot bear.
         wide = np.result_type(X.dtype, FLOAT64) if self.fold is ADD and X.dtype.kind in "fc" else X.dtype
         with np.errstate(all="ignore"):

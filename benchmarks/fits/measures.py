@@ -82,7 +82,7 @@ RACES = [
     exact_race(
         "auc",
         "two classes",
-        5_000_000,
+        4_000_000,
         scores,
         lambda truth, scored: lib.auc(truth, scored),
         metrics.roc_auc_score,
@@ -91,7 +91,7 @@ RACES = [
     exact_race(
         "confusionMatrix",
         "10 classes",
-        30_000_000,
+        12_000_000,
         labels(10),
         lambda guesses, truth: lib.confusionMatrix(guesses, truth)[0],
         lambda guesses, truth: metrics.confusion_matrix(truth, guesses).T,
@@ -100,7 +100,7 @@ RACES = [
     exact_race(
         "f1Score",
         "two classes",
-        20_000_000,
+        15_000_000,
         labels(2),
         lambda guesses, truth: lib.f1Score(guesses, truth),
         lambda guesses, truth: metrics.f1_score(truth, guesses),
@@ -130,7 +130,7 @@ RACES = [
     exact_race(
         "univar",
         "20 numeric columns",
-        1_500_000,
+        1_000_000,
         features(20),
         lambda X: lib.univar(X, np.ones((1, X.shape[1]))),
         described,

@@ -102,7 +102,7 @@ RACES = [
     exact_race(
         "gridSearch",
         "8 penalties of `lm`, 5 folds, 20 columns",
-        500_000,
+        400_000,
         regression,
         lambda X, y: searching()(X, y, PENALTIES),
         their_search,

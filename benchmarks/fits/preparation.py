@@ -156,7 +156,7 @@ RACES = [
     exact_race(
         "toOneHot",
         "10 classes",
-        30_000_000,
+        20_000_000,
         lambda rows: (random().integers(1, 11, rows),),
         lambda y: lib.toOneHot(y, 10),
         one_hot,

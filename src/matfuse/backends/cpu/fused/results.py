@@ -120,6 +120,8 @@ class Folded(Result):
         elif self.is_scalar and len(parts) == 2 and self.dtype is FLOAT64:
             (high,), (error,) = parts.tolist()
             return high + error if math.isfinite(error) else high
+        elif self.is_scalar and self.dtype is FLOAT64 and math.isfinite(np.vdot(parts, parts)):
+            return math.fsum(parts.ravel().tolist())
         elif len(parts) == 2 and self.dtype is FLOAT64 and math.isfinite(np.vdot(parts, parts)):
             total = parts[:1] + parts[1:]  # the test is quicker than `errstate`, and leaves nothing to ignore
         else:

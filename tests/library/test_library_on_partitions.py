@@ -12,6 +12,12 @@ c = 1 + (y > 1.5)
 
 # Every operator becomes tasks, so each algorithm gets only as many iterations as reach all of its loop.
 CALLS = [
+    "scale(X)",
+    "dist(X)",
+    "imputeByMode(replace(target=round(3 * X), pattern=0, replacement=NaN))",
+    "imputeByMedian(replace(target=round(99 * X), pattern=7, replacement=NaN), matrix('1 0 0', 1, 3))",
+    "univar(cbind(X, c), matrix('1 1 1 2', 1, 4))",
+    "naiveBayes(D=X, C=c, verbose=FALSE)",
     "lmCG(X=X, y=y, icpt=1, maxi=2)",
     "lasso(X=X, y=y, maxi=2)",
     "glm(X=X, Y=y, vpow=1.0, icpt=1, moi=1, mii=1)",

@@ -71,6 +71,12 @@ def test_a_rewrite_does_not_break_a_budget_that_the_written_form_keeps(text, mat
     assert got == pytest.approx(want, rel=1e-10)
 
 
+def test_a_comparison_of_numbers_needs_no_estimate_of_memory(monkeypatch):
+    monkeypatch.delattr(choice, "operation_needs")
+    halve = "f = function(Double x) return (Double x) { while (x > 1e-20) x = x / 2 }"
+    assert dml_values(f"{halve}\nx = f(start)", {"start": 1.0}, "x")["x"] == 2.0**-67
+
+
 def test_a_step_that_surely_runs_here_is_left_as_it_is():
     build = Builder()
     small, row = build.variable("X", Facts.matrix(100, 100)), build.variable("i", Facts.scalar(int))

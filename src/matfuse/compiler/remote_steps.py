@@ -17,6 +17,7 @@ from matfuse.ops.runs import tiles
 from matfuse.plan import Fused, Operation, placement
 from matfuse.support import settings
 from matfuse.values import Sparse, Value
+from matfuse.ops.calls import usual_meaning
 from matfuse.values.compressed import Compressed
 from matfuse.values.encoded import decoded
 from matfuse.values.padded import without_margins
@@ -40,7 +41,7 @@ def operation(
     is_quadratic = op.is_quadratic or (placement.is_streaming(op) and not op.cannot_grow)
     most_cells = 1 if placement.is_forced(chosen) else side if is_quadratic else cells
     makes_cells = step.outputs[0].facts.kind not in (Kind.SCALAR, Kind.NOTHING)
-    is_generator = makes_cells and not op.is_cellwise
+    is_generator = makes_cells and not usual_meaning(op).is_cellwise
     side = 0 if placement.is_forced(chosen) or op.measure else side
 
     def is_far_below_budget(values: tuple[Any, ...]) -> bool:

@@ -15,7 +15,7 @@ import matfuse.sklearn as ours
 from fits import Race
 
 FEATURES, FACTORS, CLASSES = 100, 5, 5
-SPARSE_FEATURES, CELLS_IN_A_ROW = 20_000, 40
+SPARSE_FEATURES, CELLS_IN_A_ROW = 5_000, 40
 LASSO_ALPHA = 0.01
 
 

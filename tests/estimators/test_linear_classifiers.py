@@ -19,6 +19,8 @@ X, y = datasets.load_iris(return_X_y=True)
 X, y = scale(X)[20:] + 0.5, y[20:]  # classes of unequal sizes
 WEIGHTS = np.random.default_rng(0).exponential(size=len(y)) * (np.arange(len(y)) % 7 > 0)
 
+pytestmark = pytest.mark.usefixtures("interpreted_while_loops")
+
 
 def objective(model, X, y):
     scores, observed = model.decision_function(X), y[:, None] == model.classes_
@@ -110,7 +112,7 @@ def test_tol_max_iter_and_verbose(kind, capsys):
 @pytest.mark.parametrize("labels", [y, y == 2], ids=["three", "two"])
 def test_warm_start(labels):
     model = LogisticRegression(warm_start=True).fit(X, labels)
-    assert model.n_iter_ > 3 > model.fit(X, labels).n_iter_
+    assert model.n_iter_ > 2 > model.fit(X, labels).n_iter_
     expected = LogisticRegression(C=0.1).fit(X, labels)
     assert_allclose(model.set_params(C=0.1).fit(X, labels).coef_, expected.coef_, atol=1e-3)
 

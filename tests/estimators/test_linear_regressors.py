@@ -30,6 +30,8 @@ EXACT = {
     "PoissonRegressor": {"tol": 1e-11, "solver": "newton-cholesky"},
 }
 
+pytestmark = pytest.mark.usefixtures("interpreted_while_loops")
+
 
 def namesake(model, **changes):
     return getattr(linear_model, type(model).__name__)(**model.get_params() | changes)
@@ -178,11 +180,13 @@ def test_tol_and_max_iter_end_a_fit_early(kind):
 
 @pytest.mark.parametrize("kind", [Lasso, PoissonRegressor])
 def test_warm_start(kind):
-    model = kind(warm_start=True).fit(Z, y)
+    model = kind(warm_start=True, tol=1e-6).fit(Z, y)
     cold, coefficients = model.n_iter_, model.coef_
     assert model.fit(Z, y).n_iter_ < cold
     assert_allclose(model.coef_, coefficients, atol=1e-5)
-    assert_allclose(model.set_params(alpha=9).fit(Z, y).coef_, kind(alpha=9).fit(Z, y).coef_, atol=1e-5)
+    assert_allclose(
+        model.set_params(alpha=9).fit(Z, y).coef_, kind(alpha=9, tol=1e-6).fit(Z, y).coef_, atol=1e-5
+    )
     with pytest.raises(ValueError, match="warm_start needs coef_ of shape"):
         model.fit(Z[:, :3], y)
 

@@ -12,12 +12,12 @@ import numpy as np
 from matfuse.backends.distributed import choice
 from matfuse.compiler.guards import SCALAR_TYPES
 from matfuse.ir import Kind
+from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.decode import OnEncoded
 from matfuse.ops.runs import tiles
 from matfuse.plan import Fused, Operation, placement
 from matfuse.support import settings
 from matfuse.values import Sparse, Value
-from matfuse.ops.calls import usual_meaning
 from matfuse.values.compressed import Compressed
 from matfuse.values.encoded import decoded
 from matfuse.values.padded import without_margins

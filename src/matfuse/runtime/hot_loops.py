@@ -29,7 +29,7 @@ SECONDS_PER_NODE = 0.5e-6
 TENSOR_SLOWDOWN = 8  # in a loop that has matrices
 SECONDS_PER_MISS = 500e-6  # of a block's guards, after which it is planned again
 # In a loop that has matrices. Looking is inferring its types and its gain, which may then prove too small.
-SECONDS_TO_LOOK_AT_A_NODE, SECONDS_TO_COMPILE_A_NODE = 0.3e-3, 1e-3
+SECONDS_TO_LOOK_AT_A_NODE, SECONDS_TO_COMPILE_A_NODE = 0.3e-3, 2e-3
 
 BYTES_DECODED_PER_SECOND = 4e9
 SECONDS_TO_ENTER = 50e-6

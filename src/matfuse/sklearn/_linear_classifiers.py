@@ -12,7 +12,7 @@ from matfuse.sklearn import _inputs
 from matfuse.sklearn._dml import collected, dml
 from matfuse.sklearn._linear import LinearOnMatfuse, weighted_rows
 
-_logistic, _svm = dml("shared/logistic", "fit"), dml("shared/svm", "fit")
+_scoring, _svm = dml("shared/scoring", "fit"), dml("shared/svm", "fit")
 
 
 class _Classifier(LinearOnMatfuse):
@@ -35,7 +35,7 @@ class _Classifier(LinearOnMatfuse):
 
 
 class LogisticRegression(_Classifier, linear_model.LogisticRegression):
-    """Logistic regression with an L2 penalty or none, by Newton's method.
+    """Logistic regression with an L2 penalty or none.
 
     It stops when the objective seems to be within the share `tol ** 2` of its least.
     """
@@ -50,11 +50,11 @@ class LogisticRegression(_Classifier, linear_model.LogisticRegression):
         X, codes, weights = weighted_rows(X, codes, weights * by_class[codes])
         k = len(self.classes_)
         start = self._start(X.shape[1], columns := k if k > 2 else 1)
-        model, iterations, converged = _logistic(
-            type(self).__name__, X, codes + 1.0 if k > 2 else 2.0 - codes, weights, k,
+        model, iterations, converged, *_ = _scoring(
+            type(self).__name__, X, codes + 1.0 if k > 2 else 2.0 - codes, weights,
             np.zeros((X.shape[1] + 1, columns)) if start is None else start, int(self.fit_intercept),
-            reg=0.0 if getattr(self, "penalty", "l2") is None else 1 / self.C, tol=0.0, gap=self.tol**2,
-            maxi=self.max_iter, maxii=0, verbose=bool(self.verbose),
+            reg=0.0 if getattr(self, "penalty", "l2") is None else 1 / self.C, dfam=3, classes=k,
+            gap=self.tol**2, maxi=self.max_iter, verbose=bool(self.verbose),
         )  # fmt: skip
         self._warn_unless(converged)
         model = collected(model)

@@ -189,9 +189,9 @@ class Lasso(_LeastSquares, linear_model.Lasso):
 
 
 class PoissonRegressor(LinearOnMatfuse, linear_model.PoissonRegressor):
-    """A generalised linear model of counts, by Newton's method.
+    """A generalised linear model of counts.
 
-    It stops after a step that promises less than the share `tol / 100` of the objective.
+    It stops when the objective seems to be within the share `tol ** 2` of its least.
     """
 
     _takes = ("alpha", "fit_intercept", "max_iter", "tol", "warm_start", "verbose")
@@ -207,7 +207,7 @@ class PoissonRegressor(LinearOnMatfuse, linear_model.PoissonRegressor):
         model, self.n_iter_, converged, *_ = _scoring(
             type(self).__name__, X, y, w, np.zeros((0, 1)) if start is None else start,
             dfam=1, vpow=1.0, link=1, lpow=0.0, icpt=int(self.fit_intercept), reg=self.alpha * w.sum(),
-            tol=self.tol / 100, maxi=self.max_iter, maxii=0, verbose=bool(self.verbose),
+            gap=self.tol**2, maxi=self.max_iter, verbose=bool(self.verbose),
         )  # fmt: skip
         self._warn_unless(converged)
         self._keep(model, X.dtype, flat=True)

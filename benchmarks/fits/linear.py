@@ -194,7 +194,7 @@ def predicting(name: str, about: str, data: Any, fit: Any, call: Any, method: st
     return Race(
         name,
         about,
-        4_000_000,
+        3_000_000,
         partial(with_model, data, fit),
         lambda X, model, B: call(X, B),
         theirs,

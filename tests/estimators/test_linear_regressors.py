@@ -145,6 +145,20 @@ def test_a_feature_far_from_the_origin(kind):
                     kind().fit(near, y).predict(near), rtol=1e-6)  # fmt: skip
 
 
+@pytest.mark.parametrize("model", [Ridge(0), Lasso(0), PoissonRegressor(alpha=0)], ids=str)
+def test_without_a_penalty_the_units_of_features_do_not_matter(model):
+    rescaled = Z * np.logspace(-9, 9, 10)
+    assert_allclose(clone(model).fit(rescaled, y).predict(rescaled), model.fit(Z, y).predict(Z), rtol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_a_feature_that_varies_only_in_rows_of_almost_no_weight(kind):
+    counts = X[:, 1] == 1
+    both = np.column_stack([Z, 1.1 * counts, 0.7 * counts])
+    model, expected = kind().fit(both, y, np.where(counts, 1, 1e-18)), kind().fit(both[counts], y[counts])
+    assert_allclose(model.predict(both[counts]), expected.predict(both[counts]), rtol=1e-4)
+
+
 def test_positive():
     assert_agrees(LinearRegression(positive=True), X, y, WEIGHTS)
     assert_agrees(Lasso(positive=True), X, y, WEIGHTS)

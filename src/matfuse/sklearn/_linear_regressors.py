@@ -150,9 +150,7 @@ class Ridge(_LeastSquares, linear_model.Ridge):
 
     def _solved(self, X: Any, y: Any, w: Any, alpha: float) -> Any:
         data = type(self).__name__, X, y, w, int(self.fit_intercept)
-        if _is_wide(X):
-            return _wide(*data, alpha, ROUNDING)[0]
-        return _direct(*data, alpha, ROUNDING) if alpha else _shortest(*data, ROUNDING)[0]
+        return _wide(*data, alpha, ROUNDING)[0] if _is_wide(X) else _direct(*data, alpha, ROUNDING)
 
 
 class Lasso(_LeastSquares, linear_model.Lasso):

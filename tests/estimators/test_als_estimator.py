@@ -56,6 +56,11 @@ def test_nan_is_unknown_as_zero_is(model):
     assert_allclose(model.transform(stored_nan), model.transform(np.nan_to_num(stored_nan.toarray())))
 
 
+def test_vast_ratings_do_not_overflow(model):
+    vast = ALS(3, alpha=2e100, random_state=0).fit(RATINGS * 1e100)
+    assert_allclose(vast.components_ / 1e50, model.components_, atol=1e-6)
+
+
 def test_score_is_on_ratings_that_were_hidden(model):
     predicted, w = np.zeros_like(DENSE), 1 + np.arange(len(DENSE)) % 3
     for part in range(5):

@@ -104,6 +104,11 @@ def test_refusals(settings):
         PCA(**settings).fit(WINE)
 
 
+def test_weights_that_are_shares_are_refused():
+    with pytest.raises(ValueError, match="sample_weight counts copies"):
+        PCA().fit(WINE, sample_weight=np.full(len(WINE), 1.0001 / len(WINE)))
+
+
 def test_larger_than_memory():
     X = np.tile(WINE, (60, 1))
     with larger_than_memory(X) as spread:

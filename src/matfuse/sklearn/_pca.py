@@ -61,8 +61,10 @@ class PCA(OnMatfuse, decomposition.PCA):
             raise ValueError("matfuse's PCA does not support n_components='mle'")
         X = features(self, X, ensure_min_samples=2, ensure_all_finite=False)
         w, most = weights(sample_weight, X), min(X.shape)
-        if (n := X.shape[0] if w is None else w.sum()) <= 1:
-            raise ValueError("sample_weight counts copies of the rows, so PCA needs it to add up to over 1")
+        if (n := X.shape[0] if w is None else w.sum()) < 2:
+            raise ValueError(
+                "sample_weight counts copies of the rows, so PCA needs it to add up to 2 or more"
+            )
         is_count = isinstance(self.n_components, Integral)
         if (k := self.n_components if is_count else most) > most:
             raise ValueError(f"n_components={k} must be between 0 and min(n_samples, n_features)={most}")

@@ -12,9 +12,11 @@ from random_nests import compare_nest
 from support import dml_values
 
 from matfuse.backends.cpu import nest_state
+from matfuse.compiler.nest.compiling import CompiledNest
 from matfuse.diagnostics.explain import nest_explanation
 from matfuse.diagnostics.profile import Profile
 from matfuse.frontends.dml import translate
+from matfuse.loops import ir
 from matfuse.loops.nest import builders, linalg, scans
 from matfuse.loops.nest import words as w
 from matfuse.loops.text import function_text
@@ -62,6 +64,8 @@ EXPRESSIONS = [
     "X + rowSums(S ^ 2 * X) - colSums(S * Y) + t(colSums(t(S * X)))",
     "t(S) %*% X + t(X) %*% S + sum(S * X)",
     "table(seq(1, nrow(X)), rowIndexMax(X), nrow(X), ncol(X)) %*% A",
+    "t(table(seq(1, nrow(X)), rowIndexMin(X), Y[, 1], nrow(X), ncol(X))) %*% Y + outer(v, X[1, ], '<')",
+    "Y %*% t(table(seq(1, nrow(X)), rowIndexMax(X), nrow(X), ncol(X))) + outer(X[, 1], t(Y[, 1]), '-')",
 ]
 
 
@@ -301,6 +305,46 @@ def test_a_value_of_an_unexpected_type_is_learnt_in_the_middle_of_a_run():
     text = "s = matrix(0, 4, 1); for (i in 1:30) { x = as.matrix(L[1]); if (i > 0) s = s + x }"
     _, seen = compare("L = list(matrix(1, 1, 1))\n" + text)
     assert seen.loops == 2 and seen.failures == 1
+
+
+CONSTANT_BRANCH = """
+    f = function(matrix[double] X, boolean sorts) return (matrix[double] X) {
+      for (i in 1:3) { if (sorts) X = order(target=X, by=2) + i else X = X * 0.5 + rowSums(X) }
+    }
+    s = f(X, FALSE)
+"""
+
+
+def test_a_branch_that_cannot_run_is_not_compiled():
+    _, nest = whole(CONSTANT_BRANCH, matrices(5, 4))
+    assert not any(exit.is_planned for exit in nest.layout.exits.values())
+    _, seen = compare(CONSTANT_BRANCH + "s = f(s, TRUE) + f(s, FALSE)", matrices(5, 4), tolerance=1e-12)
+    assert (seen.loops, seen.failures) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    "surprise",
+    ["x = matrix(7, 2, 2)", "x = list(1)", 'x = "one"', "x = eval('g', list())"],
+    ids=["matrix", "list", "string", "call"],
+)
+def test_tags_are_checked_again_once_python_hands_over_another_type(surprise):
+    text = f"""
+        g = function() return (matrix[double] x) {{ x = matrix(3, 1, 3) }}
+        L = list(2.5); s = 0.5; x = 1.5; y = as.matrix(1)
+        for (i in 1:9) {{
+          if (i == 4) {{ {surprise} }}
+          if (i == 6) y = as.matrix(list(i, i))
+          if (i > 0) s = s + sum(y * 2) + x
+          if (i > 0) x = as.scalar(L[1])
+        }}"""
+    assert compare(text)[1].loops >= 1
+
+
+def test_tags_that_are_sure_to_fit_are_not_checked(monkeypatch):
+    monkeypatch.delattr(CompiledNest, "checking_kernel")
+    text = "s = 0.5; for (i in 1:9) { if (i == 2) t = i; if (i > 2) s = s + t * as.scalar(X[1, 1]) }"
+    _, nest = whole(text, matrices(2, 2))
+    assert len([*ir.walk(nest.trusting.function.body)]) < 0.9 * len([*ir.walk(nest.k.function.body)])
 
 
 def test_a_parfor_runs_native_tasks_on_each_thread():

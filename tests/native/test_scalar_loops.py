@@ -104,6 +104,11 @@ changed = function(matrix[double] P, int i) return (double s) {
   for (j in 1:2) P[i, 1] = P[i, 1] + j
   s = as.scalar(P[i, 1])
 }
+bumped = function(matrix[double] P, matrix[double] Q, int i) return (matrix[double] P, double s) {
+  for (j in 1:2) P[i, 1] = P[i, 1] + Q[i, 1]
+  s = as.scalar(P[i, 1] * Q[i, 1])
+}
+vast = function(double x) return (double x) { for (j in 1:2) x = (MANY_TERMS) / 1e5 }
 factorial = function(int n) return (int f) { if (n < 2) f = 1 else f = n * factorial(n - 1) }
 cell = function(matrix[double] P, int i) return (double x) { x = as.scalar(P[i, 1]) / nrow(P) }
 sweep = function(matrix[double] P, int n) return (double x) {
@@ -113,7 +118,7 @@ sweep = function(matrix[double] P, int n) return (double x) {
 }
 P = matrix("1 1 2 4 4 5 6 3 9", 9, 1)
 s = 0
-"""
+""".replace("MANY_TERMS", " + ".join(f"x * {n}" for n in range(2, 160)))
 
 
 @pytest.mark.parametrize(
@@ -127,6 +132,10 @@ s = 0
         ("for (i in 1:9) s = s + changed(P, i) + sum(P)", 0),
         ("for (i in 1:9) s = 2 * s + cell(P, i)", 0),
         ("for (i in 1:9) { n = 3; s = s + sweep(P, i) + n * i }", 0),
+        ("Q = P * 2; for (i in 1:9) { [P, t] = bumped(P, Q, i); s = s + t }", 0),
+        ("for (i in 1:9) { [P, t] = bumped(P, P, i); s = s + t }", 0),
+        ("for (i in 1:9) { Q = P; P = bumped(P, P * 2, i); s = s + sum(P - Q) }", 0),
+        ("for (i in 1:2) s = vast(s + i)", 2),
         ("for (i in 1:3) s = s + factorial(i)", 2),
         ("for (i in 1:3) { if (i == 3) P = 5; s = s + root(P, i) }", 0),
     ],

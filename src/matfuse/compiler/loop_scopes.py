@@ -32,6 +32,7 @@ class LoopScope:
         self.around: list[LoopScope] = [outer, *outer.around] if outer else []  # the innermost first
         self.trips = 1.0  # as expected when the loop last started
         self.runs_ended = 0
+        self.set_at_start: frozenset[str] = frozenset()  # the variables, when its first run began
         self.misses = 0  # of the guards of its own blocks
         self.is_timed = False  # whether it reads the clock, across which no work may be hoisted
         self.hoisted: set[str] = set()  # temporaries that live until the loop ends
@@ -78,6 +79,10 @@ class LoopScope:
 
     def outliving_values(self, variables: Variables) -> Variables:
         return {name: variables[name] for name in tuple(self.outliving) if name in variables}
+
+    def enter(self, variables: Variables) -> None:
+        if not self.runs_ended:
+            self.set_at_start = frozenset(variables)
 
     def leave(self, variables: Variables) -> None:
         """What outlives the loop goes too, if the loops around it would otherwise hold too much."""

@@ -75,7 +75,10 @@ class Kernel(Code):
     def where(self, mask: Value, yes: Operand, no: Operand) -> Value:
         a, b = self.alike(yes, no)
         a, b = a.spread(max(a.lanes, mask.lanes)), b.spread(max(a.lanes, mask.lanes))
-        return self.let(a.element, a.lanes, "select", mask, a, b)
+        chosen = self.let(a.element, a.lanes, "select", mask, a, b)
+        if (a.number, b.number, a.lanes) == (1, 0, 1):
+            self.masks[chosen.serial] = mask
+        return chosen
 
     def smaller(self, a: Operand, b: Operand) -> Value:
         """`a` if it is less than `b`, and otherwise `b`: so `b` if either is NaN."""

@@ -17,7 +17,7 @@ whose values have several lanes. What changes as loops run is a `variable`, read
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 # The elements of values. `I32` and `I8` are indices and flags, which widen as they are read; cells are not.
@@ -166,6 +166,20 @@ def walk(body: Body) -> Iterator[Statement]:
         if type(statement) is not Operation:
             for inner in bodies(statement):
                 yield from walk(inner)
+
+
+def without(body: Body, dropped: Container[int]) -> Body:
+    """Less the statements with these ids, at every depth."""
+    kept: Body = []
+    for statement in body:
+        if id(statement) in dropped:
+            continue
+        if isinstance(statement, If):
+            statement = If(statement.condition, *[without(inner, dropped) for inner in bodies(statement)])
+        elif isinstance(statement, For | Parallel | Section):
+            statement = statement._replace(body=without(statement.body, dropped))
+        kept.append(statement)
+    return kept
 
 
 def operands(statement: Statement) -> tuple[Name, ...]:

@@ -49,6 +49,7 @@ class Code:
     def __init__(self) -> None:
         self._serials = itertools.count()
         self.body: Body = []
+        self.masks: dict[int, Value] = {}  # by the serials of the 0s and 1s that stand for them
 
     def constant(self, number: Operand, element: str = I64, lanes: int = 1) -> Value:
         """A Python number as a value. A value stays what it is, spread over the lanes if it has one."""
@@ -93,6 +94,8 @@ class Value(Name):
     def _apply(self, opcode: str, left: Operand, right: Operand, attribute: Any = None) -> Value:
         a, b = self.k.alike(left, right)
         element = MASK if opcode in COMPARISONS else a.element
+        if opcode == "!=" and b.number == 0 and a.serial in self.k.masks:
+            return self.k.masks[a.serial]
         if a.element == I64 and opcode in FOLDED:
             x, y = a.number, b.number
             if x is not None and y is not None and max(abs(x), abs(y)) < LARGEST_FOLDED:

@@ -35,6 +35,7 @@ def compile_for(runtime: Interpreter, loop: For, outer: LoopScope | None) -> Run
 
     def run(variables: Variables) -> None:
         values = iterations(variables)
+        scope.enter(variables)
         scope.trips = max((values.stop - values.start) / values.step, 1)
         done = hot.offer(variables, scope.trips, values) if hot else 0
         if hot and done == 0 and scope.trips > 2 * TRIAL_TRIPS:  # see whether its shapes keep changing
@@ -60,6 +61,7 @@ def compile_while(runtime: Interpreter, loop: While, outer: LoopScope | None) ->
     hot = HotLoop(runtime, loop, scope) if runtime.settings.level > 0 else None
 
     def run(variables: Variables) -> None:
+        scope.enter(variables)
         done, misses, since = 0, scope.misses, perf_counter()
         review = 0 if hot and hot.account.price == 0 else FIRST_REVIEW  # at once, if it is compiled already
         while True:

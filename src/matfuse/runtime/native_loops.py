@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -83,10 +83,11 @@ class _Run:
     def __init__(self, native: NativeLoop, compiled: CompiledNest, variables: Variables) -> None:
         self.native, self.variables, self.observer = native, variables, native.runtime.observer
         self.services = Services(native.needs)
-        self._enter(compiled, compiled.nest.top)
+        self._enter(compiled, compiled.nest.top, compiled.assigned)
 
-    def _enter(self, compiled: CompiledNest, types: Types) -> None:
+    def _enter(self, compiled: CompiledNest, types: Types, assigned: Iterable[str]) -> None:
         self.compiled, self.state = compiled, compiled.enter(self.variables, types)
+        self.kernel = compiled.kernel if self.state.fits(assigned) else compiled.checking_kernel
         for block, word in compiled.layout.allowances.items():
             self.state.words[word] = self.native.allowances[block].nanoseconds
 
@@ -114,7 +115,7 @@ class _Run:
                 self.sampler.watching(state) if observer.times_steps else nullcontext(),
                 self.services.provided(words, NANOSECONDS_BETWEEN_RETURNS),
             ):
-                place = self.compiled.kernel((state.array,), place, gives_up, 0, 0)
+                place = self.kernel((state.array,), place, gives_up, 0, 0)
             native.credit = min(native.credit + 1e-9 * words[w.SAVED], 32 * FREE_EXITS * SECONDS_PER_EXIT)
             if observer.watches_loops and words[counters + w.DONE] > done:
                 done = words[counters + w.DONE]
@@ -158,7 +159,7 @@ class _Run:
             if max(abs(values.start), abs(values.step)) >= 2**63:
                 raise LimitError("a loop's bounds must fit in 64 bits", span=statement.span)
             self._set_counters(statement, values[:LARGEST_COUNT], 0)
-        state.load(names, variables, exit.types)
+        self._load(names, exit)
 
     def _interpret(self, exit: Exit) -> None:
         state, variables = self.state, self.variables
@@ -175,7 +176,12 @@ class _Run:
             self.native.compiler.observe(
                 exit.statement, {name: type_of(variables.get(name)) for name in results}
             )
-        state.load(names, variables, exit.types)
+        self._load(names, exit)
+
+    def _load(self, names: Collection[str], exit: Exit) -> None:
+        self.state.load(names, self.variables, exit.types)
+        if not self.state.fits(exit.assigned.intersection(names)):
+            self.kernel = self.compiled.checking_kernel
 
     def _recompile_if_it_pays(self, place: int) -> None:
         """A block has failed. If that may be for the types that it was compiled for, go on with new ones."""
@@ -190,7 +196,7 @@ class _Run:
         counters = old.array[w.FIRST_FREE : old.layout.first_slot].copy()
         self._report_times()
         self.compiled.leave(old, self.variables)
-        self._enter(compiled, exit.types)
+        self._enter(compiled, exit.types, exit.assigned)
         self.state.array[w.FIRST_FREE : old.layout.first_slot] = counters
 
     def _report_times(self) -> None:

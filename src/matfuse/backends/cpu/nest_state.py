@@ -95,6 +95,11 @@ class State:
             else:
                 variables[name] = value
 
+    def fits(self, names: Iterable[str]) -> bool:
+        """Whether each was loaded with a type that was expected."""
+        words, slots = self.words, self.layout.slots
+        return all(words[slots[name] + w.TAG] > Tag.OTHER for name in names)
+
     def unload(self, names: Iterable[str], variables: Variables) -> None:
         """Of those that the nest may change."""
         words = self.words

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
 
 from matfuse.backends.cpu import jit
@@ -14,7 +14,7 @@ from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.context import Context
 from matfuse.compiler.loop_scopes import LoopScope
 from matfuse.compiler.nest import shaping
-from matfuse.compiler.nest.inference import Inference, Observed, changed
+from matfuse.compiler.nest.inference import Inference, Observed, changed, used_by
 from matfuse.compiler.nest.versions import Enclosing
 from matfuse.ir import For, Function, Statement, While
 from matfuse.ir.program import all_writes, count_nodes, mentions, walk, writes
@@ -31,7 +31,8 @@ LARGEST_NEST = 4000  # nodes
 class CompiledNest:
     def __init__(self, nest: TypedNest, lowered: LoweredNest, scope: LoopScope) -> None:
         self.nest, self.layout = nest, lowered.layout
-        self.kernel = jit.compile_kernel(lowered.k)
+        self.kernel, self._written = jit.compile_kernel(lowered.trusting), lowered.k
+        self.assigned, self.used = lowered.assigned.top, used_by(nest.before)
         hoisted = [each for each in lowered.hoisted if self.layout.slots.keys() >= each.code.results.keys()]
         self.temporaries = [name for each in hoisted for name in each.code.results]
         # Those that no loop of the nest changes outlive a run, as in a `parfor`, which runs a task at a time.
@@ -42,6 +43,11 @@ class CompiledNest:
                 scope.keep_temporaries(code.results, 1 + (loop if isinstance(loop, int) else 0))
         self.changed_variables = sorted(changed((nest.loop,)).union(self.kept))
         self._idle: list[State] = []
+
+    @cached_property
+    def checking_kernel(self) -> jit.Compiled:
+        """Checks every tag. It goes on from where the other stopped, once a value has not fitted its type."""
+        return jit.compile_kernel(self._written)
 
     def enter(self, variables: Variables, types: Types) -> State:
         try:
@@ -88,6 +94,7 @@ class NestCompiler:
             if (compiled := self.compiled) and all(
                 tag_within(compiled.nest.top.get(name, {}), found) is not Tag.OTHER
                 for name, found in types.items()
+                if name in compiled.used
             ):
                 return compiled
             if not trips:
@@ -129,10 +136,10 @@ class NestCompiler:
             inference = self._infer(trips)
         if self.compiled and trips is None and inference.after == self.compiled.nest.after:
             return None
-        nest = inference.nest(context)
+        nest = inference.nest(context, self.scope.set_at_start)
         target = jit.target_named(context.settings.target)
         lowered = LoweredNest(nest, target, self.exit_seconds, context.observer.times_steps)
-        self.price = SECONDS_PER_STATEMENT * sum(1 for _ in ir.walk(lowered.k.function.body))
+        self.price = SECONDS_PER_STATEMENT * sum(1 for _ in ir.walk(lowered.trusting.function.body))
         if not lowered.is_worthwhile(lowered.gain):
             return None
         if not self.is_eager and trips is not None and trips * lowered.gain.seconds < self.price:

@@ -6,7 +6,7 @@ A size that differs between two visits becomes a symbol, so a matrix that grows 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from matfuse.compiler.nest.versions import Enclosing, Specialised, overhead, typ
 from matfuse.compiler.specialise import AlwaysFails
 from matfuse.ir import Block, Body, Call, For, Free, Function, If, Node, Statement, While
 from matfuse.ir.graph import reachable
-from matfuse.ir.program import all_writes, mentions, walk, writes
+from matfuse.ir.program import all_writes, mentions, reads, walk, writes
 from matfuse.loops.nest.program import (
     NUMBERS,
     Tag,
@@ -26,6 +26,7 @@ from matfuse.loops.nest.program import (
     Types,
     Version,
     all_joined,
+    branch_taken,
     expected_trips,
 )
 from matfuse.ops.core.concat import Concat
@@ -49,6 +50,11 @@ def freed(statement: Statement) -> frozenset[str]:
 def changed(body: Body) -> frozenset[str]:
     """The variables that it may assign or forget."""
     return frozenset(all_writes(body).union(*map(freed, walk(body))))
+
+
+def used_by(statements: Iterable[Statement]) -> frozenset[str]:
+    """The variables that they themselves read or assign. Those of a branch that cannot run need no type."""
+    return frozenset([name for each in statements for name in (*reads(each), *writes(each))])
 
 
 class Observed(NamedTuple):
@@ -75,7 +81,7 @@ class Inference:
         self._loops = around  # the outermost first
         self._loop(loop, observed.entry, trips)
 
-    def nest(self, context: Context) -> TypedNest:
+    def nest(self, context: Context, set_at_start: Container[str]) -> TypedNest:
         statements = {statement: number for number, statement in enumerate(walk((self.loop,)))}
         versions: dict[Block, list[Version]] = {block: [] for block in self.blocks}
         room = room_for_hoisting()
@@ -85,9 +91,9 @@ class Inference:
                 room -= sum([cost.bytes_of(part.code.graph.outputs.values()) for part in version.hoisted])
         seconds = {block: max([x.seconds for x in found], default=0) for block, found in self.blocks.items()}
         names = tuple(sorted(mentions((self.loop,)) | changed((self.loop,))))
-        return TypedNest(
-            self.loop, statements, names, self.before, self.after, self.tops[self.loop], versions, seconds
-        )
+        top, used = self.tops[self.loop], used_by(self.before)
+        given = tuple([name for name in self.observed.entry if name in set_at_start and name in used])
+        return TypedNest(self.loop, statements, names, given, self.before, self.after, top, versions, seconds)
 
     @property
     def has_vectors(self) -> bool:
@@ -127,6 +133,8 @@ class Inference:
     def _statement(self, statement: Statement, types: Types) -> Types:
         seen = self.observed.results.get(statement, {})
         if isinstance(statement, If):
+            if (taken := branch_taken(statement, types)) is not None:
+                return all_joined(self._body(taken, types), seen)
             return all_joined(self._body(statement.then, types), self._body(statement.otherwise, types))
         if isinstance(statement, While) or (isinstance(statement, For) and not statement.parallel):
             return all_joined(self._loop(statement, types, expected_trips(statement, types)), seen)

@@ -76,6 +76,7 @@ class Values:
         self._unread = {node: len(readers) for node, readers in self.graph.readers.items()}
         self._live: dict[Node, None] = {}  # matrices that a later node reads
         self._sizes: dict[Polynomial, Size] = {}  # equal sizes are one value, which spares comparing them
+        self._indices: dict[Node, Value] = {}
         self._assigned: dict[str, tuple[Tag, Tensor]] = {}
         self._names: dict[Node, list[str]] = {}
         for name, node in self.graph.outputs.items():
@@ -96,6 +97,15 @@ class Values:
         if tag is None or (tag is Tag.INT and abs(node.value) >= 2**63):
             raise Unsupported
         return Typed(tag, self.k.constant(node.value, F64 if tag is Tag.DOUBLE else I64))
+
+    def index(self, node: Node) -> Value:
+        """Truncated, but an int may be of any size."""
+        if node not in self._indices:
+            given = self.number(node)
+            self._indices[node] = (
+                given.bits if given.tags == {Tag.INT} else self.k.constant(self.b.count(given))
+            )
+        return self._indices[node]
 
     def size(self, node: Node) -> Size:
         expression = size_of(node.facts)

@@ -116,7 +116,10 @@ class Checked:
 
         def truncated(x: Typed) -> Typed:
             if x.value.number is None:
-                self.require((x.value > -LARGEST_COUNT) & (x.value < LARGEST_COUNT))
+                if x.tag is Tag.DOUBLE:
+                    self.require(self.k.intrinsic("fabs", x.value) < LARGEST_COUNT)
+                else:
+                    self.require((x.value > -LARGEST_COUNT) & (x.value < LARGEST_COUNT))
                 return Typed(Tag.INT, x.value.to(I64))
             self.require(abs(x.value.number) < LARGEST_COUNT)
             return Typed(Tag.INT, self.k.constant(int(x.value.number)))

@@ -7,7 +7,8 @@ The kernel takes the place to go on from as `start`, and returns the place where
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from copy import copy
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from matfuse.ir import Block, Body, For, Free, If, Statement, While
@@ -16,12 +17,22 @@ from matfuse.loops import ir
 from matfuse.loops.builder import Kernel
 from matfuse.loops.nest import slots
 from matfuse.loops.nest import words as w
+from matfuse.loops.nest.assignment import Assigned
 from matfuse.loops.nest.builders import BlockBuilder, NestBuilder
 from matfuse.loops.nest.checks import Number, Typed, Unsupported
 from matfuse.loops.nest.operators import lower_block
-from matfuse.loops.nest.program import NUMBERS, Hoisted, Tag, TypedNest, Types, Version, expected_trips
+from matfuse.loops.nest.program import (
+    NUMBERS,
+    Hoisted,
+    Tag,
+    Type,
+    TypedNest,
+    Types,
+    Version,
+    branch_taken,
+    expected_trips,
+)
 from matfuse.loops.nest.words import Exit, Layout, Reason
-from matfuse.loops.values import Value
 
 LEAST_SHARE_GAINED = 0.1  # of a loop's time in the interpreter, whose plans for large steps are the better
 NANOSECONDS_PER_NODE = 2  # of fuel
@@ -49,8 +60,17 @@ class LoweredNest:
         self.builder = NestBuilder(self.k, self.layout, counts_steps)
         self.words = self.builder.words
         self.hoisted = [each for versions in nest.versions.values() for v in versions for each in v.hoisted]
+        self.assigned = Assigned(nest)
+        self._spare_checks: ir.Body = []
         self.gain = self._iterations(nest.loop)  # in each
         self.k.finish(w.FINISHED)
+
+    @cached_property
+    def trusting(self) -> Kernel:
+        """The same kernel, for as long as every value from Python has fitted its type."""
+        k = copy(self.k)
+        k.function = k.function._replace(body=ir.without(k.function.body, set(map(id, self._spare_checks))))
+        return k
 
     def is_worthwhile(self, gain: Gain) -> bool:
         return gain.seconds > (LEAST_SHARE_GAINED * gain.out_of if self.exit_seconds else 0)
@@ -67,9 +87,13 @@ class LoweredNest:
             case Block():
                 return self._block(statement)
             case If():
-                with self.k.when(self._condition(statement)) as otherwise:
-                    yes = self._body(statement.then)
-                    otherwise()
+                if (taken := branch_taken(statement, self.nest.before[statement])) is not None:
+                    return self._constant_branch(statement, taken)
+                with self.k.section() as end:
+                    with self.k.section() as otherwise:
+                        self._leave_unless(statement, otherwise)
+                        yes = self._body(statement.then)
+                        self.k.leave(end)
                     no = self._body(statement.otherwise)
                 # A branch that returns to the interpreter is probably the rare one.
                 return sum([gain.times(0.5) for gain in (yes, no) if gain.seconds > 0], Gain())
@@ -78,8 +102,19 @@ class LoweredNest:
         return self._left(statement)
 
     def _left(self, statement: Statement, seconds: float = 0.0) -> Gain:
-        self._suspend(Exit(Reason.STATEMENT, statement, self.nest.after[statement], is_planned=True))
+        self._suspend(self._after(statement)._replace(is_planned=True))
         return Gain(-self.exit_seconds, seconds)
+
+    def _after(self, statement: Statement) -> Exit:
+        return Exit(Reason.STATEMENT, statement, self.nest.after[statement], self.assigned.after[statement])
+
+    def _require_tag(self, b: BlockBuilder, statement: Statement, name: str, expected: Type) -> None:
+        written = len(self.k.body)
+        slots.require_tag(b, name, expected)
+        if name in self.assigned.before[statement] and self.nest.before[statement][name].keys() <= {
+            *expected
+        }:
+            self._spare_checks += self.k.body[written:]
 
     def _suspend(self, exit: Exit) -> None:
         self.k.suspend(self.layout.place(exit))
@@ -107,7 +142,7 @@ class LoweredNest:
             versions = self.nest.versions[block]
             lowered = [each for each in versions if self._attempt(partial(self._version, block, each, done))]
             if lowered:
-                self._suspend(Exit(Reason.STATEMENT, block, self.nest.after[block]))
+                self._suspend(self._after(block))
                 k.leave(done, unless=self.words[w.ANSWER] != 0)
         if not lowered:
             return self._left(block, self.nest.seconds[block])
@@ -121,7 +156,7 @@ class LoweredNest:
             builder_for = partial(BlockBuilder, self.builder, failed, allowance=self.layout.allowances[block])
             b = builder_for(code.nanoseconds)
             for name, expected in inputs.items():
-                slots.require_tag(b, name, expected)
+                self._require_tag(b, block, name, expected)
             for hoisted in version.hoisted:
                 first, *_ = results = hoisted.code.results
                 with self.k.when(slots.words_of(self.builder, first)[w.TAG] == Tag.UNSET):
@@ -150,7 +185,9 @@ class LoweredNest:
         if not hoisted.is_sized:
             raise Unsupported  # only native code makes the checks that its expansion took for granted
         types = {**inputs, **hoisted.code.results}
-        self._suspend(Exit(Reason.HOISTED, block, types, True, hoisted.code.graph))
+        self._suspend(
+            Exit(Reason.HOISTED, block, types, self.assigned.before[block], True, hoisted.code.graph)
+        )
 
     # Conditions and loops
 
@@ -158,12 +195,17 @@ class LoweredNest:
         expected = {
             tag: known for tag, known in self.nest.before[statement].get(name, {}).items() if tag in NUMBERS
         }
-        slots.require_tag(b, name, expected)
+        self._require_tag(b, statement, name, expected)
         return slots.read_number(b, name, expected)
 
     def _or_else_ask(
-        self, reason: Reason, statement: Statement, write: Callable[[BlockBuilder], None]
+        self,
+        reason: Reason,
+        statement: Statement,
+        write: Callable[[BlockBuilder], None],
+        no: int | None = None,
     ) -> None:
+        """If Python has to answer, and says no, that section is left."""
         with self.k.section() as done:
 
             def natively() -> None:
@@ -172,14 +214,31 @@ class LoweredNest:
                     self.k.leave(done)
 
             self._attempt(natively)
-            self._suspend(Exit(reason, statement, self.nest.before[statement]))
+            self._suspend(
+                Exit(reason, statement, self.nest.before[statement], self.assigned.before[statement])
+            )
+            if no is not None:
+                self.k.leave(no, unless=self.words[w.ANSWER] != 0)
 
-    def _condition(self, statement: If | While) -> Value:
+    def _leave_unless(self, statement: If | While, section: int) -> None:
         def write(b: BlockBuilder) -> None:
-            self.words[w.ANSWER] = b.double(self._number(b, statement, statement.condition)) != 0
+            number = self._number(b, statement, statement.condition)
+            self.k.leave(
+                section, unless=(b.double(number) if Tag.DOUBLE in number.tags else number.bits) != 0
+            )
 
-        self._or_else_ask(Reason.CONDITION, statement, write)
-        return self.words[w.ANSWER] != 0
+        self._or_else_ask(Reason.CONDITION, statement, write, section)
+
+    def _constant_branch(self, branch: If, taken: Body) -> Gain:
+        """A condition with another value has a foreign tag, and the interpreter then runs the whole `if`."""
+        k = self.k
+        with k.section() as done:
+            with k.section() as failed:
+                self._number(BlockBuilder(self.builder, failed, 0), branch, branch.condition)
+                gain = self._body(taken)
+                k.leave(done)
+            self._suspend(self._after(branch))
+        return gain
 
     def _inner_loop(self, loop: For | While) -> Gain:
         gain = Gain()
@@ -201,17 +260,17 @@ class LoweredNest:
     def _iterations(self, loop: For | While) -> Gain:
         k, words, counters = self.k, self.words, self.words + self.layout.loops[loop]
         nodes = count_nodes((loop,))
-        with k.loop() as go_on_while:
+        with k.section(repeats=True) as section:
             must_return = words[w.FUEL] <= 0
             with k.when(must_return | (k.stop != 0) if loop is self.nest.loop else must_return):
-                self._suspend(Exit(Reason.PAUSE, loop, {}))
+                self._suspend(Exit(Reason.PAUSE, loop, {}, frozenset()))
             words[w.FUEL] -= NANOSECONDS_PER_NODE * nodes
             if isinstance(loop, While):
                 gain = self._body(loop.test)
-                go_on_while(self._condition(loop))
+                self._leave_unless(loop, section)
             else:
                 gain, done = Gain(), counters[w.DONE]
-                go_on_while(done < counters[w.COUNT])
+                k.leave(section, unless=done < counters[w.COUNT])
                 value = Typed(Tag.INT, counters[w.FIRST] + done * counters[w.STEP])
                 slots.assign_number(self.builder, loop.variable, value)
             gain += self._body(loop.body)

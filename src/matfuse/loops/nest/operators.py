@@ -132,8 +132,7 @@ def _int(v: Values, size: Size) -> Number:
 def _range(v: Values, node: Node) -> Number:
     """The start checks the bounds, and a block never drops it."""
     assert isinstance(node.op, Range)
-    given = [v.number(source) for source in node.inputs]
-    low, high, size = [x.bits if x.tags == {Tag.INT} else v.k.constant(v.b.count(x)) for x in given]
+    low, high, size = map(v.index, node.inputs)
     if not node.op.checks_bounds:
         return _int(v, high - low + 1)
     start = low - 1
@@ -362,12 +361,8 @@ def _product(v: Values, node: Node) -> Tensor:
     if A.pattern or B.pattern:
         other = v.dense(node.inputs[1 if A.pattern else 0])
         other = other if other.is_in_memory else v.copy(other)
-        result = sparse.zeros(b, (rows, cols), key)
-        if A.pattern:
-            sparse.add_product(b, result, A, other)
-        else:
-            sparse.add_product(b, result.transposed, B.transposed, other.transposed)
-        return result
+        other = other.resized((depth, cols) if A.pattern else (rows, depth))
+        return sparse.product(b, *((A, other) if A.pattern else (other, B)), key)
 
     def times(left: Tensor, right: Tensor, sizes: Pair) -> Tensor:
         absorbing = tuple([at for at, source in enumerate(node.inputs) if source.facts.sparse])

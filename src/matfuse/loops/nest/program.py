@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from matfuse.ir import Block, For, Graph, Statement, While
+from matfuse.ir import Block, Body, For, Graph, If, Statement, While
 
 
 class Tag(IntEnum):
@@ -46,6 +46,14 @@ def all_joined(a: Types, b: Types) -> Types:
     return {**a, **b, **{name: joined(a[name], b[name]) for name in a if name in b}}
 
 
+def branch_taken(branch: If, types: Types) -> Body | None:
+    """The only body that can run, if the condition is a constant."""
+    (tag, known), *others = types.get(branch.condition, {}).items() or [(Tag.UNSET, ())]
+    if others or tag not in NUMBERS or known[0] is None:
+        return None
+    return branch.then if known[0] else branch.otherwise
+
+
 def expected_trips(loop: For | While, types: Types) -> float:
     if isinstance(loop, While):
         return USUAL_TRIPS
@@ -83,6 +91,7 @@ class TypedNest(NamedTuple):
     loop: For | While
     statements: Mapping[Statement, int]  # numbered in the order of the text
     names: tuple[str, ...]
+    given: tuple[str, ...]  # those that were set before its first iteration
     before: Mapping[Statement, Types]  # for a `while`, before its condition is read
     after: Mapping[Statement, Types]
     top: Types  # at the start of each iteration of `loop`

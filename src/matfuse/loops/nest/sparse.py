@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from matfuse.ir.facts import FLOAT64
@@ -36,12 +36,13 @@ def each_entry(b: BlockBuilder, value: Tensor, cells_each: Size = 1) -> Iterator
     """Gives a reader at each cell of the matrix's pattern."""
     assert value.pattern
     k, pattern = b.k, value.pattern.entries.pattern
-    steps = pattern.end - pattern.first + pattern.rows
+    is_indicator = value.pattern.is_indicator
+    steps = pattern.rows if is_indicator else pattern.end - pattern.first + pattern.rows
     each = NANOSECONDS_PER_ENTRY + scans.NANOSECONDS_PER_ADDITION * k.lanes * value.cost
-    b.charge(each, steps, (cells_each + (k.lanes - 1)) // k.lanes, could_be_avoided=True)
+    b.charge(each, steps, (cells_each + (k.lanes - 1)) // k.lanes, could_be_avoided=not is_indicator)
     with (
         k.range(0, value.pattern.sizes[0]) as row,
-        k.range(pattern.starts[row], pattern.starts[row + 1]) as at,
+        nullcontext(row) if is_indicator else k.range(pattern.starts[row], pattern.starts[row + 1]) as at,
     ):
         col = pattern.columns[at]
         yield Reader(k, *((col, row) if value.is_flipped else (row, col)), 1, at)
@@ -80,13 +81,25 @@ def totals(b: BlockBuilder, value: Tensor, axis: int, key: Hashable = None) -> T
     return result
 
 
-def add_product(b: BlockBuilder, result: Tensor, A: Tensor, B: Tensor) -> None:
-    """result += A %*% B, where A has a pattern."""
-    width = result.sizes[1]
+def product(b: BlockBuilder, A: Tensor, B: Tensor, key: Hashable = None) -> Tensor:
+    """A %*% B, where one has a pattern and the other is in memory. An indicator gathers or scatters."""
+    sizes, is_turned = (A.sizes[0], B.sizes[1]), not A.pattern
+    A, B = (B.transposed, A.transposed) if is_turned else (A, B)
+    assert A.pattern
+    gathers, width = A.pattern.is_indicator and not A.is_flipped, B.sizes[1]
+    if A.pattern.is_indicator:
+        result = (
+            b.new(sizes, key) if gathers else scans.evaluated(b, Tensor(sizes, b.k.constant(0.0, F64)), key)
+        )
+    else:
+        result = zeros(b, sizes, key)
+    rows = result.transposed if is_turned else result
     with each_entry(b, A, width) as cell:
-        target, row = result.window((cell.i, 0), (1, width)), B.window((cell.j, 0), (1, width))
+        target, row = rows.window((cell.i, 0), (1, width)), B.window((cell.j, 0), (1, width))
         term = Formula(MULTIPLY, (cell[A.cells], row.cells))
-        scans.fill(b, target, replace(target, cells=Formula(ADD, (target.cells, term))), is_shared=False)
+        total = term if gathers else Formula(ADD, (target.cells, term))
+        scans.fill(b, target, replace(target, cells=total), is_shared=False)
+    return result
 
 
 def window(b: BlockBuilder, rows: SparseRows, left: Size, width: Size, key: Hashable = None) -> Tensor:

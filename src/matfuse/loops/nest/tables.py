@@ -27,12 +27,12 @@ def table(
         starts, columns, data = [b.new((count + 1, 1)).place.cells for _ in range(3)]
         pattern = Pattern(starts.viewed_as(I32), columns.viewed_as(I32), k.constant(count), k.constant(count))
         pattern.starts[count] = count
-        result = sparse.as_tensor(SparseRows(Entries(data, pattern), sizes, k.constant(0)))
+        result = sparse.as_tensor(SparseRows(Entries(data, pattern), sizes, k.constant(0), True))
     else:
         result = sparse.zeros(b, sizes, key)
     with k.range(0, count) as at:
         cell = Reader(k, at, 0)
-        for category, size in zip((down, across), sizes):
+        for category, size in [*zip((down, across), sizes)][is_indicator:]:
             b.require((cell[category.cells] >= 1) & (cell[category.cells] < k.constant(size + 1).to(F64)))
         i, j = [cell[category.cells].to(I64) - 1 for category in (down, across)]
         if is_indicator:

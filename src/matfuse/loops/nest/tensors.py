@@ -70,6 +70,7 @@ class SparseRows:
     entries: Entries
     sizes: Pair
     source: Value
+    is_indicator: bool = False  # each row has one entry, which is at the row's own number
 
 
 Cells: TypeAlias = Value | Affine | Formula | SparseRows

@@ -67,6 +67,7 @@ class Exit(NamedTuple):
     reason: Reason
     statement: Statement
     types: Types  # that the code after it expects
+    assigned: frozenset[str]  # the variables whose tags it may not check
     is_planned: bool = False  # whether the statement is always left to the interpreter
     hoisted: Graph | None = None
 

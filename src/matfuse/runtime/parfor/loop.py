@@ -84,6 +84,7 @@ class ParallelLoop:
 
     def _run_here(self, variables: Variables, values: range) -> None:
         started, self.scope.trips = time.perf_counter(), len(values)
+        self.scope.enter(variables)
         parts = self._cut(values, variables)
         workers = min(self._most_workers(variables), len(parts))
         hoisted: deque[Variables] = deque(maxlen=1)  # by one worker, for the loops around this one

@@ -12,7 +12,13 @@ from dataclasses import dataclass, field, replace
 from matfuse.ir import Block, Body, Call, Constant, Evaluate, For, Free, Function, If, Node, Statement, While
 from matfuse.ir.program import all_writes, mentions
 from matfuse.support.errors import CallSite, Span
-from matfuse.transforms.passes.inlining import Sizes, inlined_size, lacks_an_argument, unchanged_parameters
+from matfuse.transforms.passes.inlining import (
+    Sizes,
+    inlined_size,
+    lacks_an_argument,
+    unchanged_parameters,
+    updated_parameters,
+)
 from matfuse.transforms.passes.merging import LARGEST_MERGED, UNRENAMED, OpenBlock, Renaming
 from matfuse.transforms.passes.stops import can_word_early, stopping_arm, stopping_if
 
@@ -26,12 +32,12 @@ def inline_and_merge(body: Body, functions: Mapping[str, Function]) -> Body:
 
 
 def inline_call(call: Call, functions: Mapping[str, Function]) -> Body:
-    """One call in a loop as statements, whatever its size. The calls that its function makes stay calls.
+    """One call in a loop as statements, whatever its size. Its own small calls merge into its blocks.
 
-    Only the last block assigns a variable of the caller's. Those who run the statements more than once must
+    Of the caller's variables they assign only the results. Those who run the statements more than once must
     unset all others that they assign first, as a call does.
     """
-    merger = _Merger(_Budget(functions, 0), {}, in_loop=True)
+    merger = _Merger(_Budget(functions, MOST_GROWTH), {}, in_loop=True)
     merger.inline(call, functions[call.function])
     return merger.whole((), UNRENAMED)
 
@@ -156,18 +162,18 @@ class _Merger:
     def inline(self, call: Call, function: Function) -> None:
         arguments, span = call.arguments, call.span
         borrowed = {name: arguments[name] for name in unchanged_parameters(function) if name in arguments}
+        # Outside a loop, an error at the prompt must not leave the caller's variable half changed.
+        updated = updated_parameters(call, function) if self.in_loop else {}
         calls = (CallSite(function.name, span), *span.inlined)
-        callee = Renaming(f"%{function.name}{next(_copies)}.", calls, borrowed)
-        self._copy(
-            {callee.name(name): source for name, source in arguments.items() if name not in borrowed}, span
-        )
+        callee = Renaming(f"%{function.name}{next(_copies)}.", calls, borrowed, updated)
+        copied = [name for name in arguments if name not in borrowed and name not in updated]
+        self._copy({callee.name(name): arguments[name] for name in copied}, span)
         for parameter in function.parameters:
             if parameter.name not in arguments:
                 self._add(parameter.default or (), callee)
         self._add(function.body, callee)
-        self._copy(
-            {name: callee.name(result.name) for name, result in zip(call.results, function.results)}, span
-        )
+        results = zip(call.results, [result.name for result in function.results])
+        self._copy({name: callee.name(result) for name, result in results if result not in updated}, span)
 
     def _should_inline(self, function: Function, call: Call, renaming: Renaming) -> bool:
         if any(site.function == function.name for site in renaming.calls) or lacks_an_argument(

@@ -50,6 +50,17 @@ def unchanged_parameters(function: Function) -> set[str]:
     return unchanged
 
 
+def updated_parameters(call: Call, function: Function) -> dict[str, str]:
+    """The caller's variable for each that is also a result and goes back to it, as in `X = f(X)`."""
+    given, names = list(call.arguments.values()), [result.name for result in function.results]
+    return {
+        name: variable
+        for variable, name in zip(call.results, names)
+        if call.arguments.get(name) == variable
+        and given.count(variable) == call.results.count(variable) == names.count(name) == 1
+    }
+
+
 def _size(function: Function, functions: Mapping[str, Function], sizes: Sizes, depth: int) -> float:
     size = 0.0
     defaults = [statement for parameter in function.parameters for statement in parameter.default or ()]

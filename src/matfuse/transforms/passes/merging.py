@@ -21,9 +21,10 @@ class Renaming(NamedTuple):
     calls: tuple[CallSite, ...] = ()  # innermost first
     # Parameters that the function never changes go by the caller's names, and so stay invariant in its loops.
     borrowed: Mapping[str, str] = {}
+    updated: Mapping[str, str] = {}  # so do those that it hands back to the same variable
 
     def name(self, variable: str) -> str:
-        return self.borrowed.get(variable) or self.prefix + variable
+        return self.borrowed.get(variable) or self.updated.get(variable) or self.prefix + variable
 
     def span(self, span: Span) -> Span:
         return span._replace(inlined=span.inlined + self.calls) if self.calls else span

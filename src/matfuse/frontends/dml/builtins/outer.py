@@ -62,13 +62,17 @@ def _outer_facts(column: Facts, row: Facts, op: Facts) -> Facts:
 
 def _as_broadcast(build: NodeBuilder, column: Node, row: Node, op: Node) -> Node | None:
     result = _outer_facts(column.facts, row.facts, op.facts)
-    return build.add(OPERATORS[op.value], column, row) if result.sparse is False else None
+    are_dense_vectors = (column.facts.cols, row.facts.rows) == (1, 1) and row.facts.sparse is False
+    is_dense_at_any_size = result.is_opaque and are_dense_vectors and op.value not in (None, "==")
+    is_dense = result.sparse is False or (is_dense_at_any_size and column.facts.sparse is False)
+    return build.add(OPERATORS[op.value], column, row) if is_dense else None
 
 
 @operator(
     "outer",
     facts=_outer_facts,
     expand=_as_broadcast,
+    expands_at_any_size=True,
     index_maps=IndexMaps(("i_", "ij"), "ij"),
     is_quadratic=True,
 )

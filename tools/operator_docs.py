@@ -9,6 +9,7 @@ import numpy as np
 from matfuse.frontends.dml.catalogue import BUILTINS
 from matfuse.frontends.dml.refusals import REFUSED
 from matfuse.ops.definition import _ALL, Builtin
+from matfuse.ops.lookup import builtin_names
 from matfuse.ops.signature import REQUIRED, SCALARS, Parameter
 from matfuse.values.frame import Frame
 from matfuse.values.lists import DmlList
@@ -116,10 +117,9 @@ def builtin_row(builtin: Builtin, names: list[str]) -> str:
 def page() -> str:
     modules = [module for listed in SECTIONS.values() for module in listed.split()]
     rows: dict[str, list[tuple[str, str]]] = {module: [] for module in modules}
+    public = [name for name in builtin_names() if name not in SPELLED_BY_SYNTAX]
     for builtin in _ALL:
-        names = [
-            name for name, known in BUILTINS.items() if builtin in known and name not in SPELLED_BY_SYNTAX
-        ]
+        names = [name for name in public if builtin in BUILTINS[name]]
         if names:
             module = "frames" if ".frames." in builtin.key[0] else builtin.key[0].rpartition(".")[2]
             rows[module].append((builtin.key[0], builtin_row(builtin, names)))

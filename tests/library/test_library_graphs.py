@@ -49,3 +49,30 @@ def test_shortest_path(lib, spread):
 def test_shortest_path_stops_at_maxi_edges(lib):
     lengths = lib.shortestPath(np.eye(4, k=1), maxi=2, sourceNode=1)
     assert lengths.ravel().tolist() == [0, 1, 2, np.inf]
+
+
+@pytest.mark.parametrize("degree", [0, 0.6, 3])
+def test_components_of_a_graph_that_is_contracted_first(lib, degree):
+    n = 60_000
+    ends = np.random.default_rng(0).integers(n, size=(2, int(degree * n)))
+    G = sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), shape=(n, n))
+    _, labels = csgraph.connected_components(G, directed=False)
+    highest = np.zeros(n)
+    highest[labels] = np.arange(1, n + 1)
+    assert_array_equal(lib.components(G, verbose=False).ravel(), highest[labels])
+
+
+@pytest.mark.parametrize("length", [0.1, None], ids=["equal", "varied"])
+def test_shortest_paths_of_a_large_graph_are_dijkstras(lib, length):
+    n, rng = 40_000, np.random.default_rng(0)
+    G = sparse.csr_array((rng.random(5 * n), tuple(rng.integers(n, size=(2, 5 * n), dtype=np.int32))), (n, n))
+    G.data[:] = length or G.data
+    assert_array_equal(lib.shortestPath(G, sourceNode=9).ravel(), csgraph.dijkstra(G, indices=8))
+
+
+@pytest.mark.parametrize("stored", [np.array, sparse.csr_array])
+def test_counting_iterations_changes_no_answer(lib, stored):
+    G = stored(graph(60, 1.5).toarray())
+    assert_array_equal(lib.components(G, maxi=60, verbose=False), lib.components(G, verbose=False))
+    for source in (1, 2, 3):
+        assert_array_equal(lib.shortestPath(G, 61, sourceNode=source), lib.shortestPath(G, sourceNode=source))

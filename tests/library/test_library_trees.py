@@ -1,6 +1,12 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
+from estimator_checks import larger_than_memory
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import datasets
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.metrics import r2_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -116,3 +122,48 @@ def test_no_last_digit_chooses_between_a_feature_and_its_mirror_image(lib, impur
         for X in (np.hstack([x, 6 - x]), np.hstack([6 - x, x])):
             M = lib.decisionTree(X, y, types(X, 1 + (impurity != "rss")), 3, impurity=impurity, **EXHAUSTIVE)
             assert set(M[0, ::2]) == {0, 2}
+
+
+@pytest.mark.parametrize("stored", [np.array, sparse.csr_array])
+def test_continuous_features_give_scikit_learns_thresholds(lib, wine, stored):
+    X, y = np.maximum(wine[0] - np.quantile(wine[0], 0.2, axis=0), 0) * (-1) ** np.arange(13), wine[1]
+    expected = DecisionTreeClassifier(max_depth=2, min_samples_leaf=9, random_state=0).fit(X, y)
+    M = lib.decisionTree(stored(X), y, types(X, 2), max_depth=3, min_leaf=9, min_split=2, max_features=1.0)
+    assert_allclose(M[0, :2], [expected.tree_.feature[0] + 1, expected.tree_.threshold[0]], rtol=1e-6)
+    found = lib.decisionTreePredict(X=stored(X), ctypes=types(X, 2), M=M)
+    assert_array_equal(found.ravel(), expected.predict(X))
+
+
+def test_a_category_beside_continuous_features(lib):
+    X = np.column_stack([np.arange(80) % 4 * 2 + 1, np.linspace(-1, 1, 80)])
+    y, kinds = (X[:, :1] == 5) * 10 + (X[:, 1:] > 0.0), np.array([[2.0, 1, 1]])
+    M = lib.randomForest(X, y, kinds, 3, sample_frac=1, **EXHAUSTIVE)
+    assert M[:, 2:4].tolist() == [[-1, 5]] * 3
+    assert_allclose(lib.randomForestPredict(X=X, ctypes=kinds, M=M), y, atol=1e-12)
+
+
+def seeded_models(lib):
+    X, y = datasets.load_wine(return_X_y=True)
+    X, kinds = binned(X[:, :6], 9), np.array([[1.0, 2, 1, 1, 2, 1, 2]])
+    options = {"max_depth": 4, "min_leaf": 2, "min_split": 4, "seed": 3}
+    return [
+        lib.decisionTree(X, y + 1, kinds, **options),
+        lib.decisionTree(X, X[:, 0] / 7 + y, types(X, 1), max_values=0.6, **options),
+        lib.randomForest(X, y + 1, kinds, 2, 0.5, 0.7, impurity="entropy", **options),
+    ]
+
+
+def test_a_seed_gives_the_trees_that_it_gave_in_the_release(lib):
+    released = json.loads((Path(__file__).parent / "stored" / "seeded_trees.json").read_text())
+    for found, expected in zip(seeded_models(lib), released, strict=True):
+        assert_allclose(np.abs(found), expected, rtol=1e-12)  # the release did not mark categories by a sign
+
+
+def test_trees_of_features_that_do_not_fit_in_memory(lib):
+    X = np.random.default_rng(0).integers(1, 9, (2000, 12)).astype(float)
+    y, options = X[:, :1] * (X[:, 5:6] > 3), {"max_depth": 3, "max_features": 0.7, "seed": 1}
+    expected = lib.decisionTree(X, y, types(X, 1), **options)
+    with larger_than_memory(X) as vast:
+        assert_allclose(lib.decisionTree(vast, y, types(X, 1), **options), expected)
+        found = np.asarray(lib.decisionTreePredict(X=vast, ctypes=types(X, 1), M=expected))
+    assert_array_equal(found, lib.decisionTreePredict(X=X, ctypes=types(X, 1), M=expected))

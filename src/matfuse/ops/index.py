@@ -67,4 +67,6 @@ NAMES_BY_MODULE = {
     "ops.library.statistics.moments": ["colProds", "colSds", "colVars", "prod", "rowProds", "rowSds",
         "rowVars", "sd", "var"],
     "ops.library.statistics.order_statistics": ["interQuartileMean", "median", "quantile"],
+    "ops.library.storage": ["storage::columns", "storage::dense", "storage::here", "storage::isPartitioned",
+        "storage::isSparse", "storage::piecesToFit", "storage::rows", "storage::values"],
 }  # fmt: skip

@@ -29,7 +29,8 @@ def builtins_named(name: str) -> list[Builtin]:
 
 
 def builtin_names() -> list[str]:
-    return list({**_modules_by_name(), **BUILTINS})
+    """Those for users. A name with `::` serves the library."""
+    return [name for name in {**_modules_by_name(), **BUILTINS} if "::" not in name]
 
 
 @cache

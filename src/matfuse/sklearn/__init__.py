@@ -12,6 +12,8 @@ if _find_spec("sklearn") is None:
     )
 
 from matfuse.sklearn._als import ALS
+from matfuse.sklearn._dbscan import DBSCAN
+from matfuse.sklearn._forests import RandomForestClassifier, RandomForestRegressor
 from matfuse.sklearn._kmeans import KMeans
 from matfuse.sklearn._linear_classifiers import LinearSVC, LogisticRegression
 from matfuse.sklearn._linear_regressors import Lasso, LinearRegression, PoissonRegressor, Ridge
@@ -21,6 +23,7 @@ from matfuse.sklearn._pca import PCA
 
 __all__ = [
     "ALS",
+    "DBSCAN",
     "NMF",
     "PCA",
     "GaussianMixture",
@@ -30,5 +33,7 @@ __all__ = [
     "LinearSVC",
     "LogisticRegression",
     "PoissonRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "Ridge",
 ]

@@ -21,16 +21,20 @@ def searched(call, X, y):
     return results["B"].ravel(), results["best"].ravel().tolist()
 
 
-def test_grid_search_by_cross_validation(diabetes):
+@pytest.mark.parametrize("verbose", [False, True])
+def test_grid_search_by_cross_validation(diabetes, verbose, capsys):
     X, y = diabetes[0][:60], diabetes[1][:60]
     grid = {"fit_intercept": [False, True], "alpha": [0.001, 3, 100, 1e5]}
     expected = GridSearchCV(Ridge(), grid, cv=4, scoring="neg_mean_squared_error").fit(X, y.ravel())
     B, best = searched(
-        """gridSearch(X=X, y=y, train="lm", predict="loss", numB=11, params=list("icpt", "reg"),
-          paramValues=list(seq(0, 1), matrix("0.001 3 100 1e5", 4, 1)), cv=TRUE, cvk=4, verbose=FALSE)""",
+        f"""gridSearch(X=X, y=y, train="lm", predict="loss", numB=11, params=list("icpt", "reg"),
+          paramValues=list(seq(0, 1), matrix("0.001 3 100 1e5", 4, 1)), cv=TRUE, cvk=4,
+          verbose={str(verbose).upper()})""",
         X,
         y,
     )
+    shown = [float(line.split()[2]) for line in capsys.readouterr().out.splitlines() if line]
+    assert_allclose(sorted(shown), sorted(-expected.cv_results_["mean_test_score"]) * verbose, rtol=1e-6)
     assert best == [expected.best_params_["fit_intercept"], expected.best_params_["alpha"]]
     assert_allclose(B, [*expected.best_estimator_.coef_, expected.best_estimator_.intercept_], rtol=1e-6)
 

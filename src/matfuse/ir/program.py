@@ -226,6 +226,17 @@ def all_writes(body: Body) -> set[str]:
     return {name for statement in walk(body) for name in writes(statement)}
 
 
+def with_callees(body: Body, functions: Mapping[str, Function]) -> list[Body]:
+    """The body, and once each those of the functions that it may lead to."""
+    found, called = [body], set()
+    for each in found:
+        for statement in walk(each):
+            if isinstance(statement, Call) and statement.function not in called:
+                called.add(statement.function)
+                found.append(functions[statement.function].body)
+    return found
+
+
 def mentions(body: Body) -> set[str]:
     return {name for each in walk(body) for name in (*reads(each), *writes(each), *merges(each))}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Set
 from functools import cached_property
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from matfuse.backends.reference.variables import Variables
 from matfuse.compiler.blocks import LoopScope
 from matfuse.compiler.payback import SECONDS_TO_COMPILE
-from matfuse.ir import Block, Body, Call, For, Function, If, While
-from matfuse.ir.program import all_reads, bodies, count_nodes, reads, walk
+from matfuse.ir import Block, Body, Call, For, If, While
+from matfuse.ir.program import all_reads, bodies, count_nodes, reads, walk, with_callees
 from matfuse.ops.calls import usual_meaning
 from matfuse.ops.core.contract import MATMUL
 from matfuse.ops.core.view import TRANSPOSE
@@ -128,7 +128,7 @@ class HotLoop:
         self.seconds_per_trip = seconds * (TENSOR_SLOWDOWN if has_matrices else 1)
         if not has_matrices or self.is_eager:
             return
-        bodies_run = list(_with_callees((self.loop,), self.runtime.program.functions, set()))
+        bodies_run = with_callees((self.loop,), self.runtime.program.functions)
         if isinstance(self.loop, For):
             has_while = any(isinstance(each, While) for body in bodies_run for each in walk(body))
             self.only_restarts = has_while and not self.loop.parallel
@@ -137,14 +137,6 @@ class HotLoop:
                 self.account.price, SECONDS_TO_LOOK_AT_A_NODE * count_nodes((self.loop,))
             )
             self.least_spent = SECONDS_TO_COMPILE_A_NODE * sum(map(count_nodes, bodies_run))
-
-
-def _with_callees(body: Body, functions: Mapping[str, Function], seen: set[str]) -> Iterator[Body]:
-    yield body
-    for statement in walk(body):
-        if isinstance(statement, Call) and statement.function not in seen:
-            seen.add(statement.function)
-            yield from _with_callees(functions[statement.function].body, functions, seen)
 
 
 def _is_multiplied(body: Body, names: Set[str]) -> bool:

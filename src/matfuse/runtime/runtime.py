@@ -17,7 +17,7 @@ from matfuse.compiler.reuse.history import History
 from matfuse.compiler.workers import Workers
 from matfuse.ir import Block, Body, Call, Evaluate, For, Free, Function, If, Program, Statement, While
 from matfuse.ir.liveness import mark_last_uses
-from matfuse.ir.program import walk
+from matfuse.ir.program import walk, with_callees
 from matfuse.plan import placement
 from matfuse.runtime import loops
 from matfuse.runtime.conditions import holds
@@ -106,15 +106,8 @@ class Runtime:
 
     def _reads_clock(self, body: Body) -> bool:
         """Itself, or in a function that it calls."""
-        pending, called = [body], set()
-        while pending:
-            for statement in walk(pending.pop()):
-                if isinstance(statement, Block) and statement.graph.has_barrier:
-                    return True
-                if isinstance(statement, Call) and statement.function not in called:
-                    called.add(statement.function)
-                    pending.append(self.program.functions[statement.function].body)
-        return False
+        statements = [each for part in with_callees(body, self.program.functions) for each in walk(part)]
+        return any(isinstance(each, Block) and each.graph.has_barrier for each in statements)
 
     def _statement(self, statement: Statement, loop: LoopScope | None) -> Runner:
         match statement:

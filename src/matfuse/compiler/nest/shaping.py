@@ -8,7 +8,7 @@ from functools import partial
 
 from matfuse.ir import Block, Body, Builder, Call, For, Function, Graph, If, Node, Statement, While
 from matfuse.ir.liveness import mark_last_uses
-from matfuse.ir.program import count_nodes, map_bodies, reads, walk, writes
+from matfuse.ir.program import count_nodes, map_bodies, reads, walk, with_callees, writes
 from matfuse.ops.library.control import STOP
 from matfuse.transforms.passes.block_merging import inline_call
 from matfuse.transforms.passes.inlining import LARGEST_INLINED, lacks_an_argument
@@ -45,7 +45,7 @@ def with_calls_inlined(loop: For | While, functions: Mapping[str, Function]) -> 
             return (call,)
         function = functions[call.function]
         has_loop = any(isinstance(each, For | While) for each in walk(function.body))
-        if has_loop and count_nodes(function.body) > LARGEST_INLINED:
+        if has_loop and sum(map(count_nodes, with_callees(function.body, functions))) > LARGEST_INLINED:
             return (call,)  # its loops are compiled by themselves, and once for all callers
         given = {parameter.name for parameter in function.parameters}
         assigned = _surely_assigned(function.body, given)

@@ -11,7 +11,7 @@ from matfuse.ops.signature import facts_of
 from matfuse.support import settings
 from matfuse.values import Dense, Matrix, Sparse, as_sparse
 
-COPIES_AT_WORK = 16  # of a piece: its margins, its rearranged forms, and results on the way
+COPIES_AT_WORK = 8  # of a piece: its margins, its rearranged forms, and results on the way
 
 
 def _column_facts(X: Facts) -> Facts:

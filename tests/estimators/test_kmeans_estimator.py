@@ -78,6 +78,16 @@ def test_equal_starts_part_and_the_first_of_equally_near_centres_is_predicted():
     assert model.inertia_ == 0 and model.predict([[0.0]]) == 0
 
 
+def test_a_row_midway_is_shared_during_the_fit():
+    model = KMeans(2, init=[[-1.0], [1.0]], max_iter=1).fit([[-1.0], [0.0], [1.0]])
+    assert_allclose(model.cluster_centers_, [[-2 / 3], [2 / 3]])
+
+
+def test_a_centre_with_no_rows_moves_to_the_worst_served():
+    model = KMeans(2, init=[[0.0], [99.0]]).fit([[0.0], [1.0], [5.0], [-50.0]], sample_weight=[1, 1, 1, 0])
+    assert_allclose(model.cluster_centers_, [[0.5], [5]])
+
+
 def test_too_few_distinct_rows_warn():
     with pytest.warns(ConvergenceWarning, match="only 2 distinct clusters"):
         assert KMeans(3, random_state=0).fit(np.repeat(np.eye(2), 3, axis=0)).inertia_ == 0

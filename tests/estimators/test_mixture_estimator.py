@@ -64,6 +64,15 @@ def test_likelihood_is_within_the_spread_of_scikit_learns_seeds(init):
     assert np.median(ours) >= min(theirs) - 1e-3
 
 
+def test_more_components_than_share_one_pass():
+    start = {"means_init": IRIS[::8], "weights_init": np.full(19, 1 / 19), "precisions_init": [SKEWED] * 19}
+    ours, theirs = (
+        kind(19, reg_covar=0.01, tol=0.1, **start).fit(IRIS)
+        for kind in (GaussianMixture, mixture.GaussianMixture)
+    )
+    assert_same_fit(ours, theirs)
+
+
 def test_each_kind_of_start():
     def start(init):
         return GaussianMixture(3, init_params=init, max_iter=0, random_state=0).fit(IRIS).means_

@@ -23,7 +23,7 @@ def both(X, start=None, **settings):
 
 
 def test_checks():
-    assert_passes_checks(NMF(2, max_iter=500))
+    assert_passes_checks(NMF(2, tol=3e-3))
 
 
 @pytest.mark.parametrize("storage, penalty", [(np.asarray, {}), (sparse.csr_array, PENALTY)])

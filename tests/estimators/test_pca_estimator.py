@@ -90,6 +90,12 @@ def test_a_few_components_of_many_columns(deviations):
     assert_same_fit(PCA(3, random_state=0).fit(X), exact(X, 3), atol=1e-6)
 
 
+def test_the_seed_of_the_iteration_decides_only_last_digits():
+    X = with_deviations(320, 300, 1 / np.arange(1, 301))
+    one, again, other = (PCA(3, random_state=seed).fit(X).components_ for seed in (0, 0, 1))
+    assert np.abs(one - again).max() < 1e-14 < np.abs(one - other).max() < 1e-6
+
+
 def test_a_sparse_matrix_too_wide_for_its_scatter():
     X = sparse.random_array((60, 100_000), density=0.002, format="csr", random_state=0)
     expected = decomposition.PCA(2, random_state=0).fit(X)

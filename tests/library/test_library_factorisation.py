@@ -39,6 +39,14 @@ def test_pca_of_more_columns_than_a_covariance_matrix_allows(lib, scale):
     assert_allclose(lib.pca(X, scale=scale)[0], expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("shift", [0, 1e9], ids=["by iteration", "too far out for that"])
+def test_pca_of_a_few_components_of_many_columns_keeps_its_digits(lib, shift):
+    rng = np.random.default_rng(0)
+    X = np.round(rng.normal(0, 9, (200, 2)) @ rng.standard_normal((2, 300)) + rng.normal(0, 9, (200, 300)))
+    expected = PCA(2, svd_solver="full").fit(X / X.std(axis=0))
+    assert_allclose(lib.pca(X + shift)[1], expected.components_.T, atol=1e-11)
+
+
 @pytest.mark.parametrize("solver", ["als", "alsCG", "alsDS"])
 def test_als_on_a_full_matrix_shrinks_its_singular_values(lib, iris, solver):
     X = iris[0]

@@ -88,6 +88,28 @@ def test_no_penalty_on_classes_that_can_be_separated(recwarn):
     assert not recwarn
 
 
+def test_hundreds_of_correlated_features_are_decorrelated_once_steps_prove_slow():
+    rng = np.random.default_rng(0)
+    walks = rng.standard_normal((2000, 210)).cumsum(axis=1)
+    labels = walks[:, 20] - walks[:, 25] + rng.logistic(size=2000) > 0
+    best = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(walks, labels)
+    model = LogisticRegression().fit(walks, labels)
+    assert objective(model, walks, labels) <= objective(best, walks, labels) * (1 + 1e-7)
+    assert model.n_iter_ <= 4
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_a_signal_in_the_differences_of_hundreds_of_nearly_equal_features(kind):
+    rng = np.random.default_rng(0)
+    differences = rng.standard_normal((600, 210))
+    features = 100 * rng.standard_normal((600, 1)) + differences / 100 + 500
+    labels = differences[:, 0] - differences[:, 1] + rng.logistic(size=600) > 0
+    solver = {"solver": "newton-cholesky"} if kind is LogisticRegression else {}
+    best = NAMESAKES[kind](**solver, tol=1e-10).fit(features, labels)
+    ours = objective(kind().fit(features, labels), features, labels)
+    assert ours <= objective(best, features, labels) * (1 + 1e-6)
+
+
 def test_machines_with_few_rows_inside_their_margins_converge_soon():
     assert LinearSVC().fit(*REAL["digits"]).n_iter_ < 250
 

@@ -70,7 +70,8 @@ class LinearSVC(_Classifier, svm.LinearSVC):
     """Support vector machines with the squared hinge loss and an L2 penalty, each class against the rest.
 
     It solves the primal problem by conjugate gradients, until an iteration gains less than the share
-    `tol ** 2 / 100` of the objective.
+    `tol ** 2 / 100` of the objective. With over 1,000 nearly dependent features it may need a larger
+    `max_iter`, since these iterations are cheaper than scikit-learn's.
     """
 
     _takes = (

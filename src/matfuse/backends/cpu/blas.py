@@ -28,7 +28,7 @@ RUNS_BEFORE_LIMITING = 8
 
 _lock = threading.Lock()
 _requests: list[int] = []
-_limit: Any = None
+_own_limits: dict[Any, int] = {}  # the threads that each library had before ours were lowered
 
 
 @contextmanager
@@ -54,14 +54,21 @@ def blas_budget(threads: int) -> AbstractContextManager[object]:
 
 
 def _apply_lowest() -> None:
-    global _limit
-    if _limit is not None:
-        _limit.restore_original_limits()
-    controller = _controller("scipy.linalg" in sys.modules)
-    callers = [library["num_threads"] for library in controller.info()] if _requests else []
-    _limit = controller.limit(limits=min(_requests + callers)) if _requests else None
-    with controller.limit(limits=None):
-        pass  # since threadpoolctl 3.8, other threads cannot change the limit until this one leaves a `with`
+    """It asks each library itself, since threadpoolctl's `limit` takes longer than a small solve."""
+    while _own_limits:
+        _set_threads(*_own_limits.popitem())
+    if _requests:
+        libraries = _controller("scipy.linalg" in sys.modules).lib_controllers
+        _own_limits.update({library: library.get_num_threads() for library in libraries})
+        for library in libraries:
+            _set_threads(library, min([*_requests, *_own_limits.values()]))
+
+
+def _set_threads(library: Any, count: int) -> None:
+    library.set_num_threads(count)
+    # Since threadpoolctl 3.8, other threads cannot change the limit until this one lets go.
+    if let_go := getattr(library, "clear_controlling_thread", None):
+        let_go()
 
 
 @cache

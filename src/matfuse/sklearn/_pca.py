@@ -19,9 +19,9 @@ from matfuse.sklearn._inputs import features, weights
 class PCA(OnMatfuse, decomposition.PCA):
     """scikit-learn's `PCA`, which also takes `sample_weight`: a weight of 2 counts as two copies of a row.
 
-    It never approximates, as scikit-learn's randomised solver does, so `random_state` decides only the last
-    digits. Sparse rows may have all their components, or a share of the variance. `n_components="mle"` is
-    refused.
+    A few components of hundreds of columns are found by iteration, to about 7 digits, and `random_state`
+    decides only the later ones. Sparse rows may have all their components, or a share of the variance.
+    `n_components="mle"` is refused.
     """
 
     _takes = ("n_components", "whiten", "random_state")

@@ -10,6 +10,7 @@ is marked.
 """
 
 import argparse
+import compileall
 import gc
 import importlib
 import json
@@ -25,6 +26,8 @@ from typing import Any
 
 import fits
 import numpy as np
+
+import matfuse
 
 SMALL = 10_000
 WARM_UP_SECONDS, FEWEST_CALLS = {"ours": 1.5, "theirs": 0.2}, 3  # only ours compiles
@@ -111,6 +114,8 @@ def main() -> None:
         print(json.dumps(measure_here(known[options.only][1], options.here)))
         return
 
+    # As installing does. A first call imports the compiler, which takes 0.2 s longer without its bytecode.
+    compileall.compile_dir(matfuse.__path__[0], quiet=2)
     ratios: dict[str, list[float]] = {size: [] for size in options.sizes.split(",")}
     print("| | rows | " + " | ".join(f"{size}: ours / theirs | ratio" for size in ratios) + " |")
     print("|---" * (2 + 2 * len(ratios)) + "|")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import matfuse as mf
 from matfuse.api import options
-from matfuse.backends.cpu.blas import blas_threads
+from matfuse.backends.cpu.blas import SECONDS_OF_A_STALL, ShortCall, blas_threads
 
 
 @pytest.fixture
@@ -79,6 +80,19 @@ def test_a_short_factorisation_that_recurs_leaves_the_threads_of_blas_asleep(mon
         for _ in range(20):
             spectrum(np.eye(side))
         assert (seen[-1], limit()) == (threads, 2)
+
+
+def test_a_short_factorisation_that_has_stalled_gets_one_thread_at_once():
+    seen = []
+
+    def stalling():
+        time.sleep(2 * SECONDS_OF_A_STALL)
+        seen.append(max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"))
+
+    call = ShortCall(stalling)
+    with threadpool_limits(2):
+        call(), call()
+    assert seen == [2, 1]
 
 
 LATE = """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -25,6 +26,7 @@ MOST_CALLERS = 64  # at once: the OpenBLAS in NumPy's wheels has buffers for tha
 FEWEST_THREADED_CELLS, MOST_SHORT_CELLS = 48 * 48, 200 * 200  # of the largest operand
 LEAST_THREADED_PRODUCT, LARGEST_SHORT_PRODUCT = 1e6, 8e6  # operations
 RUNS_BEFORE_LIMITING = 8
+SECONDS_OF_A_STALL = 0.01  # a short call that takes longer has waited for a core
 
 _lock = threading.Lock()
 _requests: list[int] = []
@@ -117,7 +119,10 @@ class ShortCall:
         self.runs += 1
         # The limit is the whole process's, so the workers of a `parfor` would hold one another back.
         if self.runs <= RUNS_BEFORE_LIMITING or threading.current_thread() is not threading.main_thread():
-            return self.function(*values)
+            start, result = time.perf_counter(), self.function(*values)
+            if time.perf_counter() - start > SECONDS_OF_A_STALL:
+                self.runs += RUNS_BEFORE_LIMITING
+            return result
         with blas_threads(1):
             return self.function(*values)
 

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn import datasets, decomposition
 from sklearn.exceptions import ConvergenceWarning
 
-from matfuse.sklearn import NMF
+from matfuse.sklearn import NMF, _nmf
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -39,6 +39,13 @@ def test_from_a_given_start_it_takes_scikit_learns_steps(solver, storage, penalt
         for model in (ours, theirs):
             model.set_params(l1_ratio=0)
     assert_allclose(ours.transform(X[:20]), theirs.transform(X[:20]), atol=1e-6)
+
+
+def test_transform_in_batches(monkeypatch):
+    model = NMF(4, tol=0, max_iter=5).fit(DIGITS)
+    whole = model.transform(DIGITS)
+    monkeypatch.setattr(_nmf, "ROWS_IN_CACHE", 120)
+    assert_allclose(model.transform(sparse.csc_array(DIGITS)), whole, atol=1e-12)
 
 
 @pytest.mark.parametrize("init", [None, "nndsvd", "nndsvda"])

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import decomposition
-from sklearn.utils import check_array
+from sklearn.utils import check_array, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from matfuse.api.exchange import is_dask
@@ -17,12 +17,14 @@ from matfuse.sklearn._inputs import features, weights
 
 FILE = "shared/nmf"
 POISSON = ("kullback-leibler", 1)
+ROWS_IN_CACHE = 16_384  # of W, which a sweep reads once for each component
 
 
 class NMF(OnMatfuse, decomposition.NMF):
     """scikit-learn's `NMF`, which also takes `sample_weight`.
 
     `beta_loss` is "frobenius" or "kullback-leibler". A seed draws other starts than scikit-learn's.
+    `transform` takes 16,384 rows at a time, and applies `tol` to each such batch.
     """
 
     _takes = (
@@ -46,8 +48,11 @@ class NMF(OnMatfuse, decomposition.NMF):
         X = self._checked(X, reset=False)
         H = self.components_
         level = np.sqrt(X.mean() / len(H)) if self.solver == "mu" else 0.0  # an update cannot leave zero
-        W, *_ = self._improved(X, np.full((X.shape[0], len(H)), level), H, fits_H=False)
-        return collected(W).astype(float_dtype(X), copy=False)
+        X = X.tocsr() if hasattr(X, "tocsr") else X
+        W = np.empty((X.shape[0], len(H)), float_dtype(X))
+        for rows in gen_batches(len(W), ROWS_IN_CACHE):
+            W[rows] = collected(self._improved(X[rows], np.full(W[rows].shape, level), H, fits_H=False)[0])
+        return W
 
     def _checked(self, X: Any, reset: bool) -> Any:
         X = features(self, X, reset=reset, ensure_all_finite=False)

@@ -1,6 +1,6 @@
-"""Time the library beside Apache SystemDS's and scikit-learn's, on the same data.
+"""Time the library beside Apache SystemDS's, on the same data. `scikit_learn.py` has the other peers.
 
-    python benchmarks/library.py [--rows 1000000] [--only lm,pca] [--peers systemds,scikit-learn]
+    python benchmarks/library.py [--rows 1000000] [--only lm,pca] [--peers systemds]
 
 Each fit runs once in a fresh process and is timed from inside, so compiling counts, but starting up
 and making the data do not. Every model is scored by the same DML, and a time that bought a loss more
@@ -14,16 +14,8 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
-import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-from sklearn import cluster, decomposition, linear_model, svm
-
-import matfuse as mf
+from typing import NamedTuple
 
 SAME_QUALITY = 1e-3
 
@@ -33,7 +25,6 @@ class Problem(NamedTuple):
     data: str  # DML that makes X and y from n
     fit: str  # DML that makes the model
     loss: str  # DML that scores the model
-    scikit_learn: Callable[[Any, Any], dict[str, Any]] | None
     systemds_fit: str | None = None  # where its number of iterations differs
 
 
@@ -60,66 +51,42 @@ RATINGS = """
 PREDICTOR = "eta = X %*% B[1:ncol(X), ] + B[ncol(X) + 1, ]\n"
 
 
-def coefficients(model: Any) -> np.ndarray:
-    return np.vstack([np.atleast_2d(model.coef_).T, model.intercept_])
-
-
-def scikit_softmax(X: Any, y: Any) -> dict[str, Any]:
-    B = coefficients(linear_model.LogisticRegression().fit(X, y))
-    return {"B": B[:, :-1] - B[:, -1:]}
-
-
-def scikit_pca(X: Any, y: Any) -> dict[str, Any]:
-    return {"Z": decomposition.PCA(10).fit_transform(X)}
-
-
-def scikit_nmf(X: Any, y: Any) -> dict[str, Any]:
-    model = decomposition.NMF(10, init="random", solver="mu", beta_loss=1, max_iter=10, tol=0, random_state=1)
-    return {"W": model.fit_transform(X), "H": model.components_}
-
-
 PROBLEMS = {
     "lm": Problem(
         "100 columns",
         features(100) + "y = X %*% w + 2 + noise",
         "B = lm(X=X, y=y, icpt=1, verbose=FALSE)",
         PREDICTOR + "loss = mean((y - eta) ^ 2)",
-        lambda X, y: {"B": coefficients(linear_model.Ridge(alpha=1e-7).fit(X, y))},
     ),
     "glm": Problem(
         "50 columns, Poisson",
         features(50) + "y = round(exp(X %*% w + 1) * (1 + noise))",
         "B = glm(X=X, Y=y, vpow=1.0, icpt=1, verbose=FALSE)",
         PREDICTOR + "loss = 2 * mean(y * (log(y + 1e-12) - eta) - y + exp(eta))",
-        lambda X, y: {"B": coefficients(linear_model.PoissonRegressor(alpha=0).fit(X, y))},
     ),
     "multiLogReg": Problem(
         "50 columns, 5 classes",
         BLOBS.format(k=5, apart=0.2),
         "B = multiLogReg(X=X, Y=y, icpt=1, tol=1e-4, verbose=FALSE)",
         PREDICTOR + 'loss = mean(log(1 + rowSums(exp(eta))) - rowSums(eta * outer(y, t(seq(1, 4)), "==")))',
-        scikit_softmax,
     ),
     "l2svm": Problem(
         "50 columns",
         features(50) + "y = 2 * (X %*% w + noise > 0.3) - 1",
         "B = l2svm(X=X, Y=y, intercept=TRUE, epsilon=1e-5)",
         PREDICTOR + "loss = (sum(max(1 - y * eta, 0) ^ 2) + sum(B ^ 2)) / nrow(X)",
-        lambda X, y: {"B": coefficients(svm.LinearSVC(C=0.5, dual=False, tol=1e-3).fit(X, y))},
     ),
     "kmeans": Problem(
         "50 columns, 10 clusters, 3 runs",
         BLOBS.format(k=10, apart=0.6),
         "[C, labels] = kmeans(X=X, k=10, runs=3, eps=1e-4, seed=1)",
         "loss = mean(rowSums(X ^ 2) + rowMins(-2 * (X %*% t(C)) + t(rowSums(C ^ 2))))",
-        lambda X, y: {"C": cluster.KMeans(10, n_init=3, random_state=1).fit(X).cluster_centers_},
     ),
     "pca": Problem(
         "100 columns, 10 components",
         features(100) + "X = X * (1 + t(w))\ny = noise",
         "[Z, V] = pca(X=X, K=10, scale=FALSE)",
         "loss = sum(colVars(X)) - sum(colVars(Z))",
-        scikit_pca,
     ),
     "als": Problem(
         "2,000 columns, 10 ratings a row, rank 10; 2 iterations against 5",
@@ -127,7 +94,6 @@ PROBLEMS = {
         '[U, V] = als(X=X, rank=10, regType="wL2", reg=0.05, maxi=2, check=FALSE, verbose=FALSE)',
         """loss = (sum((X != 0) * (U %*% V - X) ^ 2)
             + 0.05 * (sum(U ^ 2 * rowSums(X != 0)) + sum(V ^ 2 * colSums(X != 0)))) / nrow(X)""",
-        None,
         '[U, V] = als(X=X, rank=10, regType="wL2", reg=0.05, maxi=5, verbose=FALSE)',
     ),
     "pnmf": Problem(
@@ -135,7 +101,6 @@ PROBLEMS = {
         RATINGS,
         "[W, H] = pnmf(X=X, rnk=10, maxi=13, seed=1, verbose=FALSE)",
         "loss = (sum(t(colSums(W)) * rowSums(H)) - sum(X * log(W %*% H + 1e-15))) / nrow(X)",
-        scikit_nmf,
         "[W, H] = pnmf(X=X, rnk=10, maxi=10, seed=1, verbose=FALSE)",
     ),
 }
@@ -169,21 +134,17 @@ def systemds_command() -> list[str]:
     return [*java, "-cp", classes, "org.apache.sysds.api.DMLScript", "-exec", "singlenode"]
 
 
-def measure(contestant: str, name: str, rows: int) -> tuple[float, float] | None:
-    """Seconds and loss; None if the contestant has no such algorithm."""
+def measure(contestant: str, name: str, rows: int) -> tuple[float, float]:
+    """Seconds and loss."""
     problem = PROBLEMS[name]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "fit.dml")
         if contestant == "matfuse":
             path.write_text(script(problem, rows, problem.fit))
             command = [sys.executable, "-m", "matfuse", "-f", str(path)]
-        elif contestant == "systemds":
+        else:
             path.write_text(script(problem, rows, problem.systemds_fit or problem.fit))
             command = [*systemds_command(), "-f", str(path)]
-        elif problem.scikit_learn:
-            command = [sys.executable, os.path.abspath(__file__), "--rows", str(rows), "--fit-here", name]
-        else:
-            return None
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     found = re.search(r"^seconds (\S+)$.*^loss (\S+)$", done.stdout, re.M | re.S)
     if found is None:
@@ -191,25 +152,12 @@ def measure(contestant: str, name: str, rows: int) -> tuple[float, float] | None
     return float(found[1]), float(found[2])
 
 
-def fit_with_scikit_learn(problem: Problem, rows: int) -> None:
-    assert problem.scikit_learn
-    data = dict(mf.run(f"n = {rows}\n{problem.data}", outputs=["X", "y"]))
-    warnings.simplefilter("ignore")
-    start = time.perf_counter()
-    model = problem.scikit_learn(data["X"], data["y"].ravel())
-    print("seconds", time.perf_counter() - start)
-    print("loss", mf.run(problem.loss, inputs=data | model, outputs=["loss"])["loss"])
-
-
-def table_row(name: str, results: list[tuple[float, float] | None]) -> str:
-    best = min(result[1] for result in results if result)
+def table_row(name: str, results: list[tuple[float, float]]) -> str:
+    best = min(result[1] for result in results)
     cells = [f"`{name}`, {PROBLEMS[name].size}"]
     for result in results:
-        if result is None:
-            cells.append("none")
-            continue
         seconds, loss = result
-        ratio = f" ({seconds / results[0][0]:.1f}x)" if results[0] and result is not results[0] else ""
+        ratio = f" ({seconds / results[0][0]:.1f}x)" if result is not results[0] else ""
         worse = f", loss {loss / best - 1:.1%} higher" if loss > best * (1 + SAME_QUALITY) else ""
         cells.append(f"{seconds:.2f} s{ratio}{worse}")
     return "| " + " | ".join([*cells, f"{best:.6g}"]) + " |"
@@ -219,13 +167,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--only", default=",".join(PROBLEMS))
-    parser.add_argument("--peers", default="systemds,scikit-learn")
-    parser.add_argument("--fit-here", help=argparse.SUPPRESS)
+    parser.add_argument("--peers", default="systemds", choices=["systemds", ""])
     options = parser.parse_args()
-    if options.fit_here:
-        fit_with_scikit_learn(PROBLEMS[options.fit_here], options.rows)
-        return
-
     contestants = ["matfuse", *filter(None, options.peers.split(","))]
     print(f"| {options.rows:,} rows | {' | '.join(contestants)} | best loss |")
     print("|---" * (len(contestants) + 2) + "|")

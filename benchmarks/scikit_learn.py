@@ -3,7 +3,8 @@
     python benchmarks/scikit_learn.py [--only lm,KMeans] [--families trees] [--sizes large,small]
 
 large   each side's first call in a fresh process, with no cache of machine code, so that compiling counts
-small   10,000 rows, warm: the median of calls that the two sides take in turns
+small   10,000 rows, warm: the median of calls that the two sides take in turns. The peer may use one BLAS
+        thread, if that is faster
 
 Imports of the two packages and the making of the data are not timed. A result that is worse than the peer's
 is marked.
@@ -26,6 +27,7 @@ from typing import Any
 
 import fits
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import matfuse
 
@@ -82,10 +84,13 @@ def measure_here(race: fits.Race, what: str) -> dict[str, tuple[float, float]]:
     for _ in range(TURNS):
         for side, call in calls.items():
             times[side] += times_of(call, data, SECONDS_PER_TURN, 1)
-    return {
-        side: (statistics.median(times[side]), loss_of(race, side, call(*data), data))
-        for side, call in calls.items()
-    }
+    medians = {side: statistics.median(found) for side, found in times.items()}
+    # NumPy's and SciPy's idle BLAS threads spin against each other, which can slow the peer thirtyfold.
+    with threadpool_limits(1, "blas"):
+        medians["theirs"] = min(
+            medians["theirs"], statistics.median(times_of(race.theirs, data, SECONDS_PER_TURN, 1))
+        )
+    return {side: (medians[side], loss_of(race, side, call(*data), data)) for side, call in calls.items()}
 
 
 def measure(family: str, race: fits.Race, size: str) -> tuple[float, str]:

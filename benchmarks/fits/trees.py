@@ -41,6 +41,24 @@ def wrong_by(predict):
     return lambda M, X, y, unseen, truth: np.mean(predict(X=unseen, ctypes=TYPES, M=M).ravel() != truth)
 
 
+def wrong_by_vote(forest, X, y, unseen, truth):
+    """The library's forest counts votes, where scikit-learn's `predict` would average probabilities."""
+    votes = sum(np.eye(3)[each.predict(unseen).astype(int)] for each in forest.estimators_)
+    return np.mean(votes.argmax(axis=1) + 1 != truth)
+
+
+def unlike_a_walk(found, X, y, M, _):
+    """The share of the first labels that differ from those of a plain walk down each tree."""
+
+    def leaf(nodes, x, place=1):
+        feature, value = nodes[place - 1]
+        return leaf(nodes, x, 2 * place + (x[int(feature) - 1] > value)) if feature else int(value)
+
+    trees = (M if len(M) == 1 else M[:, X.shape[1] :]).reshape(len(M), -1, 2)
+    votes = np.array([np.bincount([leaf(nodes, x) for nodes in trees], minlength=4) for x in X[:1000]])
+    return np.mean(votes[np.arange(1000), found[:1000, 0].astype(int)] < votes.max(axis=1))
+
+
 def fitted(fit, model):
     """Many rows to label, with our model and theirs of the first 100,000."""
 
@@ -89,25 +107,23 @@ def prediction_race(name, about, rows, fit, model):
         fitted(fit, model),
         lambda X, y, M, _: getattr(mf.lib, name)(X=X, ctypes=TYPES, M=M),
         lambda X, y, _, theirs: theirs.predict(X),
-        lambda found, X, y, *_: np.mean(found.ravel() != y),
-        None,
-        SEEDS_SPREAD,
-        1,
+        unlike_a_walk,
+        lambda *_: 0,
     )
 
 
 RACES = [
-    tree_race("decisionTree", "20 continuous features", 200_000, classes),
-    tree_race("decisionTree (bins)", "20 features of 32 bins", 600_000, binned),
+    tree_race("decisionTree", "20 continuous features", 150_000, classes),
+    tree_race("decisionTree (bins)", "20 features of 32 bins", 500_000, binned),
     Race(
         "randomForest",
         "20 continuous features, 16 trees",
-        1_000_000,
+        400_000,
         classes,
         our_forest,
         lambda X, y, *_: ensemble.RandomForestClassifier(**FOREST).fit(X, y),
         wrong_by(mf.lib.randomForestPredict),
-        wrong,
+        wrong_by_vote,
         SEEDS_SPREAD,
         1,
     ),

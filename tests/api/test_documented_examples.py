@@ -28,7 +28,9 @@ def run(example, path, namespace):
     exec(compile(example, str(path), "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/gradients.md", "docs/library.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/gradients.md", "docs/library.md", "docs/scikit-learn.md"]
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}

@@ -51,3 +51,19 @@ def test_a_dask_array_larger_than_memory():
         model = DBSCAN(0.45).fit(vast)
     assert model.labels_.max() > 5
     assert_agrees(model, X)
+
+
+@pytest.mark.parametrize("held", [np.asarray, sparse.csr_array])
+def test_many_columns_with_groups_too_far_apart_for_products(held):
+    X = RNG.normal(size=(450, 20)) / 10
+    X[150:300, 0] += 1e7
+    X[300:] -= 1e9
+    expected = cluster.DBSCAN(0.45, algorithm="ball_tree").fit(X)  # which takes differences
+    model = DBSCAN(0.45).fit(held(X))
+    assert 100 < len(expected.core_sample_indices_) < 350
+    assert_array_equal(model.core_sample_indices_, expected.core_sample_indices_)
+    assert_array_equal(model.labels_, expected.labels_)
+
+
+def test_a_radius_whose_square_overflows():
+    assert DBSCAN(1e200).fit_predict(RNG.normal(size=(9, 2))).tolist() == [0] * 9

@@ -35,7 +35,7 @@ class DBSCAN(OnMatfuse, cluster.DBSCAN):
             names, is_core = dml("shared/density", "clusters")(
                 X,
                 np.ones(rows) if weight is None else weight,
-                self.eps**2,
+                float(self.eps) * float(self.eps),  # `**` raises on overflow
                 self.min_samples,
                 np.arange(rows, 0.0, -1),
             )

@@ -17,7 +17,7 @@ CASES = {
     "a plane, with shared borders": (RNG.random((4000, 2)), 0.02, 6),
     "far from the origin": (RNG.random((2000, 3)) + 1e8, 0.07, 4),
     "large neighbourhoods": (RNG.normal(size=(2500, 2)), 0.8, 600),
-    "repeated points": (RNG.integers(0, 4, (2000, 2)) ** 2.0, 1, 130),
+    "repeated points": (RNG.integers(0, 4, (2000, 2)) ** 2, 1, 130),
     "every point a core": (RNG.random((500, 2)), 0.03, 1),
     "only noise": (RNG.random((100, 4)), 1e-3, 2),
     "one point": (np.ones((1, 2)), 1, 1),
@@ -28,7 +28,7 @@ def assert_agrees(model, X, weights=None):
     expected = cluster.DBSCAN(**model.get_params()).fit(X, sample_weight=weights)
     assert_array_equal(model.labels_, expected.labels_, strict=True)
     assert_array_equal(model.core_sample_indices_, expected.core_sample_indices_, strict=True)
-    assert model.components_.shape == expected.components_.shape
+    assert (model.components_.shape, model.components_.dtype) == (expected.components_.shape, X.dtype)
 
 
 def test_estimator_checks():

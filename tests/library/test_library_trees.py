@@ -167,3 +167,8 @@ def test_trees_of_features_that_do_not_fit_in_memory(lib):
         assert_allclose(lib.decisionTree(vast, y, types(X, 1), **options), expected)
         found = np.asarray(lib.decisionTreePredict(X=vast, ctypes=types(X, 1), M=expected))
     assert_array_equal(found, lib.decisionTreePredict(X=X, ctypes=types(X, 1), M=expected))
+
+
+def test_large_whole_numbers_are_split_at_a_whole_number(lib):
+    X, y = column(1, 200_000, 400_002), column(1, 1, 2)
+    assert lib.decisionTree(X, y, types(X, 2), **EXHAUSTIVE).tolist() == [[1, 300_000, 0, 1, 0, 2]]

@@ -28,7 +28,7 @@ class DBSCAN(OnMatfuse, cluster.DBSCAN):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the clusters, and number them in the order of their first core points."""
         self._check_parameters()
-        X = features(self, X, accept_sparse="csr", ensure_all_finite=False)
+        X = features(self, X, accept_sparse="csr", dtype="numeric", ensure_all_finite=False)
         rows, weight = X.shape[0], weights(sample_weight, X)
         with nullcontext() if self.n_jobs is None else configure(threads=effective_n_jobs(self.n_jobs)):
             dml("shared/checks", "squarable")("DBSCAN", "X", X)

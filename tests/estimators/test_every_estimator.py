@@ -106,6 +106,24 @@ def test_tables_sparse_and_dask_arrays_give_the_arrays_result(name):
     assert_allclose(result(small(name).fit(sparse.csc_array(X), y), X), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("name", [name for name in ours.__all__ if hasattr(small(name), "transform")])
+def test_set_output_makes_tables_of_all_but_dask_arrays(name):
+    model = small(name).set_output(transform="pandas")
+    expected = model.fit_transform(X)
+    assert list(expected.columns) == list(model.get_feature_names_out())
+    chunked = da.from_array(X, chunks=(60, -1))
+    fitted = model.fit_transform(chunked)
+    assert not isinstance(fitted, pd.DataFrame)
+    assert_allclose(fitted, expected, atol=1e-3)
+    assert isinstance(model.transform(chunked), da.Array)
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+def test_a_dask_array_of_sparse_blocks_is_refused_with_the_cause(name):
+    with pytest.raises(ValueError, match="Dask array of sparse blocks"):
+        small(name).fit(da.from_array(X, chunks=(60, -1)).map_blocks(sparse.csr_array), y)
+
+
 @pytest.mark.parametrize("name", [name for name in ours.__all__ if is_classifier(small(name))])
 @pytest.mark.parametrize(
     "labels",

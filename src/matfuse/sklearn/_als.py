@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
@@ -19,7 +19,7 @@ from matfuse.sklearn._inputs import features, weights
 FILE = "shared/completion"
 
 
-class ALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnMatfuse):
+class ALS(OnMatfuse, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Predicts missing ratings from a few factors for each user and item, by alternating least squares.
 
     X has a row for each user and a column for each item, and may be dense or sparse. Zeros and NaN are
@@ -98,6 +98,9 @@ class ALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, OnMatfuse):
         self._n_features_out = self.n_components
         self._warn_unless(converged or self.tol == 0)
         return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def transform(self, X: Any) -> Any:
         """The factors that best explain each row's known ratings. The users need not be those of the fit."""

@@ -31,7 +31,10 @@ class OnMatfuse(BaseEstimator):
     _takes_only: ClassVar[Mapping[str, Collection[Any]]] = {}  # those with a few values beside the default
 
     def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
+        plain = vars(cls).get("fit_transform")
+        super().__init_subclass__(**options)  # which makes a transformer's methods obey `set_output`
+        if inspect.isfunction(plain):
+            cls.fit_transform = _no_table_for_dask(plain, vars(cls)["fit_transform"])
         for name in ROW_WISE:
             if inspect.isfunction(method := inspect.getattr_static(cls, name, None)):
                 setattr(cls, name, _also_on_dask(method))
@@ -61,6 +64,16 @@ class OnMatfuse(BaseEstimator):
 
 def _is_among(value: Any, allowed: Collection[Any]) -> bool:
     return any(value is each or (np.isscalar(value) and value == each) for each in allowed)
+
+
+def _no_table_for_dask(plain: Callable[..., Any], as_table: Callable[..., Any]) -> Callable[..., Any]:
+    """The table that `set_output` asks for would bring all of a Dask result to the driver."""
+
+    @wraps(as_table)
+    def on_any_array(self: OnMatfuse, X: Any, *arguments: Any, **named: Any) -> Any:
+        return (plain if is_dask(X) else as_table)(self, X, *arguments, **named)
+
+    return on_any_array
 
 
 def _also_on_dask(method: Callable[..., Any]) -> Callable[..., Any]:

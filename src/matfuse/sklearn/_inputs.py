@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_array, column_or_1d, validate_data
 
@@ -21,6 +22,11 @@ def features(estimator: Any, X: Any, *, reset: bool = True, **checks: Any) -> An
         return validate_data(estimator, X, reset=reset, **usual | checks)
     if X.ndim != 2:
         raise ValueError(f"X must have 2 dimensions, but has {X.ndim}")
+    if sparse.issparse(X._meta):
+        raise ValueError(
+            "X is a Dask array of sparse blocks, which is not supported; "
+            "pass X.compute(), or X.map_blocks(lambda block: block.toarray(), dtype=X.dtype)"
+        )
     if np.isnan(X.shape).any():
         X = X.copy().compute_chunk_sizes()
     return validate_data(estimator, X, reset=reset, skip_check_array=True)

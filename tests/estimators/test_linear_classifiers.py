@@ -151,6 +151,13 @@ def test_warm_start(labels):
     assert_allclose(model.set_params(C=0.1).fit(X, labels).coef_, expected.coef_, atol=1e-3)
 
 
+def test_a_warm_start_that_saturates_the_probabilities_gives_the_cold_fit():
+    other, labels = X * 1e4, y[::-1]
+    model = LogisticRegression(warm_start=True).fit(X, y).fit(other, labels)
+    expected = linear_model.LogisticRegression(C=1e8, tol=1e-8).fit(X, labels)
+    assert_allclose(model.predict_proba(other), expected.predict_proba(X), atol=1e-2)
+
+
 def test_callbacks_are_refused():
     with pytest.raises(NotImplementedError, match="callbacks"):
         LogisticRegression().set_callbacks()

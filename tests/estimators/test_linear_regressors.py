@@ -222,3 +222,10 @@ def test_refusals():
         PoissonRegressor().fit(Z, y - 100)
     with pytest.raises(NotImplementedError, match="no path"):
         Lasso.path(Z, y)
+
+
+@pytest.mark.parametrize("factor", [1e3, 1e5])
+def test_a_warm_start_whose_means_are_huge_or_overflow_gives_the_cold_fit(factor):
+    model = PoissonRegressor(alpha=0, warm_start=True).fit(Z, y).fit(Z * factor, y)
+    expected = linear_model.PoissonRegressor(alpha=0, **EXACT["PoissonRegressor"]).fit(Z, y)
+    assert_allclose(model.predict(Z * factor), expected.predict(Z), rtol=1e-3)

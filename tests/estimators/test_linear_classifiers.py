@@ -158,6 +158,17 @@ def test_a_warm_start_that_saturates_the_probabilities_gives_the_cold_fit():
     assert_allclose(model.predict_proba(other), expected.predict_proba(X), atol=1e-2)
 
 
+@pytest.mark.parametrize("labels", [y, y == 2], ids=["three", "two"])
+@pytest.mark.parametrize("outlier", [-999_999, 999_999])
+def test_a_code_for_a_missing_value_does_not_end_the_fit_early(labels, outlier):
+    coded = X.copy()
+    coded[0 if outlier < 0 else -1, 3] = outlier  # on the side of its class, where it costs nothing
+    expected = linear_model.LogisticRegression(tol=1e-10, solver="newton-cg")
+    expected.fit(X[1:] if outlier < 0 else X[:-1], labels[1:] if outlier < 0 else labels[:-1])
+    reached = objective(LogisticRegression().fit(coded, labels), coded, labels)
+    assert reached <= objective(expected, coded, labels) * (1 + 1e-6)
+
+
 def test_callbacks_are_refused():
     with pytest.raises(NotImplementedError, match="callbacks"):
         LogisticRegression().set_callbacks()

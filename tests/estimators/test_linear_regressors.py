@@ -229,3 +229,10 @@ def test_a_warm_start_whose_means_are_huge_or_overflow_gives_the_cold_fit(factor
     model = PoissonRegressor(alpha=0, warm_start=True).fit(Z, y).fit(Z * factor, y)
     expected = linear_model.PoissonRegressor(alpha=0, **EXACT["PoissonRegressor"]).fit(Z, y)
     assert_allclose(model.predict(Z * factor), expected.predict(Z), rtol=1e-3)
+
+
+def test_huge_counts_without_an_intercept():
+    ones = np.column_stack([Z, np.ones(len(y))])
+    model = PoissonRegressor(alpha=0, fit_intercept=False).fit(ones, y * 1e10)
+    expected = linear_model.PoissonRegressor(alpha=0, **EXACT["PoissonRegressor"]).fit(Z, y)
+    assert_allclose(model.predict(ones), expected.predict(Z) * 1e10, rtol=1e-3)

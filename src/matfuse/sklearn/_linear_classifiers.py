@@ -37,7 +37,8 @@ class _Classifier(LinearOnMatfuse):
 class LogisticRegression(_Classifier, linear_model.LogisticRegression):
     """Logistic regression with an L2 penalty or none.
 
-    It stops when the objective seems to be within the share `tol ** 2` of its least.
+    It stops when the objective seems to be within the share `tol ** 2` of its least and, under a penalty,
+    no slope of its mean over the rows is above `tol`.
     """
 
     _takes = (
@@ -54,7 +55,7 @@ class LogisticRegression(_Classifier, linear_model.LogisticRegression):
             type(self).__name__, X, codes + 1.0 if k > 2 else 2.0 - codes, weights,
             np.zeros((X.shape[1] + 1, columns)) if start is None else start, int(self.fit_intercept),
             reg=0.0 if getattr(self, "penalty", "l2") is None else 1 / self.C, dfam=3, classes=k,
-            gap=self.tol**2, maxi=self.max_iter, verbose=bool(self.verbose),
+            gap=self.tol**2, steepest=self.tol, maxi=self.max_iter, verbose=bool(self.verbose),
         )  # fmt: skip
         self._warn_unless(converged)
         model = collected(model)

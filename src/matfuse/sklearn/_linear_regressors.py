@@ -189,7 +189,8 @@ class Lasso(_LeastSquares, linear_model.Lasso):
 class PoissonRegressor(LinearOnMatfuse, linear_model.PoissonRegressor):
     """A generalised linear model of counts.
 
-    It stops when the objective seems to be within the share `tol ** 2` of its least.
+    It stops when the objective seems to be within the share `tol ** 2` of its least and, under a penalty,
+    none of its slopes is above `tol`.
     """
 
     _takes = ("alpha", "fit_intercept", "max_iter", "tol", "warm_start", "verbose")
@@ -205,7 +206,7 @@ class PoissonRegressor(LinearOnMatfuse, linear_model.PoissonRegressor):
         model, self.n_iter_, converged, *_ = _scoring(
             type(self).__name__, X, y, w, np.zeros((0, 1)) if start is None else start,
             dfam=1, vpow=1.0, link=1, lpow=0.0, icpt=int(self.fit_intercept), reg=self.alpha * w.sum(),
-            gap=self.tol**2, maxi=self.max_iter, verbose=bool(self.verbose),
+            gap=self.tol**2, steepest=self.tol, maxi=self.max_iter, verbose=bool(self.verbose),
         )  # fmt: skip
         self._warn_unless(converged)
         self._keep(model, X.dtype, flat=True)

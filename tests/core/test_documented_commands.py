@@ -46,7 +46,8 @@ SHRUNK = {
     "numpy_api.py": ("--only svm --scale 0.002 --runners numpy", r"\| svm \| \d"),
     "files.py": ("--only csv --megabytes 1 --no-systemds", r"pyarrow \| \d"),
     "scale.py": ("speed --only pnmf --scale 0.002 --engines dask --runs 1", r"\| pnmf \| \d"),
-    "library.py": ("--only pca --rows 2000 --peers scikit-learn", r"\| `pca`.* s "),
+    "library.py": ("--only pca --rows 2000 --peers=", r"\| `pca`.* s "),
+    "scikit_learn.py": ("--families measures --only mse --sizes small", r"\| `mse`.* ms \| [\d.]+ \|"),
     "operators.py": ("--only cumsum --scale 0.001 --no-peer", r"cumsum.*\d"),
 }
 

@@ -4,6 +4,8 @@
 """
 
 import json
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -159,7 +161,9 @@ def test_a_frame_without_rows(margin):
     ],
     ids=lambda text: text[:30],
 )
-def test_a_wrong_lambda_stops_the_script_before_it_starts(arguments, words):
+def test_a_wrong_lambda_stops_the_script_before_it_starts(arguments, words, request):
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1000)  # as in a new process; scripts of deep calls in earlier tests have raised it
     script = f'print("started"); t = time(); F = frame("a", rows=1, cols=1); print(map(F, {arguments}))'
     status, out, err = run_command("-s", script)
     assert (status, out) == (1, "") and words in err, err
